@@ -1,0 +1,19 @@
+"""TARS models for one process: texts × catalog → scores. Nothing here imports Ray, MLflow or `datasets`."""
+
+from tars_model.catalog import Catalog, Label
+from tars_model.classifiers.base import Classifier, EncodedCatalog
+from tars_model.decisions import DecisionRule
+from tars_model.errors import InputError, TarsError
+from tars_model.scores import Scores, Status
+
+__all__ = [
+    "Catalog",
+    "Classifier",
+    "DecisionRule",
+    "EncodedCatalog",
+    "InputError",
+    "Label",
+    "Scores",
+    "Status",
+    "TarsError",
+]

@@ -1,0 +1,3 @@
+from tars_model.catalog.labels import Catalog, CatalogSource, Label, check_template
+
+__all__ = ["Catalog", "CatalogSource", "Label", "check_template"]

@@ -1,0 +1,138 @@
+"""Labels and the catalog that holds them."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from tars_model.catalog.files import FIELDS, read_entries
+from tars_model.errors import InputError, listing
+from tars_model.fingerprints import fingerprint_json
+
+
+@dataclass(frozen=True)
+class Label:
+    """`id` goes to the output as it is; `name` is the wording that the model reads."""
+
+    id: str
+    name: str = ""
+    threshold: float | None = None
+    task: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.id.strip():
+            raise InputError("a label has no id. Give it one, or remove it.")
+        name = self.name.strip() or self.id.replace("_", " ").strip() or self.id
+        object.__setattr__(self, "name", unicodedata.normalize("NFC", " ".join(name.split())))
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"the threshold of {self.id!r} is {self.threshold:g}. Give a number from 0 to 1.")
+
+
+class Catalog:
+    """The labels to score, each id once."""
+
+    def __init__(self, labels: Iterable[Label | str | Mapping[str, Any]], source: str = "The catalog") -> None:
+        self.labels = _checked([(f"entry {number}", label) for number, label in enumerate(labels, 1)], source)
+
+    @classmethod
+    def load(cls, source: CatalogSource) -> Catalog:
+        """From a file, a comma-separated string, a list of ids or labels, or a mapping of id to name."""
+        if isinstance(source, Catalog):
+            return source
+        if isinstance(source, str | os.PathLike):
+            return cls(_checked(*read_entries(source)))
+        if isinstance(source, Mapping):
+            return cls(
+                {"id": id_, **(value if isinstance(value, Mapping) else {"name": value})}
+                for id_, value in source.items()
+            )
+        return cls(source)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self.labels)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Catalog) and self.labels == other.labels
+
+    def __repr__(self) -> str:
+        return f"Catalog({listing(self.ids, 5)})"
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [label.id for label in self.labels]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {id_: position for position, id_ in enumerate(self.ids)}
+
+    def wordings(self, template: str) -> list[str]:
+        # Not str.format: any other braces in the template are text.
+        return [check_template(template).replace("{}", label.name) for label in self.labels]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{key: value for key, value in asdict(label).items() if value is not None} for label in self.labels]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for any order of the same labels, since order changes no result."""
+        return fingerprint_json(sorted(self.records(), key=lambda record: record["id"]))
+
+
+CatalogSource: TypeAlias = (
+    Catalog | str | os.PathLike[str] | Mapping[str, Any] | Iterable[Label | str | Mapping[str, Any]]
+)
+
+
+def check_template(template: str) -> str:
+    if "{}" not in template:
+        raise InputError(
+            f"The template {template!r} has no {{}}. Put {{}} where the label goes, as in 'This text is about {{}}.'"
+        )
+    return template
+
+
+def _checked(entries: list[tuple[str, Any]], source: str) -> tuple[Label, ...]:
+    labels, seen = [], dict[str, str]()
+    for place, entry in entries:
+        try:
+            label = _label(entry)
+        except InputError as error:
+            raise InputError(f"{source}, {place}: {error}") from None
+        if label.id in seen:
+            raise InputError(
+                f"{source} has a duplicate id: {label.id!r} at {seen[label.id]} and {place}. Remove or rename one."
+            )
+        seen[label.id] = place
+        labels.append(label)
+    if not labels:
+        raise InputError(f"{source} is empty: it has no labels. Add at least one.")
+    return tuple(labels)
+
+
+def _label(entry: Any) -> Label:
+    if isinstance(entry, Label):
+        return entry
+    fields = entry if isinstance(entry, Mapping) else {"id": entry}
+    for key in FIELDS:
+        if isinstance(fields.get(key), list | tuple | Mapping):
+            raise InputError(f"the {key} is a list or a mapping. Give each label one id, and optionally a name.")
+    id_, name, threshold, task = ("" if fields.get(key) is None else str(fields[key]) for key in FIELDS)
+    return Label(id_ if "id" in fields else name, name, _threshold(threshold.strip()), task.strip() or None)
+
+
+def _threshold(text: str) -> float | None:
+    if not text:
+        return None
+    try:
+        # No threshold reaches a thousand, so a comma can only be a decimal mark.
+        number = float(text.removesuffix("%").replace(",", "."))
+    except ValueError:
+        raise InputError(f"the threshold {text!r} is not a number. Give one from 0 to 1, or leave it empty.") from None
+    return round(number / 100, 12) if text.endswith("%") else number

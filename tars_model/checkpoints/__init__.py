@@ -1,0 +1,1 @@
+"""Model folders: finding them and telling what they hold, without importing torch."""

@@ -1,0 +1,85 @@
+"""`tars.json`: everything that a model needs besides its weights. Foreign checkpoints get a card inferred."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+CARD_FILE = "tars.json"
+HEAD_FILE = "head.safetensors"
+LABEL_VECTORS_FILE = "labels.safetensors"
+WEIGHTS_FILE = "model.safetensors"
+FORMAT_VERSION = 1
+
+# An "encoder" has no head that answers True or False: it can be trained, but cannot score.
+KINDS = ("pair", "dual", "static", "encoder")
+POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairHead:
+    # "classifier" is the checkpoint's own head; "linear" is the paper's, straight on the first token.
+    layer: str
+    label_first: bool
+    true_index: int
+    false_index: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projection:
+    """A step after pooling: "dense", "layernorm" or "normalize". Those with weights keep them in `path`."""
+
+    kind: str
+    path: str = ""
+    activation: str = "Identity"
+    residual: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class DualHead:
+    pooling: tuple[str, ...] = ("mean",)
+    pool_prompt: bool = True
+    projections: tuple[Projection, ...] = ()
+    text_prompt: str = ""
+    label_prompt: str = ""
+    lower_case: bool = False
+    # score = sigmoid(scale × cosine + bias). Before training these only spread cosines over 0 to 1.
+    scale: float = 10.0
+    bias: float = -4.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    format_version: int = FORMAT_VERSION
+    kind: str
+    template: str = "{}"
+    max_length: int | None = None
+    encoder_path: str = ""
+    pair: PairHead | None = None
+    dual: DualHead = DualHead()
+    student: bool = False
+    # The wordings that it was trained on, in the order of the rows of LABEL_VECTORS_FILE where there is one.
+    taught: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS or (self.kind == "pair") != (self.pair is not None):
+            raise ValueError(f"the kind {self.kind!r} is unknown, or does not match the head")
+        if not set(self.dual.pooling) <= set(POOLING_MODES):
+            raise ValueError(f"the pooling {self.dual.pooling} is unknown")
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> ModelCard:
+        dual = stored.get("dual", {})
+        steps = tuple(Projection(**step) for step in dual.get("projections", ()))
+        nested = {
+            "pair": PairHead(**stored["pair"]) if stored.get("pair") else None,
+            "dual": DualHead(**dual | {"pooling": tuple(dual.get("pooling", ["mean"])), "projections": steps}),
+            "taught": tuple(stored.get("taught", ())),
+        }
+        return cls(**stored | nested)
+
+    def save(self, folder: Path) -> None:
+        stored = {key: value for key, value in asdict(self).items() if key != ("dual" if self.pair else "pair")}
+        (folder / CARD_FILE).write_text(json.dumps(stored, indent=1), encoding="utf-8")

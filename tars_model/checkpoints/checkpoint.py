@@ -1,0 +1,111 @@
+"""A model on local disk, identified by its content."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from tars_model.checkpoints import hub
+from tars_model.checkpoints.card import CARD_FILE, FORMAT_VERSION, ModelCard
+from tars_model.checkpoints.foreign import infer_card, read_json
+from tars_model.errors import InputError, first_line
+from tars_model.fingerprints import fingerprint_file, fingerprint_json
+
+DEFAULT_PAIR_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
+DEFAULT_DUAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
+_MODEL_FILE = re.compile(
+    r"(tars|config.*|modules|sentence_bert_config|tokenizer.*|special_tokens_map|added_tokens|vocab|.*\.index)\.json"
+    r"|(vocab|merges)\.txt|.*\.model|.*\.safetensors"
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    card: ModelCard
+    # The files that decide its scores, relative to `folder`.
+    files: tuple[str, ...]
+    fingerprint: str
+    revision: str | None = None
+
+    @classmethod
+    def open(cls, reference: str | os.PathLike[str] | Checkpoint) -> Checkpoint:
+        """From a folder, which needs no network, or a Hub name."""
+        if isinstance(reference, Checkpoint):
+            return reference
+        name = os.fspath(reference)
+        folder, revision = Path(os.path.expanduser(name)), None
+        if not name or not folder.is_dir():
+            if folder.exists() or not isinstance(reference, str) or not _HUB_NAME.fullmatch(name):
+                raise InputError(f"The model {name!r} is neither a folder nor a Hub name. Check the path.")
+            folder = hub.download(name)
+            revision = folder.name
+        folder = folder.absolute()
+        try:
+            card = _read_card(folder)
+            files = _model_files(folder, card)
+            fingerprint = fingerprint_json({file: fingerprint_file(folder / file) for file in files})
+        except (SafetensorError, OSError) as error:
+            raise InputError(
+                f"The model {name} has damaged weights ({first_line(error)}). Copy or download it again."
+            ) from error
+        return cls(name, folder, card, files, fingerprint, revision)
+
+    @property
+    def encoder_folder(self) -> Path:
+        return self.folder / self.card.encoder_path
+
+    def require_head(self) -> Checkpoint:
+        if self.card.kind == "encoder":
+            raise no_head(self.name)
+        return self
+
+
+def no_head(name: str) -> InputError:
+    return InputError(
+        f"The model {name} has no trained head that says whether a label holds (an NLI head with a class named "
+        "'entailment', or a single logit), so its scores would mean nothing. "
+        f"Train it first with `tars finetune DATA --labels CATALOG --model {name} --output DIR`."
+    )
+
+
+def _read_card(folder: Path) -> ModelCard:
+    path = folder / CARD_FILE
+    try:
+        if not path.exists():
+            return infer_card(folder)
+        stored = read_json(path)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {stored['format_version']}. Upgrade tars-pipeline to read it.")
+        return ModelCard.parse(stored)
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"The configuration in {folder} is damaged ({first_line(error)}). Copy or download the model again."
+        ) from error
+
+
+def _model_files(folder: Path, card: ModelCard) -> tuple[str, ...]:
+    modules = [module["path"] for module in read_json(folder / "modules.json", [])]
+    places = {folder / at for at in ["", card.encoder_path, *modules, *(step.path for step in card.dual.projections)]}
+    files: list[Path] = []
+    for place in filter(Path.is_dir, places):
+        files += [file for file in place.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name)]
+        weights = list(place.glob("*.safetensors"))
+        for file in weights:
+            with safe_open(file, "np"):  # reads the header, which exposes a file that was cut short
+                pass
+        if not weights:
+            weights = list(place.glob("pytorch_model*.bin"))
+            files += weights
+        if not weights and place == folder / card.encoder_path:
+            raise InputError(f"{place} has no weights (model.safetensors). Copy or download the model again.")
+    return tuple(sorted(file.relative_to(folder).as_posix() for file in files))

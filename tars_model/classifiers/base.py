@@ -1,0 +1,186 @@
+"""The call that every kind of model answers: texts × catalog → scores."""
+
+from __future__ import annotations
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tars_model.catalog import Catalog, CatalogSource
+from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
+from tars_model.decisions import Decider, DecisionRule
+from tars_model.engines.onnx_engine import exported
+from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
+from tars_model.errors import InputError, listing
+from tars_model.scores import Scores, Status
+from tars_model.texts import Texts, clean_texts
+from tars_model.tokens.tokeniser import Tokeniser
+
+ModelSource = str | os.PathLike[str] | Checkpoint
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True)
+class EncodedCatalog:
+    """A catalog with its labels tokenised or embedded by one model. It can be pickled and sent to workers."""
+
+    catalog: Catalog
+    model: str
+    labels: Any
+
+
+class ChunkScores(NamedTuple):
+    values: np.ndarray
+    truncated: np.ndarray
+    positions: np.ndarray | None = None
+
+
+class Classifier(ABC):
+    # A chunk is what is tokenised and sorted at once; these bound its texts, and its texts × labels.
+    chunk_rows = 2048
+    chunk_cells = 1 << 20
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        self.checkpoint, self.runtime = checkpoint, runtime
+        self._latest: tuple[str, EncodedCatalog] | None = None
+
+    @staticmethod
+    def load(
+        model: ModelSource = DEFAULT_PAIR_MODEL,
+        *,
+        device: Device = "auto",
+        dtype: Dtype = "auto",
+        threads: int | None = None,
+        engine: EngineName = "auto",
+        shortlist: int | None = None,
+        shortlist_model: ModelSource = DEFAULT_DUAL_MODEL,
+    ) -> Classifier:
+        """Load a folder or a Hub name. `engine="stock"` runs Transformers' own module, for comparison."""
+        from tars_model.classifiers.dual import DualClassifier
+        from tars_model.classifiers.pair import PairClassifier
+        from tars_model.classifiers.shortlist import ShortlistClassifier, check_shortlist
+        from tars_model.classifiers.static import StaticClassifier
+
+        checkpoint = Checkpoint.open(model).require_head()
+        runtime = Runtime.choose(device, dtype, threads, engine)
+        vector_kinds = {"dual": DualClassifier, "static": StaticClassifier}
+        if shortlist is not None:
+            picker = Checkpoint.open(shortlist_model)
+            check_shortlist(checkpoint, picker, shortlist)
+            return ShortlistClassifier(checkpoint, runtime, vector_kinds[picker.card.kind](picker, runtime), shortlist)
+        if checkpoint.card.kind == "pair":
+            return PairClassifier(checkpoint, runtime)
+        return vector_kinds[checkpoint.card.kind](checkpoint, runtime)
+
+    @cached_property
+    def tokeniser(self) -> Tokeniser:
+        return Tokeniser.load(self.checkpoint)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return start_engine(self.checkpoint, self.tokeniser, self.runtime)
+
+    @property
+    def identity(self) -> str:
+        return self.checkpoint.fingerprint
+
+    def score(self, texts: Texts, labels: CatalogSource | EncodedCatalog, *, template: str | None = None) -> Scores:
+        return Scores.concatenate(list(self.stream(texts, self.encode_catalog(labels, template))))
+
+    def predict(
+        self,
+        texts: Texts,
+        labels: CatalogSource | EncodedCatalog,
+        *,
+        template: str | None = None,
+        multi_label: bool = False,
+        threshold: float | None = None,
+        top_k: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each text its `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
+        encoded = self.encode_catalog(labels, template)
+        decider = Decider(encoded.catalog, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
+        return [row for chunk in self.stream(texts, encoded) for row in decider.decide(chunk).to_pylist()]
+
+    def encode_catalog(self, labels: CatalogSource | EncodedCatalog, template: str | None = None) -> EncodedCatalog:
+        """Do the labels' share of the work. The latest result is kept, so repeated calls cost nothing."""
+        if isinstance(labels, EncodedCatalog):
+            if labels.model != self.identity or template is not None:
+                raise InputError("This catalog was encoded for another model or template. Pass the plain catalog.")
+            return labels
+        catalog = Catalog.load(labels)
+        template = self.checkpoint.card.template if template is None else template
+        if self._latest is None or (self._latest[0], self._latest[1].catalog) != (template, catalog):
+            self._latest = template, EncodedCatalog(catalog, self.identity, self._encode_labels(catalog, template))
+            taught = set(self.checkpoint.card.taught)
+            untaught = [wording for wording in catalog.wordings(template) if wording not in taught]
+            if untaught and self.checkpoint.card.student:
+                log.warning(
+                    "The student %s was not taught %s, and scores such labels from their wording alone.",
+                    self.checkpoint.name,
+                    listing(untaught, 5),
+                )
+        return self._latest[1]
+
+    def stream(self, texts: Texts, encoded: EncodedCatalog) -> Iterator[Scores]:
+        """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk."""
+        strings, status = clean_texts(texts)
+        step = max(1, min(self.chunk_rows, self._chunk_rows_for(len(encoded.catalog))))
+
+        def tokenise(start: int) -> Any:
+            usable = status[start : start + step] == Status.OK
+            return self._tokenise(strings.slice(start, step).filter(usable)) if usable.any() else None
+
+        # The next chunk is tokenised while this one is in the model.
+        with ThreadPoolExecutor(1) as helper:
+            tokens = tokenise(0)
+            for start in range(0, max(1, len(strings)), step):
+                upcoming = helper.submit(tokenise, start + step)
+                yield self._chunk(tokens, status[start : start + step].copy(), encoded)
+                tokens = upcoming.result()
+
+    def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog) -> Scores:
+        usable = status == Status.OK
+        width = self.scored_per_text(len(encoded.catalog))
+        values = np.full((len(status), width), np.nan, np.float32)
+        positions = np.zeros(values.shape, np.int64) if width < len(encoded.catalog) else None
+        if tokens is not None:
+            result = self._score(tokens, encoded.labels)
+            values[usable] = result.values
+            if positions is not None:
+                positions[usable] = result.positions
+            failed = np.isnan(result.values.sum(axis=1))
+            status[usable] = np.select([failed, result.truncated], [Status.FAILED, Status.TRUNCATED], Status.OK)
+            values[status == Status.FAILED] = np.nan
+        return Scores(encoded.catalog, values, status, positions)
+
+    def export(self) -> None:
+        """Fill the cache that the CPU path starts from, without loading the result."""
+        exported(self.checkpoint, self.tokeniser)
+
+    def warm_up(self) -> None:
+        """Load, and where needed export, everything that the first call would."""
+        _ = self.engine
+
+    def scored_per_text(self, labels: int) -> int:
+        return labels
+
+    def _chunk_rows_for(self, labels: int) -> int:
+        return self.chunk_cells // labels
+
+    def _tokenise(self, texts: pa.Array) -> Any:
+        return self.tokeniser.encode(texts.to_pylist())
+
+    @abstractmethod
+    def _encode_labels(self, catalog: Catalog, template: str) -> Any: ...
+
+    @abstractmethod
+    def _score(self, tokens: Any, labels: Any) -> ChunkScores: ...

@@ -1,0 +1,78 @@
+"""A pair model that scores only the labels which a dual model picks for each text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tars_model.catalog import Catalog
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.classifiers.base import ChunkScores
+from tars_model.classifiers.dual import DualClassifier
+from tars_model.classifiers.pair import PairClassifier
+from tars_model.decisions import best_first
+from tars_model.engines.runtime import Runtime
+from tars_model.errors import InputError
+from tars_model.tokens.sequences import TokenLists
+
+
+class _Labels(NamedTuple):
+    tokens: TokenLists
+    vectors: np.ndarray | None
+    id_order: np.ndarray
+
+
+def check_shortlist(pair: Checkpoint, picker: Checkpoint, size: int) -> None:
+    if size < 1:
+        raise InputError(f"A shortlist of {size} holds no label. Give at least 1.")
+    if pair.card.kind != "pair":
+        raise InputError(
+            f"{pair.name} is a {pair.card.kind} model, which scores every label in one pass. Leave out --shortlist."
+        )
+    if picker.card.kind not in ("dual", "static"):
+        raise InputError(
+            f"{picker.name} cannot make a shortlist. Give --shortlist-model a dual or sentence-transformers model."
+        )
+
+
+class ShortlistClassifier(PairClassifier):
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, picker: DualClassifier, size: int) -> None:
+        super().__init__(checkpoint, runtime)
+        self.picker, self.size = picker, size
+
+    @property
+    def identity(self) -> str:
+        return f"{super().identity}/{self.picker.identity}/{self.size}"
+
+    def export(self) -> None:
+        super().export()
+        self.picker.export()
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.picker.warm_up()
+
+    def scored_per_text(self, labels: int) -> int:
+        return min(labels, self.size)
+
+    def _chunk_rows_for(self, labels: int) -> int:
+        return min(self.picker.chunk_cells // labels, self.chunk_cells // self.scored_per_text(labels))
+
+    def _encode_labels(self, catalog: Catalog, template: str) -> Any:
+        # The picker keeps its own template: the pair model's is a hypothesis, which would blur every label alike.
+        vectors = self.picker.encode_catalog(catalog).labels if len(catalog) > self.size else None
+        id_order = np.array(sorted(range(len(catalog)), key=catalog.ids.__getitem__))
+        return _Labels(super()._encode_labels(catalog, template), vectors, id_order)
+
+    def _tokenise(self, texts: pa.Array) -> Any:
+        return super()._tokenise(texts), self.picker._tokenise(texts)
+
+    def _score(self, tokens: Any, labels: Any) -> ChunkScores:
+        texts, picker_texts = tokens
+        if labels.vectors is None:
+            return super()._score(texts, labels.tokens)
+        closeness = self.picker._score(picker_texts, labels.vectors).values
+        _, ranks = best_first(closeness, np.argsort(labels.id_order), self.size)
+        result = self._score_pairs(texts, labels.tokens, labels.id_order[ranks])
+        result.values[np.isnan(closeness[:, 0])] = np.nan
+        return result

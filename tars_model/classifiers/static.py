@@ -1,0 +1,62 @@
+"""A dual model with no transformer layers: a text is the mean of its tokens' vectors. It needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from safetensors.numpy import load_file
+
+from tars_model.checkpoints.card import WEIGHTS_FILE
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.classifiers.dual import DualClassifier
+from tars_model.engines.runtime import Runtime
+from tars_model.errors import InputError, listing
+from tars_model.tokens.sequences import TokenLists
+from tars_model.tokens.wordwise import encode_wordwise
+
+TABLE_NAME = "embedding.weight"
+
+
+class StaticClassifier(DualClassifier):
+    chunk_rows = 16_384
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        super().__init__(checkpoint, replace(runtime, device="cpu", dtype="float32"))
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        weights = load_file(self.checkpoint.encoder_folder / WEIGHTS_FILE)
+        return weights[TABLE_NAME if TABLE_NAME in weights else "embeddings"].astype(np.float32, copy=False)
+
+    def export(self) -> None:
+        _ = self.tokeniser
+
+    def warm_up(self) -> None:
+        _ = self.table, self.tokeniser
+
+    def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
+        card = self.checkpoint.card
+        if card.student:
+            raise InputError(
+                f"The static student {self.checkpoint.name} was not taught {listing(wordings, 5)}, and cannot judge "
+                f"a label by its wording. It knows {listing(card.taught, 8)}. "
+                "Use the names and template that it was taught, or run `tars distill` with the new catalog."
+            )
+        return self._embed(self.tokeniser.encode([card.dual.label_prompt + wording for wording in wordings]))[0]
+
+    def _tokenise(self, texts: pa.Array) -> TokenLists:
+        if prompt := self.checkpoint.card.dual.text_prompt:
+            return self.tokeniser.encode([prompt + text for text in texts.to_pylist()])
+        return encode_wordwise(self.tokeniser, texts)
+
+    def _embed(self, tokens: TokenLists) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.sparse import csr_array  # the other kinds of model run without SciPy
+
+        kept = tokens.cut(self.tokeniser.max_length)
+        ids, bounds = kept.flat(), np.concatenate([[0], np.cumsum(kept.lengths)])
+        counts = csr_array((np.ones(len(ids), np.float32), ids, bounds), shape=(len(kept), len(self.table)))
+        sums = counts @ self.table
+        sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-12)[:, None]
+        return sums, tokens.lengths > kept.lengths

@@ -1,0 +1,141 @@
+"""From scores to labels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tars_model.catalog import Catalog
+from tars_model.errors import InputError
+from tars_model.scores import STATUS_NAMES, Scores
+
+MULTI_LABEL_THRESHOLD = 0.5
+LARGE_CATALOG = 200
+LARGE_CATALOG_TOP_K = 20
+
+SCORE_TYPE = pa.struct([("label", pa.string()), ("score", pa.float32())])
+RESULT_SCHEMA = pa.schema(
+    [
+        ("label", pa.string()),
+        ("score", pa.float32()),
+        ("labels", pa.list_(pa.string())),
+        ("scores", pa.list_(SCORE_TYPE)),
+        ("status", pa.string()),
+    ]
+)
+PAIR_SCHEMA = pa.schema([*SCORE_TYPE, ("selected", pa.bool_()), ("status", pa.string())])
+
+
+class _Cells(NamedTuple):
+    """Some cells of a score matrix, by row and then best first."""
+
+    rows: np.ndarray
+    positions: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionRule:
+    """`threshold` applies to labels that have none of their own. `top_k` limits the scores kept, not the labels."""
+
+    multi_label: bool = False
+    threshold: float | None = None
+    top_k: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"The threshold is {self.threshold}. Give a number from 0 to 1.")
+        if self.top_k is not None and self.top_k < 1:
+            raise InputError(f"top_k is {self.top_k}. Keep at least one score.")
+
+    @property
+    def default_threshold(self) -> float:
+        if self.threshold is None:
+            return MULTI_LABEL_THRESHOLD if self.multi_label else 0.0
+        return self.threshold
+
+    def scores_kept(self, labels: int) -> int:
+        return min(labels, self.top_k or (LARGE_CATALOG_TOP_K if labels > LARGE_CATALOG else labels))
+
+
+class Decider:
+    """A rule applied to one catalog, a table of results at a time."""
+
+    def __init__(self, catalog: Catalog, rule: DecisionRule) -> None:
+        self.rule = rule
+        self.kept = rule.scores_kept(len(catalog))
+        self.ids = pa.array(catalog.ids, pa.string())
+        self.id_order = pc.sort_indices(self.ids).to_numpy().astype(np.int64)
+        self.id_ranks = np.argsort(self.id_order)
+        # In float32 like the scores, so that a score shown as 0.7 passes a threshold of 0.7.
+        self.thresholds = np.array(
+            [rule.default_threshold if label.threshold is None else label.threshold for label in catalog], np.float32
+        )
+
+    def decide(self, scores: Scores) -> pa.Table:
+        """One row of RESULT_SCHEMA per text."""
+        best, chosen = self._rank(scores)
+        starts = _offsets(chosen.rows, len(scores))
+        first = pa.array(starts[:-1], mask=np.diff(starts) == 0)
+        labels = self.ids.take(chosen.positions)
+        ranked = pa.StructArray.from_arrays([self.ids.take(best.positions), best.values], fields=list(SCORE_TYPE))
+        columns = [
+            labels.take(first),
+            pa.array(chosen.values).take(first),
+            pa.ListArray.from_arrays(starts, labels),
+            pa.ListArray.from_arrays(_offsets(best.rows, len(scores)), ranked),
+            pa.array(STATUS_NAMES).take(scores.status),
+        ]
+        return pa.Table.from_arrays(columns, schema=RESULT_SCHEMA)
+
+    def decide_pairs(self, scores: Scores) -> tuple[np.ndarray, pa.Table]:
+        """A row of PAIR_SCHEMA per kept or chosen label, and the text of each. An unscored text keeps one row."""
+        best, chosen = self._rank(scores)
+        best_keys, chosen_keys = (cells.rows * len(self.ids) + cells.positions for cells in (best, chosen))
+        beyond = ~np.isin(chosen_keys, best_keys)
+        unscored = np.flatnonzero(~scores.scored)
+        rows = np.concatenate([best.rows, chosen.rows[beyond], unscored])
+        positions = pa.array(np.concatenate([best.positions, chosen.positions[beyond]]))
+        values = pa.array(np.concatenate([best.values, chosen.values[beyond]]))
+        columns = [
+            self.ids.take(pa.concat_arrays([positions, pa.nulls(len(unscored), positions.type)])),
+            pa.concat_arrays([values, pa.nulls(len(unscored), values.type)]),
+            np.concatenate([np.isin(best_keys, chosen_keys), beyond[beyond], np.zeros(len(unscored), bool)]),
+            pa.array(STATUS_NAMES).take(scores.status[rows]),
+        ]
+        order = np.argsort(rows, kind="stable")
+        return rows[order], pa.Table.from_arrays(columns, schema=PAIR_SCHEMA).take(order)
+
+    def _rank(self, scores: Scores) -> tuple[_Cells, _Cells]:
+        """The scores to keep and the labels that pass."""
+        scored = np.flatnonzero(scores.scored)
+        values = scores.values if len(scored) == len(scores) else scores.values[scored]
+        positions = np.arange(len(self.ids))[None] if scores.positions is None else scores.positions[scored]
+        top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
+        top = self.id_order[ranks]
+        best = _Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
+        if not self.rule.multi_label:
+            rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
+            return best, _Cells(scored[rows], top[rows, 0], top_values[rows, 0])
+        rows, columns = np.nonzero(values >= self.thresholds[positions])
+        chosen, chosen_values = np.broadcast_to(positions, values.shape)[rows, columns], values[rows, columns]
+        order = np.lexsort((self.id_ranks[chosen], -chosen_values, rows))
+        return best, _Cells(scored[rows], chosen[order], chosen_values[order])
+
+
+def best_first(values: np.ndarray, ranks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `count` highest non-negative float32 values with their ranks, ties going to the smaller rank."""
+    # Such floats order like their bits, so one integer holds a value and its tie-break, and no argsort is needed.
+    keys = values.view(np.int32).astype(np.int64)
+    keys <<= 32
+    keys |= 0xFFFFFFFF - ranks
+    if count < keys.shape[1]:
+        keys.partition(-count, axis=1)
+    best = np.sort(keys[:, -count:], axis=1)[:, ::-1]
+    return (best >> 32).astype(np.int32).view(np.float32), 0xFFFFFFFF - (best & 0xFFFFFFFF)
+
+
+def _offsets(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)

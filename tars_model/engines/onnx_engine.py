@@ -1,0 +1,74 @@
+"""The CPU path: small batches on one single-threaded stream per core. Once exported, it needs no torch."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from tars_model.cache import cached_folder
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.runtime import in_order
+from tars_model.tokens.sequences import Batch, Sequences
+from tars_model.tokens.tokeniser import Tokeniser
+
+# Raise this whenever a network changes, so that cached exports are made again.
+EXPORT_VERSION = 1
+GRAPH_FILE = "model.onnx"
+REFUSAL_FILE = "not-exported.txt"
+# Small enough for a layer's activations to stay in a core's cache.
+TOKEN_BUDGET = 512
+
+log = logging.getLogger("tars")
+
+
+class OnnxEngine:
+    def __init__(self, graph: Path, threads: int) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        # Its plans are per input shape, and nearly every batch has a new one.
+        options.enable_mem_pattern = False
+        self.session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+        self.inputs = [node.name for node in self.session.get_inputs()]
+        self.threads = threads
+
+    @classmethod
+    def start(cls, checkpoint: Checkpoint, tokeniser: Tokeniser, threads: int) -> OnnxEngine | None:
+        """None for a model that does not export faithfully."""
+        folder = exported(checkpoint, tokeniser)
+        if (folder / REFUSAL_FILE).exists():
+            log.debug("%s runs in torch: %s", checkpoint.name, (folder / REFUSAL_FILE).read_text())
+            return None
+        try:
+            return cls(folder / GRAPH_FILE, threads)
+        except Exception:  # ONNX Runtime's errors share no base class
+            log.debug("The export in %s is damaged, and is made again.", folder, exc_info=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            return cls(exported(checkpoint, tokeniser) / GRAPH_FILE, threads)
+
+    def forward(self, batch: Batch) -> np.ndarray:
+        return self.session.run(None, {name: getattr(batch, name) for name in self.inputs})[0]
+
+    def run(self, sequences: Sequences) -> np.ndarray:
+        batches = list(sequences.plan(TOKEN_BUDGET))
+        with ThreadPoolExecutor(self.threads) as streams:
+            outputs = list(streams.map(lambda rows: self.forward(sequences.batch(rows)), batches))
+        return in_order(batches, np.concatenate(outputs))
+
+
+def exported(checkpoint: Checkpoint, tokeniser: Tokeniser) -> Path:
+    def build(folder: Path) -> None:
+        from tars_model.engines.onnx_export import export
+
+        export(checkpoint, tokeniser, folder)
+
+    return cached_folder(f"onnx-{checkpoint.fingerprint}-{EXPORT_VERSION}", build)

@@ -1,0 +1,82 @@
+"""Where and how a model runs, and the choice of engine that follows."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from typing import Literal, Protocol, get_args
+
+import numpy as np
+
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.errors import InputError
+from tars_model.tokens.sequences import Sequences
+from tars_model.tokens.tokeniser import Tokeniser
+
+Device = Literal["auto", "cpu", "cuda"]
+Dtype = Literal["auto", "float32", "float16"]
+EngineName = Literal["auto", "torch", "stock"]
+
+
+class Engine(Protocol):
+    def run(self, sequences: Sequences) -> np.ndarray:
+        """The network's output for each sequence, in their order. There is at least one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    device: str
+    dtype: str
+    threads: int
+    engine: EngineName
+
+    @classmethod
+    def choose(
+        cls, device: Device = "auto", dtype: Dtype = "auto", threads: int | None = None, engine: EngineName = "auto"
+    ) -> "Runtime":
+        for name, value, kind in [("device", device, Device), ("dtype", dtype, Dtype), ("engine", engine, EngineName)]:
+            if value not in get_args(kind):
+                raise InputError(f"The {name} {value!r} is unknown. Choose from {', '.join(get_args(kind))}.")
+        on_gpu = device != "cpu" and has_cuda()
+        if device == "cuda" and not on_gpu:
+            raise no_gpu()
+        return cls(
+            device="cuda" if on_gpu else "cpu",
+            dtype=("float16" if on_gpu else "float32") if dtype == "auto" else dtype,
+            threads=threads or usable_cores(),
+            engine=engine,
+        )
+
+
+def no_gpu() -> InputError:
+    return InputError("The device 'cuda' was asked for, but there is no GPU that torch can use. Use --device cpu.")
+
+
+def has_cuda() -> bool:
+    # Importing torch takes seconds, so first look for any sign of a driver.
+    if not (os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg") or shutil.which("nvidia-smi")):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime) -> Engine:
+    if (runtime.engine, runtime.device, runtime.dtype) == ("auto", "cpu", "float32"):
+        from tars_model.engines.onnx_engine import OnnxEngine
+
+        if engine := OnnxEngine.start(checkpoint, tokeniser, runtime.threads):
+            return engine
+    from tars_model.engines.torch_engine import TorchEngine
+
+    return TorchEngine(checkpoint, tokeniser.max_length, runtime)
+
+
+def in_order(batches: list[np.ndarray], outputs: np.ndarray) -> np.ndarray:
+    """Outputs that came batch by batch, put back in the order of their sequences."""
+    ordered = np.empty_like(outputs)
+    ordered[np.concatenate(batches)] = outputs
+    return ordered

@@ -1,0 +1,67 @@
+"""The GPU path, which also serves models that do not export, and the stock module when it is asked for."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.runtime import Runtime, in_order
+from tars_model.errors import TarsError
+from tars_model.networks.loading import load_network
+from tars_model.tokens.sequences import Batch, Sequences
+
+TOKEN_BUDGETS = {"cpu": 1024, "cuda": 32_768}
+
+
+def to_tensors(batch: Batch, device: torch.device) -> list[torch.Tensor]:
+    tensors = [torch.from_numpy(array) for array in batch]
+    if device.type == "cpu":
+        return tensors
+    # From pinned memory the copy does not wait for the GPU, so the next batch is built while this one runs.
+    return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
+
+
+class TorchEngine:
+    def __init__(self, checkpoint: Checkpoint, max_length: int, runtime: Runtime) -> None:
+        self.checkpoint = checkpoint
+        self.lean_up_to = None if runtime.engine == "stock" else max_length
+        self.device, self.dtype = torch.device(runtime.device), getattr(torch, runtime.dtype)
+        self.token_budget = TOKEN_BUDGETS[runtime.device]
+        if runtime.device == "cpu":
+            torch.set_num_threads(runtime.threads)
+        self.network = load_network(checkpoint, self.lean_up_to).to(self.device, self.dtype)
+
+    @cached_property
+    def full_precision(self) -> torch.nn.Module:
+        return load_network(self.checkpoint, self.lean_up_to).to(self.device)
+
+    def run(self, sequences: Sequences) -> np.ndarray:
+        batches = list(sequences.plan(self.token_budget))
+        outputs = in_order(batches, self._run(self.network, sequences, batches))
+        overflowed = ~np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
+        if self.dtype != torch.float32 and overflowed.any():
+            again = [rows[overflowed[rows]] for rows in batches if overflowed[rows].any()]
+            outputs[np.concatenate(again)] = self._run(self.full_precision, sequences, again)
+        return outputs
+
+    def _run(self, network: torch.nn.Module, sequences: Sequences, batches: list[np.ndarray]) -> np.ndarray:
+        # Results stay on the device until the end: fetching each would make the CPU wait for the GPU.
+        with torch.inference_mode():
+            return torch.cat([self._forward(network, sequences, rows) for rows in batches]).cpu().numpy()
+
+    def _forward(self, network: torch.nn.Module, sequences: Sequences, rows: np.ndarray) -> torch.Tensor:
+        batch = sequences.batch(rows)
+        if len(rows) == 1 or batch.ids.size <= self.token_budget:
+            try:
+                return network(*to_tensors(batch, self.device))
+            except torch.OutOfMemoryError:
+                if len(rows) == 1:
+                    raise TarsError(
+                        f"The GPU has too little memory for one input of {batch.ids.size} tokens. "
+                        "Use fewer --workers, or a smaller model."
+                    ) from None
+            # Out here the failed pass's tensors are free; inside the handler its traceback holds them.
+            self.token_budget = batch.ids.size // 2
+            torch.cuda.empty_cache()
+        return torch.cat([self._forward(network, sequences, half) for half in np.array_split(rows, 2)])

@@ -1,0 +1,54 @@
+"""The cross-encoder: one logit for each pair, whose sigmoid is P(True)."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from tars_model.checkpoints.card import HEAD_FILE, ModelCard, PairHead
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.networks.stock import call_stock, lean_pass, load_stock
+from tars_model.quiet import quiet_libraries
+
+PAPER_HEAD = PairHead(layer="linear", label_first=True, true_index=1, false_index=0)
+
+
+class PairNetwork(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        """A checkpoint with no pair head gets a new, untrained one."""
+        super().__init__()
+        self.head = checkpoint.card.pair or PAPER_HEAD
+        self.card = checkpoint.card
+        self.model = load_stock(checkpoint, classifier=self.head.layer == "classifier")
+        self.linear = nn.Linear(self.model.config.hidden_size, 2) if self.head.layer == "linear" else None
+        self.lean: nn.Module | None = None
+        if checkpoint.card.pair is None:
+            self.card = ModelCard(kind="pair", pair=self.head)
+        elif self.linear is not None:
+            self.linear.load_state_dict(load_file(checkpoint.folder / HEAD_FILE))
+        self.eval()
+
+    def make_lean(self, max_length: int) -> None:
+        self.lean = lean_pass(self.model.base_model, first_only=True, max_length=max_length)
+
+    def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
+        if self.lean is not None:
+            logits = self._classify(self.lean(ids_BL, segments_BL, mask_BL))
+        else:
+            output = call_stock(self.model, ids_BL, segments_BL, mask_BL)
+            logits = output.logits if self.linear is None else self._classify(output.last_hidden_state)
+        true = logits[:, self.head.true_index].float()
+        # The sigmoid of this difference is the softmax over the two classes.
+        return true if self.head.false_index is None else true - logits[:, self.head.false_index].float()
+
+    def _classify(self, states_BLD: Tensor) -> Tensor:
+        if self.linear is not None:
+            return self.linear(states_BLD[:, 0])
+        pooler = getattr(self.model, "pooler", None) or getattr(self.model.base_model, "pooler", None)
+        return self.model.classifier(pooler(states_BLD) if pooler else states_BLD)
+
+    def save_weights(self, folder: Path) -> None:
+        with quiet_libraries():
+            self.model.save_pretrained(folder)
+        if self.linear is not None:
+            save_file(self.linear.state_dict(), folder / HEAD_FILE)

@@ -1,0 +1,76 @@
+"""Whatever a text column holds, turned into strings and a status for each row."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tars_model.scores import Status
+
+Texts = Iterable[Any] | pa.Array | pa.ChunkedArray
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def holds_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return holds_text(kind.value_type)
+    return kind in _TEXT_TYPES or pa.types.is_null(kind) or pa.types.is_fixed_size_binary(kind)
+
+
+def clean_texts(texts: Texts) -> tuple[pa.Array, np.ndarray]:
+    """Strings, empty where there is nothing to score, and each row's status."""
+    if isinstance(texts, pa.Array | pa.ChunkedArray):
+        strings, invalid = _from_arrow(texts)
+    else:
+        strings, invalid = _from_python([texts] if isinstance(texts, str | bytes) else texts)
+    strings = strings.fill_null("")
+    blank = pc.match_substring_regex(strings, r"^[\s\pZ\pC]*$").to_numpy(zero_copy_only=False)
+    return strings, np.select([invalid, blank], [Status.INVALID, Status.EMPTY], Status.OK).astype(np.int8)
+
+
+def join_texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array | pa.ChunkedArray:
+    """Several columns as one text, a line each. Bytes stay bytes, so that an undecodable row is still reported."""
+    if len(columns) == 1:
+        return columns[0]
+    newline, nothing = pa.scalar(b"\n", pa.large_binary()), pa.scalar(None, pa.large_binary())
+    joined = pa.nulls(len(columns[0]), pa.large_binary())
+    for column in map(_as_bytes, columns):
+        part = pc.if_else(pc.equal(pc.binary_length(column), 0), nothing, column)
+        joined = pc.coalesce(pc.binary_join_element_wise(joined, part, newline), joined, part)
+    return joined
+
+
+def _as_bytes(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    column = column.cast(pa.large_binary())
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _from_arrow(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    if not holds_text(column.type):
+        return _from_python(column.to_pylist())
+    # By way of bytes, because readers do not check that a string column holds UTF-8, and this cast does.
+    raw = _as_bytes(column)
+    try:
+        return raw.cast(pa.large_string()), np.zeros(len(raw), bool)
+    except pa.ArrowInvalid:
+        return _from_python(raw.to_pylist())
+
+
+def _from_python(values: Iterable[Any]) -> tuple[pa.Array, np.ndarray]:
+    decoded = [_decode(value) for value in values]
+    return pa.array(decoded, pa.large_string()), np.array([text is None for text in decoded], bool)
+
+
+def _decode(value: Any) -> str | None:
+    is_missing = value is None or (isinstance(value, float) and np.isnan(value)) or type(value).__name__ == "NAType"
+    if is_missing:
+        return ""
+    try:
+        raw = value.encode() if isinstance(value, str) else value
+        return raw.decode() if isinstance(raw, bytes) else None
+    except UnicodeError:
+        return None

@@ -1,0 +1,1 @@
+"""From strings to padded batches of token ids, in NumPy."""

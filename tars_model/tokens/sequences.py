@@ -1,0 +1,105 @@
+"""Model inputs that exist only as references to their pieces until a batch of them is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+# Padding is wasted arithmetic, so a batch ends early when its rows get this much shorter than its first.
+SHORTEST_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class TokenLists:
+    """Lists of token ids of any length, as spans of one array."""
+
+    ids: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, lists: Sequence[Sequence[int]]) -> TokenLists:
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+        return cls(np.fromiter(chain.from_iterable(lists), np.int32), np.cumsum(lengths) - lengths, lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, rows: np.ndarray) -> TokenLists:
+        return TokenLists(self.ids, self.starts[rows], self.lengths[rows])
+
+    def cut(self, most: int | np.ndarray) -> TokenLists:
+        return TokenLists(self.ids, self.starts, np.minimum(self.lengths, most))
+
+    def flat(self) -> np.ndarray:
+        return self.ids[spans(self.starts, self.lengths)]
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges [start, start + length), one after the other."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+class Piece(NamedTuple):
+    """A part of an input: a special token, or (where `token` is None) the next list of tokens."""
+
+    token: int | None
+    segment: int
+
+
+class Batch(NamedTuple):
+    ids: np.ndarray
+    segments: np.ndarray
+    mask: np.ndarray
+    # For each row, how many leading tokens are a prompt that pooling leaves out.
+    skip: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sequences:
+    layout: Sequence[Piece]
+    parts: Sequence[TokenLists]
+    # None where the model cannot take padding on the right; batches then hold one length only.
+    pad_id: int | None
+    skip: int = 0
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.sum([part.lengths for part in self.parts], axis=0) + len(self.layout) - len(self.parts)
+
+    def plan(self, token_budget: int) -> Iterator[np.ndarray]:
+        """The rows of each batch, longest first, so that running out of memory shows at once."""
+        lengths = self.lengths
+        order = np.argsort(-lengths, kind="stable")
+        negated = -lengths[order]
+        start = 0
+        while start < len(order):
+            longest = max(1, -negated[start])
+            alike = negated[start] if self.pad_id is None else negated[start] * SHORTEST_SHARE + 1
+            stop = min(start + max(1, token_budget // longest), int(np.searchsorted(negated, alike, "right")))
+            yield order[start:stop]
+            start = stop
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        parts = [part.take(rows) for part in self.parts]
+        lengths = Sequences(self.layout, parts, self.pad_id).lengths
+        width = int(lengths.max())
+        ids = np.full(len(rows) * width, self.pad_id or 0, np.int64)
+        segments = np.zeros_like(ids)
+        cursor = np.arange(len(rows)) * width
+        remaining = iter(parts)
+        for piece in self.layout:
+            if piece.token is None:
+                part = next(remaining)
+                places = spans(cursor, part.lengths)
+                ids[places], segments[places] = part.flat(), piece.segment
+                cursor = cursor + part.lengths
+            else:
+                ids[cursor], segments[cursor] = piece.token, piece.segment
+                cursor = cursor + 1
+        mask = (np.arange(width) < lengths[:, None]).astype(np.int64)
+        return Batch(ids.reshape(-1, width), segments.reshape(-1, width), mask, np.full(len(rows), self.skip))
