@@ -1,0 +1,76 @@
+"""What the benchmarks share. It needs only pyarrow, so that the GPU benchmark can use it on a bare machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tars_model import Catalog
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+BART = "facebook/bart-large-mnli"
+
+
+def parser(description: str | None, work: bool = False) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--data", type=Path, required=True, help="A folder per dataset; see docs/benchmarks.md.")
+    if work:
+        arguments.add_argument("--work", type=Path, required=True, help="Keeps trained models, so a rerun reuses them.")
+    return arguments
+
+
+def load_test(data: Path, dataset: str, rows: int | None = None) -> tuple[pa.Table, Catalog]:
+    return pq.read_table(data / dataset / "test.parquet").slice(0, rows), Catalog.load(data / dataset / "labels.csv")
+
+
+def timed(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = work(*arguments, **keywords)
+    return time.perf_counter() - began, result
+
+
+def tars_command(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "pipeline", *map(str, arguments), "--json"]
+
+
+def tars(*arguments: object) -> dict[str, Any]:
+    finished = subprocess.run(tars_command(*arguments), capture_output=True, text=True)
+    if finished.returncode:
+        raise SystemExit(finished.stderr)
+    return json.loads(finished.stdout)
+
+
+def zero_shot_pipeline(model: str | Path, **options: Any) -> Any:
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.pipeline("zero-shot-classification", str(model), **{"dtype": torch.float32} | options)
+
+
+def ask_pipeline(
+    peer: Any, texts: list[str], catalog: Catalog, template: str, batch_size: int = 1
+) -> list[list[float]]:
+    """Scores in the catalog's order."""
+    names = [label.name for label in catalog]
+    answers = peer(texts, names, hypothesis_template=template, multi_label=True, batch_size=batch_size)
+    return [[answer["scores"][answer["labels"].index(name)] for name in names] for answer in answers]
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, a row as soon as it is measured."""
+    print(f"\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

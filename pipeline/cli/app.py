@@ -1,0 +1,82 @@
+"""The commands, their exit codes, and the one place where errors become messages."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from importlib.metadata import version
+from inspect import Signature
+from typing import Annotated, Any
+
+import typer
+
+import pipeline
+from pipeline.cli import summaries
+from pipeline.cli.options import parameters_of
+from pipeline.cli.terminal import show_log
+from pipeline.settings.base import Settings
+from pipeline.settings.scoring import PredictSettings, ScoreSettings
+from tars_model.errors import TarsError, first_line
+
+INTERRUPTED = 130
+log = logging.getLogger("tars")
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("tars-pipeline"))
+        raise typer.Exit
+
+
+@app.callback()
+def _tars(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Tag documents with labels that you name today and change tomorrow."""
+
+
+def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[[Any], None]) -> None:
+    def command(as_json: bool, verbose: bool, **given: Any) -> None:
+        show_log(verbose)
+        try:
+            with redirect_stdout(sys.stderr):  # whatever a library prints, standard output holds the result alone
+                result = function(**{name: value for name, value in given.items() if value not in (None, [])})
+        except KeyboardInterrupt:
+            _fail("Stopped. Finished work is kept: run the same command to carry on.", INTERRUPTED, as_json)
+        except TarsError as error:
+            _fail(str(error), error.exit_code, as_json)
+        except Exception as error:
+            _fail(f"{type(error).__name__}: {first_line(error)} (--verbose shows where).", 1, as_json)
+        if as_json:
+            print(json.dumps(asdict(result)))
+        else:
+            show(result)
+        raise typer.Exit(getattr(result, "exit_code", 0))
+
+    command.__signature__ = Signature(parameters_of(settings))  # type: ignore[attr-defined]
+    command.__annotations__ = {}
+    app.command(function.__name__, help=function.__doc__)(command)
+
+
+def _fail(message: str, code: int, as_json: bool) -> None:
+    level = logging.INFO if code == INTERRUPTED else logging.ERROR
+    log.log(level, "%s", message, exc_info=log.isEnabledFor(logging.DEBUG))
+    if as_json:
+        print(json.dumps({"error": message, "exit_code": code}))
+    raise typer.Exit(code)
+
+
+_add(pipeline.score, ScoreSettings, summaries.show_scoring)
+_add(pipeline.predict, PredictSettings, summaries.show_predictions)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # A scheduler's SIGTERM stops a run as cleanly as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # cron's locale may be ASCII
+    app(arguments, prog_name="tars")

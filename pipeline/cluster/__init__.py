@@ -1,0 +1,1 @@
+"""Ray: starting or joining it, sizing pools, and getting models to its nodes."""

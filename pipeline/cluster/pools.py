@@ -1,0 +1,100 @@
+"""How many workers a cluster takes, and what each reserves."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pipeline.progress import counted
+from tars_model.engines.runtime import no_gpu
+from tars_model.errors import InputError
+
+Node = Mapping[str, float]
+
+# While one actor reads, tokenises or writes, the other keeps the GPU busy.
+ACTORS_PER_GPU = 2
+# Beyond this, actors take more cores each and share one copy of the weights between them.
+MOST_ACTORS_PER_NODE = 8
+MEMORY_PER_WEIGHT_BYTE = 4
+
+
+@dataclass(frozen=True)
+class Pool:
+    workers: int
+    cpus: float
+    gpus: float
+    threads: int
+
+    def __str__(self) -> str:
+        each = f"{self.gpus:g} GPU" if self.gpus else counted(self.threads, "core")
+        return f"{counted(self.workers, 'worker')} with {each}" + (" each" if self.workers > 1 else "")
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def cluster_limits() -> Node:
+    """The most of each resource that the cluster can have, counting nodes that its autoscaler may add."""
+    import ray
+    from ray._private.state import state
+
+    now, configured = ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}
+    return {name: max(now.get(name, 0), configured.get(name, 0)) for name in ("CPU", "GPU")}
+
+
+def _uses_gpus(limits: Node, device: str) -> bool:
+    if device == "cuda" and not limits.get("GPU"):
+        raise no_gpu()
+    return device != "cpu" and bool(limits.get("GPU"))
+
+
+def _cores_each(cores: Sequence[int], workers: int) -> int:
+    """The most cores that each of `workers` can reserve on its node; at least one."""
+    fits = (each for each in range(max(cores, default=1), 0, -1) if sum(node // each for node in cores) >= workers)
+    return next(fits, 1)
+
+
+def _count(nodes: Sequence[Node], resource: str) -> list[int]:
+    return [int(node[resource]) for node in nodes if node.get(resource, 0) >= 1]
+
+
+def scoring_pool(
+    nodes: Sequence[Node], limits: Node, workers: int | None, device: str, weight_bytes: int, threaded: bool = True
+) -> Pool:
+    """`threaded` is false for a model that cannot keep several cores busy from one process."""
+    if _uses_gpus(limits, device):
+        gpus = max(1, sum(_count(nodes, "GPU")))
+        workers = workers or gpus * ACTORS_PER_GPU
+        sharing = math.ceil(workers / max(gpus, min(limits["GPU"], math.ceil(workers / ACTORS_PER_GPU))))
+        return Pool(workers, 0, math.floor(100 / sharing) / 100, 2)
+    if not limits.get("CPU"):
+        raise InputError("The Ray cluster has no CPUs to give. Add a node, or start one with --num-cpus.")
+    cores = _count(nodes, "CPU") or [1]
+    if workers is None:
+        smallest = min(cores)
+        memory = min((node.get("memory", math.inf) for node in nodes if node.get("CPU")), default=math.inf)
+        room = max(1, min(MOST_ACTORS_PER_NODE, memory / (MEMORY_PER_WEIGHT_BYTE * weight_bytes)))
+        each = next(n for n in range(1, smallest + 1) if smallest % n == 0 and (smallest / n <= room or not threaded))
+        return Pool(sum(node // each for node in cores), each, 0, each)
+    if workers > limits["CPU"]:
+        return Pool(workers, math.floor(100 / math.ceil(workers / limits["CPU"])) / 100, 0, 1)
+    each = _cores_each(cores, workers)
+    return Pool(workers, each, 0, each)
+
+
+def training_pool(nodes: Sequence[Node], limits: Node, workers: int | None, device: str) -> Pool:
+    """By default a worker for each GPU, or one for each node with all of its cores."""
+    resource = "GPU" if _uses_gpus(limits, device) else "CPU"
+    present = _count(nodes, resource)
+    workers = workers or max(1, sum(present) if resource == "GPU" else len(present))
+    if workers > limits.get(resource, 0):
+        raise InputError(
+            f"Training on {counted(workers, 'worker')} needs a {resource} for each, and this cluster can never have "
+            f"more than {limits.get(resource, 0):g}. Lower --workers, or add nodes."
+        )
+    if resource == "GPU":
+        return Pool(workers, 0, 1, 2)
+    each = _cores_each(present, workers)
+    return Pool(workers, each, 0, each)

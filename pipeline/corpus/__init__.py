@@ -1,0 +1,1 @@
+"""Parquet input: finding it, checking it, and reading it in work units."""

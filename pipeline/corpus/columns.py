@@ -1,0 +1,138 @@
+"""The columns that a run reads, and the types that the id and kept columns have in its output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.corpus.files import InputFile
+from pipeline.corpus.reader import read_batches
+from tars_model.decisions import PAIR_SCHEMA, RESULT_SCHEMA
+from tars_model.errors import InputError, listing
+from tars_model.texts import holds_text, join_texts
+
+TEXT = "_text"
+OUR_COLUMNS = frozenset({"id", *RESULT_SCHEMA.names, *PAIR_SCHEMA.names})
+# Few readers, and few of Arrow's own functions, take view types.
+_WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+
+
+def require_column(schema: pa.Schema, name: str, source: object, option: str) -> pa.DataType:
+    if name not in schema.names:
+        raise InputError(
+            f"{source} has no column {name!r}. Its columns are {listing(schema.names, 40)}. Name one with {option}."
+        )
+    if schema.names.count(name) > 1:
+        raise InputError(f"{source} has several columns named {name!r}. Rename all but one.")
+    return schema.field(name).type
+
+
+def require_text(schema: pa.Schema, names: Iterable[str], source: object) -> None:
+    for name in names:
+        if not holds_text(kind := require_column(schema, name, source, "--text-column")):
+            others = listing(field.name for field in schema if holds_text(field.type)) or "none"
+            raise InputError(
+                f"The column {name!r} of {source} holds {kind}, not text. Its text columns: {others}. "
+                "Name one with --text-column."
+            )
+
+
+def output_names(kept: Sequence[str], ours: Iterable[str] = OUR_COLUMNS) -> list[str]:
+    """Kept columns give way to ours, in any case of letters, since DuckDB and Spark ignore case."""
+    reserved = {*ours, TEXT}
+    taken = reserved | {name.casefold() for name in kept}
+    names = []
+    for name in kept:
+        if name.casefold() in reserved:
+            while name.casefold() in taken:
+                name = f"input_{name}"
+            taken.add(name.casefold())
+        names.append(name)
+    return names
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: tuple[str, ...]
+    id: str | None
+    keep: tuple[str, ...]
+    # The id and the kept columns, as the output has them.
+    carried: pa.Schema
+
+    @classmethod
+    def choose(cls, files: Sequence[InputFile], text: Sequence[str], id_: str | None, keep: Sequence[str]) -> Columns:
+        keep = list(dict.fromkeys(keep))
+        if id_ is None and any("id" in file.schema.names for file in files):
+            id_ = "id"
+        for file in files:
+            require_text(file.schema, text, file.path)
+
+        def common(name: str, option: str) -> pa.DataType:
+            return _common_type([require_column(file.schema, name, file.path, option) for file in files])
+
+        fields = [("id", pa.string() if id_ is None else common(id_, "--id-column"))]
+        fields += [(written, common(name, "--keep")) for name, written in zip(keep, output_names(keep), strict=True)]
+        return cls(tuple(text), id_, tuple(keep), pa.schema(fields))
+
+    @property
+    def sources(self) -> list[tuple[str, pa.Field]]:
+        """Each input column that is carried, with what it becomes."""
+        return [(name, field) for name, field in zip([self.id, *self.keep], self.carried, strict=True) if name]
+
+    @property
+    def needed(self) -> list[str]:
+        return [*self.text, *(name for name, _ in self.sources)]
+
+    def check_fit(self, file: InputFile) -> None:
+        """Refuse, before any work, a file with a value that the output's types would change."""
+        for name, field in self.sources:
+            kind = file.schema.field(name).type
+            if _WITHOUT_VIEWS.get(kind, kind) == field.type or pa.types.is_null(kind):
+                continue
+            if not all(_survives(table[name], field.type) for _, table in read_batches(file, [name])):
+                raise InputError(
+                    f"The column {name!r} of {file.path} holds {kind}, which does not fit the output's {field.type} "
+                    "without loss. Give it one type in all files, or score this file into another --output."
+                )
+
+    def documents(self, table: pa.Table, file: InputFile, start: int) -> pa.Table:
+        """Rows as a worker takes them: the carried columns, then the text."""
+        columns = [_cast(table[name], field.type) for name, field in self.sources]
+        if self.id is None:
+            rows = pa.array(np.arange(start, start + len(table))).cast(pa.string())
+            columns.insert(0, pc.binary_join_element_wise(file.name, rows, ":"))
+        text = join_texts([table[name] for name in self.text])
+        return pa.Table.from_arrays(columns, schema=self.carried).append_column(TEXT, _cast(text, pa.large_binary()))
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else _WITHOUT_VIEWS.get(kind, kind)
+
+
+def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
+    if all(kind == kinds[0] for kind in kinds):
+        return _WITHOUT_VIEWS.get(kinds[0], kinds[0])
+    try:
+        schemas = [pa.schema([("column", _plain(kind))]) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return next(_plain(kind) for kind in kinds if not pa.types.is_null(kind))
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return column if column.type == kind else column.cast(_plain(column.type)).cast(kind)
+
+
+def _survives(column: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    plain = _cast(column, _plain(column.type))
+    try:
+        returned = _cast(_cast(column, kind), plain.type)
+    except pa.ArrowException:
+        return False
+    if pa.types.is_floating(plain.type):
+        return np.array_equal(returned.to_numpy(), plain.to_numpy(), equal_nan=True)
+    return returned.equals(plain)

@@ -1,0 +1,68 @@
+"""One progress bar on a terminal, and a line now and then elsewhere. Silent unless the `tars` logger shows INFO."""
+
+import logging
+import sys
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+SECONDS_BETWEEN_LINES = 30
+log = logging.getLogger("tars")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in [("days", 86_400), ("h", 3600), ("min", 60)]:
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Progress:
+    def __init__(self, noun: str, total: int, done: int = 0) -> None:
+        self.noun, self.total, self.done, self.done_before = noun, total, done, done
+        self.began: float | None = None
+        self.latest = time.monotonic()
+        self.next_line = self.latest + SECONDS_BETWEEN_LINES / 3
+        self.on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+        self.bar = Bar(
+            BarColumn(20),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self.task = self.bar.add_task(f"{done:,}/{total:,} {noun}, starting", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        if self.on_terminal:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.on_terminal:
+            self.bar.stop()
+
+    @property
+    def rate(self) -> float:
+        """Per second since the first piece of work began, which leaves start-up out."""
+        return 0.0 if self.began is None else (self.done - self.done_before) / max(self.latest - self.began, 1e-6)
+
+    def advance(self, count: int, took: float, note: str = "") -> None:
+        self.done, self.latest = self.done + count, time.monotonic()
+        self.began = min(self.began or self.latest, self.latest - took)
+        line = f"{self.done:,}/{self.total:,} {self.noun}"
+        if self.rate > 0:
+            line += f", {self.rate:,.1f} a second, {duration((self.total - self.done) / self.rate)} left{note}"
+        if self.on_terminal:
+            self.bar.update(self.task, completed=self.done, description=line)
+        elif self.latest >= self.next_line:
+            self.next_line = self.latest + SECONDS_BETWEEN_LINES
+            log.info("%s", line)

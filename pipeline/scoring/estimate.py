@@ -1,0 +1,129 @@
+"""`tars score --dry-run`: times a sample in this process, and says what the run would cost."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.corpus.columns import TEXT
+from pipeline.corpus.reader import read_batches
+from pipeline.corpus.sampling import sample_texts
+from pipeline.output.parts import output_rows
+from pipeline.scoring.plan import Plan
+from pipeline.scoring.scorer import Scorer
+from pipeline.settings.base import flag
+from pipeline.settings.scoring import ScoreSettings
+from tars_model import Catalog, Scores
+from tars_model.decisions import Decider
+
+SAMPLE_ROWS = 16_384
+SAMPLE_SECONDS = 3
+SAMPLE_LABELS = 64
+LONG_RUN_SECONDS = 600
+SUGGESTED_SHORTLIST = 5
+_DISTILL_SETTINGS = ("labels", "template", "multi_label", "threshold", "text_column", "shortlist_model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    dry_run: bool = True
+    # Those that are left to score.
+    documents: int
+    pairs: int
+    sampled: int = 0
+    device: str = "cpu"
+    documents_per_second: float = 0.0
+    expected_seconds: float = 0.0
+    output_bytes: int = 0
+    suggestions: tuple[str, ...] = ()
+
+
+def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
+    result = Estimate(documents=plan.remaining, pairs=plan.remaining * scorer.scored_per_text)
+    if not plan.gaps:
+        return result
+    files = [plan.files[place] for place in sorted({gap.file for gap in plan.gaps})]
+    texts = sample_texts(files, plan.columns.text, SAMPLE_ROWS, seed=0)
+    if not len(texts):
+        return result
+    usable_share = len(texts) / min(SAMPLE_ROWS, sum(file.rows for file in files))
+
+    classifier = scorer.load()
+    # A pair model's time is proportional to its labels, so some of a large catalog stand for all of it.
+    timed, generator = scorer.catalog, np.random.default_rng(0)
+    if scorer.model.checkpoint.card.kind == "pair" and not scorer.shortlist and len(timed) > SAMPLE_LABELS:
+        classifier.encode_catalog(timed, scorer.template)
+        timed = Catalog(timed.labels[place] for place in generator.choice(len(timed), SAMPLE_LABELS, replace=False))
+    encoded = classifier.encode_catalog(timed, scorer.template)
+    classifier.score(texts[:1], encoded)
+    count = min(4, len(texts))
+    while True:
+        began = time.perf_counter()
+        scores = classifier.score(texts[:count], encoded)
+        Decider(timed, scorer.rule).decide(scores)
+        seconds = time.perf_counter() - began
+        if seconds > SAMPLE_SECONDS / 2 or count == len(texts):
+            break
+        count = min(len(texts), 8 * count, int(count * SAMPLE_SECONDS / seconds))
+
+    rate = count / seconds * len(timed) / len(scorer.catalog) / usable_share
+    result = replace(
+        result,
+        sampled=count,
+        device=classifier.runtime.device,
+        documents_per_second=rate,
+        expected_seconds=plan.remaining / rate,
+        output_bytes=int(plan.remaining * _bytes_per_document(settings, scorer, plan, scores)),
+    )
+    is_long = result.expected_seconds > LONG_RUN_SECONDS
+    return replace(result, suggestions=_suggest(settings, scorer)) if is_long else result
+
+
+def _bytes_per_document(settings: ScoreSettings, scorer: Scorer, plan: Plan, sample: Scores) -> float:
+    """Writes real rows with scores drawn from the sample, which is often too small to fill a part."""
+    gap, generator = plan.gaps[0], np.random.default_rng(0)
+    file, labels, width = plan.files[gap.file], len(scorer.catalog), scorer.scored_per_text
+    _, table = next(read_batches(file, plan.columns.needed, gap.start, min(gap.stop, gap.start + 512)))
+    values = generator.choice(sample.values.ravel(), (len(table), width))
+    values = (np.nan_to_num(values) * generator.uniform(0.9, 1, values.shape)).astype(np.float32)
+    positions = np.stack([generator.choice(labels, width, replace=False) for _ in values]) if width < labels else None
+    scores = Scores(scorer.catalog, values, np.zeros(len(table), np.int8), positions)
+    carried = plan.columns.documents(table, file, gap.start).drop_columns(TEXT)
+    sink = pa.BufferOutputStream()
+    pq.write_table(output_rows(carried, scores, Decider(scorer.catalog, scorer.rule), settings.layout)[0], sink)
+    return sink.tell() / len(table)
+
+
+def _suggest(settings: ScoreSettings, scorer: Scorer) -> tuple[str, ...]:
+    kind = scorer.model.checkpoint.card.kind
+    given = {name: getattr(settings, name) for name in ScoreSettings.model_fields if name in settings.model_fields_set}
+    if not isinstance(given["labels"], str | os.PathLike):
+        given["labels"] = ",".join(scorer.catalog.ids) + ","
+    commands, shortlist = [], settings.shortlist
+    if kind == "pair" and not shortlist and len(scorer.catalog) > 2 * SUGGESTED_SHORTLIST:
+        shortlist = SUGGESTED_SHORTLIST
+        flags = {name: value for name, value in given.items() if name not in ("inputs", "dry_run")}
+        commands.append(_command("score", settings.inputs, flags | {"shortlist": shortlist}))
+    if kind != "static":
+        flags = {name: given[name] for name in _DISTILL_SETTINGS if name in given}
+        flags |= {"teacher": given.get("model"), "shortlist": shortlist, "output": "student"}
+        flags["student"] = "static" if kind == "dual" else None
+        commands.append(_command("distill", settings.inputs, flags))
+    return tuple(commands)
+
+
+def _command(name: str, inputs: list[str], flags: dict[str, object]) -> str:
+    words = ["tars", name, *inputs]
+    for setting, value in flags.items():
+        if isinstance(value, bool):
+            words.append(flag(setting if value else f"no_{setting}"))
+        elif value is not None:
+            for each in value if isinstance(value, list) else [value]:
+                words += [flag(setting), str(each)]
+    return shlex.join(words)

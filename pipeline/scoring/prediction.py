@@ -1,0 +1,18 @@
+"""`tars predict`: a few texts in this process, with no Ray."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.scoring.scorer import Scorer
+from pipeline.settings.scoring import PredictSettings
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    predictions: list[dict[str, Any]]
+
+
+def run_prediction(settings: PredictSettings) -> PredictResult:
+    scorer = Scorer.resolve(settings)
+    rows = scorer.load().predict(settings.texts, scorer.catalog, template=scorer.template, **vars(scorer.rule))
+    return PredictResult([{"text": text, **row} for text, row in zip(settings.texts, rows, strict=True)])

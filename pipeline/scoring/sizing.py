@@ -1,0 +1,60 @@
+"""A rough cost of scoring a document, which sizes work units and pools. It never affects a result."""
+
+import math
+from collections.abc import Sequence
+
+from safetensors import safe_open
+
+from pipeline.cluster.pools import Pool, cluster_limits, live_nodes, scoring_pool
+from pipeline.corpus.columns import Columns
+from pipeline.corpus.files import InputFile
+from pipeline.corpus.reader import read_batches
+from pipeline.scoring.scorer import Scorer
+from tars_model.checkpoints.checkpoint import Checkpoint
+
+UNIT_SECONDS = 30
+MOST_UNIT_ROWS = 16_384
+MOST_UNIT_BYTES = 16 << 20
+# Low estimates, so that a unit stays under a minute on an old machine.
+CORE_FLOPS, GPU_FLOPS = 40e9, 10e12
+BYTES_PER_TOKEN, EXTRA_TOKENS, MOST_TOKENS = 4, 12, 512
+
+
+def size_pool(scorer: Scorer, workers: int | None) -> Pool:
+    is_static = scorer.model.checkpoint.card.kind == "static"
+    weight_bytes = sum((model.folder / file).stat().st_size for model in scorer.checkpoints for file in model.files)
+    device = "cpu" if is_static else scorer.device
+    return scoring_pool(live_nodes(), cluster_limits(), workers, device, weight_bytes, threaded=not is_static)
+
+
+class UnitSizer:
+    def __init__(self, scorer: Scorer, pool: Pool) -> None:
+        self.flops_per_token = sum(
+            2 * _layer_weights(model) * (scorer.scored_per_text if model.card.kind == "pair" else 1)
+            for model in scorer.checkpoints
+        )
+        self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
+
+    def rows(self, text_bytes: float = 500, row_bytes: float = 500) -> int:
+        tokens = min(MOST_TOKENS, text_bytes / BYTES_PER_TOKEN + EXTRA_TOKENS)
+        by_time = self.flops_per_unit / max(1, self.flops_per_token * tokens)
+        return max(1, int(min(MOST_UNIT_ROWS, by_time, MOST_UNIT_BYTES / max(1, row_bytes))))
+
+    def rows_of(self, file: InputFile, columns: Columns) -> int:
+        """Judged by the file's first rows."""
+        _, table = next(read_batches(file, columns.needed, 0, min(file.rows, 256)))
+        documents = columns.documents(table, file, 0)
+        return self.rows(documents.columns[-1].nbytes / len(table), documents.nbytes / len(table))
+
+
+def _layer_weights(checkpoint: Checkpoint) -> int:
+    """The weights that each token is multiplied by."""
+    count = 0
+    for file in checkpoint.files:
+        if file.endswith(".bin"):
+            count += (checkpoint.folder / file).stat().st_size // 4
+        elif file.endswith(".safetensors") and not file.startswith("labels"):
+            with safe_open(checkpoint.folder / file, "np") as weights:
+                names: Sequence[str] = weights.keys()
+                count += sum(math.prod(weights.get_slice(name).get_shape()) for name in names if "embed" not in name)
+    return count

@@ -1,0 +1,121 @@
+"""How settings are declared, merged from a YAML file and arguments, and checked."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from tars_model.errors import InputError
+from tars_model.text_files import read_text
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What the command line calls a setting's value, and whether it comes without a flag."""
+
+    metavar: str = ""
+    positional: bool = False
+    config_only: bool = False
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _as_folder(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value).removeprefix("file://")
+    if not text or "://" in text:
+        raise ValueError("it must be a path on a local or mounted file system")
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Texts = Annotated[list[Text], BeforeValidator(_as_list)]
+Folder = Annotated[Path, BeforeValidator(_as_folder)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @classmethod
+    def gather(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
+        """Arguments win over the `config` file; None means not given."""
+        stored = read_config(Path(config).expanduser()) if config is not None else {}
+        given = {name: value for name, value in given.items() if value is not None}
+        try:
+            return cls.model_validate({**stored, **given})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            place = f"{config}: " if name in stored and name not in given else ""
+            raise InputError(place + cls._explain(name, problem)) from None
+
+    @classmethod
+    def shown(cls, name: str) -> Shown:
+        return next((mark for mark in cls.model_fields[name].metadata if isinstance(mark, Shown)), Shown())
+
+    @classmethod
+    def _explain(cls, name: str, problem: Mapping[str, Any]) -> str:
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not name:
+            return reason
+        if name not in cls.model_fields:
+            close = difflib.get_close_matches(name, cls.model_fields, 1)
+            return f"There is no setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See --help.")
+        shown = cls.shown(name)
+        called = shown.metavar if shown.positional else name if shown.config_only else flag(name)
+        if shown.config_only:
+            return f"{'.'.join(map(str, problem['loc']))}: {reason}. Correct that entry."
+        if problem["type"] == "missing":
+            return f"{called} is missing. Give it, or set {name!r} in a --config file."
+        return f"{called} cannot be {problem['input']!r}: {reason}."
+
+    def subset(self, kind: type[BaseModel], *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The values that another kind of settings shares with this one."""
+        shared = type(self).model_fields.keys() & kind.model_fields.keys()
+        return {name: getattr(self, name) for name in shared if name not in without}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves values as text for their settings to interpret, so that a label `007` or `no` stays what it is."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"{repeated[0]!r} is set twice")
+        return super().construct_mapping(node, deep)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        stored = yaml.load(read_text(path), _TextLoader) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
+    if not isinstance(stored, dict):
+        raise InputError(f"{path} is not a mapping. Write one setting a line, as in 'labels: labels.csv'.")
+    return setting_names(stored)
+
+
+def setting_names(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Keys may be spelt like their flags."""
+    return {str(key).lstrip("-").replace("-", "_"): value for key, value in values.items() if value is not None}

@@ -1,0 +1,53 @@
+"""Settings that mean the same on every command that has them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pipeline.settings.base import Settings, Shown, Text, Texts
+from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
+
+MODEL_HELP = "A Hub name, a folder, models:/NAME@ALIAS or models:/NAME/VERSION."
+LABELS_HELP = "A comma-separated list, or a CSV, YAML, JSON, text or Parquet file."
+
+
+class CatalogSettings(Settings):
+    labels: Annotated[Any, Shown("CATALOG")] = Field(description=LABELS_HELP)
+    template: Annotated[str | None, Shown("T")] = Field(
+        None, description="Wraps each label's name, which takes the place of {}. By default the model's own."
+    )
+    multi_label: bool = Field(False, description="Choose every label that reaches its threshold, not only the best.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto uses GPUs where there are any.")
+    dtype: Literal["auto", "float32"] = Field("auto", description="auto is half precision on GPUs, float32 on CPUs.")
+
+
+class DecisionSettings(CatalogSettings):
+    threshold: Annotated[float | None, Shown("P")] = Field(
+        None, ge=0, le=1, description="For labels without their own. By default none, or 0.5 with --multi-label."
+    )
+    shortlist: Annotated[int | None, Shown("K")] = Field(
+        None, ge=1, description="Have a pair model score only the K labels that a dual model picks for each text."
+    )
+    shortlist_model: Annotated[Text, Shown("REF")] = Field(DEFAULT_DUAL_MODEL, description="The model that picks.")
+
+
+class ScorerSettings(DecisionSettings):
+    model: Annotated[Text, Shown("REF")] = Field(DEFAULT_PAIR_MODEL, description=MODEL_HELP)
+    top_k: Annotated[int | None, Shown("N")] = Field(
+        None, ge=1, description="Keep the N best scores. By default all, or 20 above 200 labels."
+    )
+
+
+class DocumentSettings(Settings):
+    text_column: Annotated[Texts, Shown("C")] = Field(
+        ["text"], min_length=1, description="The column with the text. Repeat it to join several."
+    )
+    workers: Annotated[int | None, Shown("N")] = Field(
+        None, ge=1, description="How many Ray workers to use. By default sized from the cluster."
+    )
+
+
+class CorpusSettings(DocumentSettings):
+    inputs: Annotated[Texts, Shown("INPUT", positional=True)] = Field(
+        min_length=1, description="Parquet files, folders or globs."
+    )
