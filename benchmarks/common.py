@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from tars_model import Catalog
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+warnings.filterwarnings("ignore", category=DeprecationWarning)
 
 BART = "facebook/bart-large-mnli"
 

@@ -16,11 +16,27 @@ from tars_model.catalog import CatalogSource
 if TYPE_CHECKING:
     import ray.data
 
+    from pipeline.distillation.run import DistillResult
+    from pipeline.evaluation.promotion import PromoteResult, RollbackResult
+    from pipeline.evaluation.run import EvaluateResult
     from pipeline.scoring.estimate import Estimate
     from pipeline.scoring.prediction import PredictResult
     from pipeline.scoring.run import ScoreResult
+    from pipeline.training.run import FinetuneResult
 
-__all__ = ["InputError", "TarsError", "predict", "ray_session", "score", "tag"]
+__all__ = [
+    "InputError",
+    "TarsError",
+    "distill",
+    "evaluate",
+    "finetune",
+    "predict",
+    "promote",
+    "ray_session",
+    "rollback",
+    "score",
+    "tag",
+]
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -57,3 +73,50 @@ def tag(dataset: ray.data.Dataset, labels: CatalogSource | None = None, **settin
 
     chosen = TagSettings.gather(labels=labels, **settings)
     return tag_dataset(dataset, Scorer.resolve(chosen), chosen.text_column, chosen.workers)
+
+
+def finetune(
+    data: Locations | None = None, labels: CatalogSource | None = None, output: Location | None = None, **settings: Any
+) -> FinetuneResult:
+    """Train a model on labelled examples. Run it again to carry on after a stop."""
+    from pipeline.settings.training import FinetuneSettings
+    from pipeline.training.run import run_finetuning
+
+    return run_finetuning(FinetuneSettings.gather(data=data, labels=labels, output=output, **settings))
+
+
+def distill(
+    inputs: Locations | None = None,
+    labels: CatalogSource | None = None,
+    output: Location | None = None,
+    **settings: Any,
+) -> DistillResult:
+    """Teach a fast student from a teacher's scores on an unlabelled corpus."""
+    from pipeline.distillation.run import run_distillation
+    from pipeline.settings.training import DistillSettings
+
+    return run_distillation(DistillSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
+
+
+def evaluate(data: Locations | None = None, labels: CatalogSource | None = None, **settings: Any) -> EvaluateResult:
+    """Measure a model on labelled data."""
+    from pipeline.evaluation.run import run_evaluation
+    from pipeline.settings.evaluation import EvaluateSettings
+
+    return run_evaluation(EvaluateSettings.gather(data=data, labels=labels, **settings))
+
+
+def promote(name: str | None = None, version: int | str | None = None, **settings: Any) -> PromoteResult:
+    """Move an alias to a registered version, if that is no worse than the alias's holder."""
+    from pipeline.evaluation.promotion import run_promotion
+    from pipeline.settings.evaluation import PromoteSettings
+
+    return run_promotion(PromoteSettings.gather(name=name, version=version, **settings))
+
+
+def rollback(name: str | None = None, **settings: Any) -> RollbackResult:
+    """Give an alias back to its previous holder."""
+    from pipeline.evaluation.promotion import run_rollback
+    from pipeline.settings.evaluation import RollbackSettings
+
+    return run_rollback(RollbackSettings.gather(name=name, **settings))

@@ -55,6 +55,9 @@ class Progress:
         """Per second since the first piece of work began, which leaves start-up out."""
         return 0.0 if self.began is None else (self.done - self.done_before) / max(self.latest - self.began, 1e-6)
 
+    def restart(self, done: int) -> None:
+        self.done, self.done_before, self.began = done, done, None
+
     def advance(self, count: int, took: float, note: str = "") -> None:
         self.done, self.latest = self.done + count, time.monotonic()
         self.began = min(self.began or self.latest, self.latest - took)

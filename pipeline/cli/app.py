@@ -18,7 +18,9 @@ from pipeline.cli import summaries
 from pipeline.cli.options import parameters_of
 from pipeline.cli.terminal import show_log
 from pipeline.settings.base import Settings
+from pipeline.settings.evaluation import EvaluateSettings, PromoteSettings, RollbackSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings
+from pipeline.settings.training import DistillSettings, FinetuneSettings
 from tars_model.errors import TarsError, first_line
 
 INTERRUPTED = 130
@@ -72,6 +74,11 @@ def _fail(message: str, code: int, as_json: bool) -> None:
 
 _add(pipeline.score, ScoreSettings, summaries.show_scoring)
 _add(pipeline.predict, PredictSettings, summaries.show_predictions)
+_add(pipeline.finetune, FinetuneSettings, summaries.show_training)
+_add(pipeline.distill, DistillSettings, summaries.show_distillation)
+_add(pipeline.evaluate, EvaluateSettings, summaries.show_evaluation)
+_add(pipeline.promote, PromoteSettings, summaries.show_promotion)
+_add(pipeline.rollback, RollbackSettings, summaries.show_rollback)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -11,7 +11,7 @@ _FIRST = ("labels", "output", "data", "model", "teacher", "student")
 
 
 def parameters_of(settings: type[Settings]) -> list[Parameter]:
-    names = sorted(settings.model_fields, key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
+    names = sorted(settings.declared(), key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
     return [
         *(_parameter(settings, name) for name in names if not settings.shown(name).config_only),
         _keyword("config", str, typer.Option(None, metavar="FILE", help="A YAML file of these settings; flags win.")),
@@ -21,7 +21,7 @@ def parameters_of(settings: type[Settings]) -> list[Parameter]:
 
 
 def _parameter(settings: type[Settings], name: str) -> Parameter:
-    field, shown = settings.model_fields[name], settings.shown(name)
+    field, shown = settings.declared()[name], settings.shown(name)
     kind: Any = list[str] if get_origin(field.annotation) is list else str
     text = field.description
     if shown.positional:

@@ -10,8 +10,14 @@ from pipeline.cli.terminal import say, table
 from pipeline.progress import counted, duration
 
 if TYPE_CHECKING:
+    from pipeline.distillation.run import DistillResult
+    from pipeline.evaluation.promotion import PromoteResult, RollbackResult
+    from pipeline.evaluation.run import EvaluateResult
     from pipeline.scoring.estimate import Estimate
     from pipeline.scoring.prediction import PredictResult
+    from pipeline.training.delivery import Delivered
+    from pipeline.training.run import FinetuneResult
+    from tars_model.metrics import LabelMetrics
 
 MOST_ROWS = 20
 
@@ -60,3 +66,71 @@ def show_predictions(result: PredictResult) -> None:
             rows = [(s["label"], f"{s['score']:.4f}", "yes" if s["label"] in row["labels"] else "") for s in scores]
             table(["label", "score", "chosen"], rows[:MOST_ROWS])
             _more(len(rows))
+
+
+def _show_delivery(result: Delivered) -> None:
+    say(f"Model: {result.output}")
+    if result.version:
+        say(f"Registered: models:/{result.registered_name}/{result.version}")
+    say(f"MLflow run {result.run_id}. To see it: {result.mlflow_ui}")
+
+
+def show_training(result: FinetuneResult) -> None:
+    if result.trained:
+        stop = ", stopping early" if result.stopped_early else ""
+        say(
+            f"Trained on {counted(result.examples, 'example')} for {result.steps:,} steps in {duration(result.seconds)}{stop}."
+        )
+    else:
+        say("Nothing to train: the output holds this very model.")
+    if best := result.validation:
+        say(
+            f"Best on {best['documents']:,} validation documents, at step {best['step']:,}: "
+            f"accuracy {best['accuracy']:.3f}, micro F1 {best['micro_f1']:.3f}, macro F1 {best['macro_f1']:.3f}."
+        )
+    _show_delivery(result)
+
+
+def _show_labels(labels: dict[str, LabelMetrics], support: str) -> None:
+    """All of a small catalog; of a large one, the worst of those that occur."""
+    shown = list(labels.items())
+    if len(shown) > 2 * MOST_ROWS:
+        shown = sorted((item for item in shown if item[1].support), key=lambda item: item[1].f1)[:MOST_ROWS]
+    rows = [(id_, f"{m.precision:.3f}", f"{m.recall:.3f}", f"{m.f1:.3f}", f"{m.support:,}") for id_, m in shown]
+    table(["label", "precision", "recall", "F1", support], rows)
+    if len(shown) < len(labels):
+        say(f"These have the lowest F1; --json lists all {len(labels):,} labels.")
+
+
+def show_distillation(result: DistillResult) -> None:
+    say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
+    _show_labels(result.labels, "teacher's")
+    say(
+        f"The {result.kind} student is {result.speedup:,.1f} times as fast on this machine: "
+        f"{result.student_documents_per_second:,.1f} documents a second against {result.teacher_documents_per_second:,.1f}."
+    )
+    _show_delivery(result)
+
+
+def show_evaluation(result: EvaluateResult) -> None:
+    _show_labels(result.labels, "support")
+    say(
+        f"{counted(result.documents, 'document')}: accuracy {result.accuracy:.3f}, "
+        f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
+    )
+    if result.shortlist_recall is not None:
+        sizes = ", ".join(f"{size}: {recall:.3f}" for size, recall in result.shortlist_recall_by_size.items())
+        say(f"Shortlist recall {result.shortlist_recall:.3f}. By size, {sizes}.")
+
+
+def show_promotion(result: PromoteResult) -> None:
+    if result.worse_labels:
+        say("Labels that got worse:")
+        rows = [(w["label"], f"{w['holder_f1']:.3f}", f"{w['candidate_f1']:.3f}") for w in result.worse_labels]
+        table(["label", "holder's F1", "candidate's F1"], rows[:MOST_ROWS])
+        _more(len(rows))
+    say(result.reason)
+
+
+def show_rollback(result: RollbackResult) -> None:
+    say(f"{result.name}@{result.alias} is back at version {result.version}, from version {result.previous_version}.")

@@ -23,7 +23,7 @@ def unpack(batch: pa.Table) -> list[Any]:
 def work_dataset(items: Sequence[Any], buffer_bytes: int) -> ray.data.Dataset:
     """Every row that a later step yields is a block of its own, so it goes to whichever worker is free."""
     size = -(-len(items) // MOST_SOURCE_BLOCKS)
-    dataset = ray.data.from_arrow([pack(*items[start : start + size]) for start in range(0, len(items), size)])
+    dataset = ray.data.from_blocks([pack(*items[start : start + size]) for start in range(0, len(items), size)])
     context = quieten(dataset).context
     context.target_max_block_size = 1
     # Left alone, readers run ahead of the workers until much of the object store is full.

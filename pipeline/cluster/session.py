@@ -55,9 +55,10 @@ def ray_session() -> Iterator[None]:
             stack.enter_context(_muted())
         if not ray.is_initialized():
             stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-            options = stack.enter_context(_joined() if has_cluster() else _embedded(keep_logs=verbose))
+            options = stack.enter_context(_joined() if has_cluster() else _embedded(verbose))
             stack.callback(ray.shutdown)
-            _start(options | {"log_to_driver": verbose, "configure_logging": verbose})
+            with contextlib.nullcontext() if verbose else _no_native_output():
+                _start(options | {"log_to_driver": verbose, "configure_logging": verbose})
         yield
 
 
@@ -103,7 +104,7 @@ def _joined() -> Iterator[dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def _embedded(keep_logs: bool) -> Iterator[dict[str, Any]]:
+def _embedded(verbose: bool) -> Iterator[dict[str, Any]]:
     from ray._private.utils import get_num_cpus
     from ray._raylet import AuthenticationTokenLoader
 
@@ -117,11 +118,13 @@ def _embedded(keep_logs: bool) -> Iterator[dict[str, Any]]:
     }
     if home := os.environ.get("TARS_HOME"):
         variables["TARS_HOME"] = str(Path(home).expanduser().absolute())
+    # Without a dashboard, all that the API server does is ask cloud metadata addresses where it runs. The autoscaler
+    # has nothing to scale, and the log monitor only relays messages. Ray has no switch for any of them.
+    unwanted = ["start_api_server", "start_monitor", *([] if verbose else ["start_log_monitor"])]
     with (
         environment(variables),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # in case Ray was imported earlier
-        # Without a dashboard, all that this server does is ask cloud metadata addresses where it runs.
-        patch("ray._private.node.Node.start_api_server", lambda *_, **__: None),
+        patch.multiple("ray._private.node.Node", **dict.fromkeys(unwanted, lambda *_, **__: None)),
     ):
         AuthenticationTokenLoader.instance().reset_cache()
         try:
@@ -131,13 +134,28 @@ def _embedded(keep_logs: bool) -> Iterator[dict[str, Any]]:
                 "num_gpus": None if has_cuda() else 0,
                 "include_dashboard": False,
                 "_temp_dir": folder,
+                "_system_config": {"enable_metrics_collection": False},
             }
         finally:
             AuthenticationTokenLoader.instance().reset_cache()
-            if keep_logs:
+            if verbose:
                 log.debug("Ray's logs are in %s", folder)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _no_native_output() -> Iterator[None]:
+    """Ray's C++ code announces, past Python's logging, that it has been asked to be quiet."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 @contextlib.contextmanager

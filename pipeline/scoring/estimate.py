@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,14 +16,13 @@ from pipeline.corpus.sampling import sample_texts
 from pipeline.output.parts import output_rows
 from pipeline.scoring.plan import Plan
 from pipeline.scoring.scorer import Scorer
+from pipeline.scoring.timing import time_scorer
 from pipeline.settings.base import flag
 from pipeline.settings.scoring import ScoreSettings
-from tars_model import Catalog, Scores
+from tars_model import Scores
 from tars_model.decisions import Decider
 
 SAMPLE_ROWS = 16_384
-SAMPLE_SECONDS = 3
-SAMPLE_LABELS = 64
 LONG_RUN_SECONDS = 600
 SUGGESTED_SHORTLIST = 5
 _DISTILL_SETTINGS = ("labels", "template", "multi_label", "threshold", "text_column", "shortlist_model")
@@ -54,32 +52,15 @@ def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
         return result
     usable_share = len(texts) / min(SAMPLE_ROWS, sum(file.rows for file in files))
 
-    classifier = scorer.load()
-    # A pair model's time is proportional to its labels, so some of a large catalog stand for all of it.
-    timed, generator = scorer.catalog, np.random.default_rng(0)
-    if scorer.model.checkpoint.card.kind == "pair" and not scorer.shortlist and len(timed) > SAMPLE_LABELS:
-        classifier.encode_catalog(timed, scorer.template)
-        timed = Catalog(timed.labels[place] for place in generator.choice(len(timed), SAMPLE_LABELS, replace=False))
-    encoded = classifier.encode_catalog(timed, scorer.template)
-    classifier.score(texts[:1], encoded)
-    count = min(4, len(texts))
-    while True:
-        began = time.perf_counter()
-        scores = classifier.score(texts[:count], encoded)
-        Decider(timed, scorer.rule).decide(scores)
-        seconds = time.perf_counter() - began
-        if seconds > SAMPLE_SECONDS / 2 or count == len(texts):
-            break
-        count = min(len(texts), 8 * count, int(count * SAMPLE_SECONDS / seconds))
-
-    rate = count / seconds * len(timed) / len(scorer.catalog) / usable_share
+    timing = time_scorer(scorer, texts)
+    rate = timing.documents_per_second / usable_share
     result = replace(
         result,
-        sampled=count,
-        device=classifier.runtime.device,
+        sampled=timing.documents,
+        device=timing.device,
         documents_per_second=rate,
         expected_seconds=plan.remaining / rate,
-        output_bytes=int(plan.remaining * _bytes_per_document(settings, scorer, plan, scores)),
+        output_bytes=int(plan.remaining * _bytes_per_document(settings, scorer, plan, timing.scores)),
     )
     is_long = result.expected_seconds > LONG_RUN_SECONDS
     return replace(result, suggestions=_suggest(settings, scorer)) if is_long else result

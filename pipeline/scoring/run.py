@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.cluster.session import ray_session, warn_if_temporary
 from pipeline.corpus.columns import Columns
@@ -24,9 +24,14 @@ from pipeline.scoring.plan import Plan, make_plan
 from pipeline.scoring.scorer import Scorer
 from pipeline.scoring.sizing import UnitSizer, size_pool
 from pipeline.settings.scoring import ScoreSettings
-from pipeline.tracking.scoring_log import log_scoring_run
+from pipeline.tracking.scoring_log import ScoringLog
 from tars_model import Catalog, EncodedCatalog
 
+if TYPE_CHECKING:
+    from pipeline.scoring.dataflow import UnitReport
+
+# An actor, its node and its GPUs.
+Worker = tuple[str, str, tuple[str, ...]]
 log = logging.getLogger("tars")
 
 
@@ -40,7 +45,7 @@ class ScoreResult:
     scored: int
     pairs: int
     seconds: float
-    # From the start of the first unit to the end of the last.
+    # Over all workers, each from the start of its first unit to the end of the run's last.
     documents_per_second: float
     workers: list[dict[str, Any]]
     model: dict[str, Any]
@@ -49,17 +54,29 @@ class ScoreResult:
 @dataclass
 class _Work:
     tally: Tally = field(default_factory=Tally)
-    rate: float = 0.0
-    by_worker: Counter[tuple[str, str, tuple[str, ...]]] = field(default_factory=Counter)
+    by_worker: Counter[Worker] = field(default_factory=Counter)
+    began: dict[Worker, float] = field(default_factory=dict)
+    ended: float = 0.0
+
+    def add(self, report: UnitReport) -> None:
+        worker, self.ended = (report.actor, report.node, report.gpus), time.monotonic()
+        self.tally.add(report.tally)
+        self.by_worker[worker] += report.tally.documents
+        self.began.setdefault(worker, self.ended - report.seconds)
+
+    @property
+    def rate(self) -> float:
+        return sum(count / max(1e-6, self.ended - self.began[worker]) for worker, count in self.by_worker.items())
 
 
-def run_scoring(settings: ScoreSettings) -> ScoreResult | Estimate:
+def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreResult | Estimate:
+    """`scorer` stands in for the settings that describe one, where the caller has resolved them already."""
     began = time.monotonic()
     catalog = Catalog.load(settings.labels)
     folder = OutputFolder(settings.output)
     files = find_inputs(settings.inputs, settings.output)
     columns = Columns.choose(files, settings.text_column, settings.id_column, settings.keep)
-    scorer = Scorer.resolve(settings, catalog)
+    scorer = scorer or Scorer.resolve(settings, catalog)
     if settings.dry_run:
         return estimate(settings, scorer, make_plan(settings, scorer, files, columns, folder))
 
@@ -67,26 +84,26 @@ def run_scoring(settings: ScoreSettings) -> ScoreResult | Estimate:
     encoded = None if folder.path.exists() else scorer.prepare()
     if not folder.lock.exists():
         folder.stored_manifest(settings.overwrite)
-    work = _Work()
     with exclusive(folder.lock, folder.path):
         folder.fence()
-        plan = make_plan(settings, scorer, files, columns, folder)
-        is_done = folder.success.exists() and not plan.gaps and not settings.overwrite
-        if not is_done:
-            warn_if_temporary(folder.path)
-            encoded = (encoded or scorer.prepare()) if plan.gaps else None
-            manifest = plan.manifest_with_inputs()
+        plan, work = make_plan(settings, scorer, files, columns, folder), _Work()
+        if folder.success.exists() and not plan.gaps and not settings.overwrite:
+            return _result(settings, scorer, plan, work, time.monotonic() - began)
+
+        warn_if_temporary(folder.path)
+        encoded = (encoded or scorer.prepare()) if plan.gaps else None
+        manifest = plan.manifest_with_inputs()
+        with ScoringLog(settings.output, manifest) if settings.track else nullcontext() as tracking:
             with folder.open_for_parts(manifest, keep=list(plan.finished)) as staging:
                 if encoded:
                     work = _score_gaps(settings, scorer, encoded, plan, manifest, folder, staging)
                 elif not plan.finished:
                     folder.write_empty_part(staging, output_schema(plan.columns.carried, settings.layout))
             folder.mark_success(plan.wanted)
-
-    result = _result(settings, scorer, plan, work, time.monotonic() - began)
-    if settings.track and not is_done:
-        log_scoring_run(result, plan.manifest)
-    return result
+            result = _result(settings, scorer, plan, work, time.monotonic() - began)
+            if tracking:
+                tracking.add(result)
+        return result
 
 
 def _score_gaps(
@@ -120,13 +137,11 @@ def _score_gaps(
         reports = score_units(units, plan.files, plan.columns, kit, settings.layout, staging)
         with Progress("documents", total, total - plan.remaining) as progress, closing(reports):
             for report in reports:
-                work.tally.add(report.tally)
-                work.by_worker[report.actor, report.node, report.gpus] += report.tally.documents
+                work.add(report)
                 progress.advance(report.tally.documents, report.seconds)
                 if report.runtime not in manifest.runtimes:
                     manifest.runtimes.append(report.runtime)
                     folder.write_manifest(manifest)
-        work.rate = progress.rate
     if work.tally.statuses["failed"]:
         log.warning("The model gave no score for %s.", counted(work.tally.statuses["failed"], "document"))
     return work

@@ -16,7 +16,7 @@ UNIT_SECONDS = 30
 MOST_UNIT_ROWS = 16_384
 MOST_UNIT_BYTES = 16 << 20
 # Low estimates, so that a unit stays under a minute on an old machine.
-CORE_FLOPS, GPU_FLOPS = 40e9, 10e12
+CORE_FLOPS, GPU_FLOPS = 60e9, 10e12
 BYTES_PER_TOKEN, EXTRA_TOKENS, MOST_TOKENS = 4, 12, 512
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from tars_model.errors import InputError
 from tars_model.text_files import read_text
@@ -62,16 +63,21 @@ class Settings(BaseModel):
             raise InputError(place + cls._explain(name, problem)) from None
 
     @classmethod
+    def declared(cls) -> dict[str, FieldInfo]:
+        """By the names that users type."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+    @classmethod
     def shown(cls, name: str) -> Shown:
-        return next((mark for mark in cls.model_fields[name].metadata if isinstance(mark, Shown)), Shown())
+        return next((mark for mark in cls.declared()[name].metadata if isinstance(mark, Shown)), Shown())
 
     @classmethod
     def _explain(cls, name: str, problem: Mapping[str, Any]) -> str:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if not name:
             return reason
-        if name not in cls.model_fields:
-            close = difflib.get_close_matches(name, cls.model_fields, 1)
+        if name not in cls.declared():
+            close = difflib.get_close_matches(name, cls.declared(), 1)
             return f"There is no setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See --help.")
         shown = cls.shown(name)
         called = shown.metavar if shown.positional else name if shown.config_only else flag(name)
@@ -79,12 +85,13 @@ class Settings(BaseModel):
             return f"{'.'.join(map(str, problem['loc']))}: {reason}. Correct that entry."
         if problem["type"] == "missing":
             return f"{called} is missing. Give it, or set {name!r} in a --config file."
+        if problem["type"] == "string_pattern_mismatch":
+            reason = "it holds a character that the registry does not allow"
         return f"{called} cannot be {problem['input']!r}: {reason}."
 
-    def subset(self, kind: type[BaseModel], *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    def subset(self, kind: type[BaseModel]) -> dict[str, Any]:
         """The values that another kind of settings shares with this one."""
-        shared = type(self).model_fields.keys() & kind.model_fields.keys()
-        return {name: getattr(self, name) for name in shared if name not in without}
+        return {name: getattr(self, name) for name in type(self).model_fields.keys() & kind.model_fields.keys()}
 
 
 def flag(name: str) -> str:

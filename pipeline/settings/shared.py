@@ -8,6 +8,7 @@ from pipeline.settings.base import Settings, Shown, Text, Texts
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 
 MODEL_HELP = "A Hub name, a folder, models:/NAME@ALIAS or models:/NAME/VERSION."
+DATA_HELP = "Parquet, CSV or JSON Lines files, or a Hub dataset as NAME[:CONFIG][:SPLIT]."
 LABELS_HELP = "A comma-separated list, or a CSV, YAML, JSON, text or Parquet file."
 
 
@@ -45,6 +46,17 @@ class DocumentSettings(Settings):
     workers: Annotated[int | None, Shown("N")] = Field(
         None, ge=1, description="How many Ray workers to use. By default sized from the cluster."
     )
+
+
+class LabelledSettings(CatalogSettings, DocumentSettings):
+    label_column: Annotated[str | None, Shown("C")] = Field(
+        None, description="The column with the true labels. By default label, or labels."
+    )
+
+    @property
+    def stated_multi_label(self) -> bool | None:
+        """None leaves it to the data."""
+        return self.multi_label if "multi_label" in self.model_fields_set else None
 
 
 class CorpusSettings(DocumentSettings):

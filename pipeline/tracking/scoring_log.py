@@ -1,4 +1,4 @@
-"""Logs a finished scoring run, from a process of its own, so that no state of MLflow's can hold the run up."""
+"""Logs a scoring run from a process of its own, so that no state of MLflow's can hold the run up."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.tracking.store import experiment_id, mlflow_client, tracking_uri, without_password
 from tars_model.errors import first_line
@@ -19,66 +20,86 @@ if TYPE_CHECKING:
     from pipeline.scoring.run import ScoreResult
 
 EXPERIMENT = "tars-scoring"
-SERVER_SECONDS = 15
+SERVER_SECONDS = 10
 # A new database is first given its tables, which must not be cut short.
 SQLITE_SECONDS = 90
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "4"}
+_METRICS = ("documents", "scored", "pairs", "seconds", "documents_per_second")
 
 log = logging.getLogger("tars")
 
 
-def log_scoring_run(result: ScoreResult, manifest: Manifest) -> None:
-    counts = ("documents", "scored", "pairs", "seconds", "documents_per_second")
-    record = {
-        "name": Path(result.output).name,
-        "params": {
-            "output": result.output,
-            "model": result.model["name"],
-            **{f"model_{key}": value for key, value in result.model.items() if key != "name"},
+class ScoringLog:
+    """Starts with the run, so that MLflow's slow import overlaps Ray's start. Writes when the run ends."""
+
+    def __init__(self, output: Path, manifest: Manifest) -> None:
+        model = manifest.model.model_dump(exclude_none=True)
+        params = {
+            "output": str(output),
+            "model": model.pop("name"),
             "catalog_fingerprint": manifest.catalog_fingerprint,
-            **manifest.settings,
-        },
-        "metrics": {name: getattr(result, name) for name in counts}
-        | {f"status_{status}": count for status, count in result.statuses.items()},
-        "labels": result.labels,
-    }
-    seconds = SQLITE_SECONDS if tracking_uri().startswith("sqlite") else SERVER_SECONDS
-    try:
-        child = subprocess.run(
+        }
+        params |= {f"model_{key}": value for key, value in model.items()} | manifest.settings
+        self.record: dict[str, Any] = {"name": output.name, "began": time.time(), "params": params}
+        self.child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
-            input=json.dumps(record),
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             text=True,
-            timeout=seconds,
             env=os.environ | _IMPATIENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # so that it outlives Ctrl-C, and can record it
         )
-        problem = (child.stderr.strip().splitlines() or ["no reason given"])[-1] if child.returncode else None
-    except subprocess.TimeoutExpired:
-        problem = f"{tracking_uri()} gave no answer in {seconds} s"
-    except OSError as error:
-        problem = str(error)
-    if problem:
-        log.warning("The output is complete, but the run was not logged to MLflow: %s", without_password(problem))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, result: ScoreResult) -> None:
+        statuses = {f"status_{status}": count for status, count in result.statuses.items()}
+        self.record |= {
+            "metrics": {name: getattr(result, name) for name in _METRICS} | statuses,
+            "labels": result.labels,
+        }
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        status = "FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED"
+        seconds = SQLITE_SECONDS if tracking_uri().startswith("sqlite") else SERVER_SECONDS
+        with self.child:
+            try:
+                errors = self.child.communicate(json.dumps(self.record | {"status": status}), seconds)[1]
+                problem = (errors.strip().splitlines() or ["no reason given"])[-1] if self.child.returncode else None
+            except subprocess.TimeoutExpired:
+                self.child.kill()
+                problem = f"{tracking_uri()} gave no answer in {seconds} s"
+        if problem and kind is None:
+            log.warning("The output is complete, but the run was not logged to MLflow: %s", without_password(problem))
 
 
-def _write(record: dict[str, Any]) -> None:
+def _serve() -> None:
+    with suppress(Exception), mlflow_client() as client:  # a store that is down now may be up by the end
+        experiment_id(client, EXPERIMENT)
+    if not (text := sys.stdin.read()):
+        return
+    record = json.loads(text)
     with mlflow_client() as client:
         from mlflow.entities import Metric, Param
 
-        now = int(time.time() * 1000)
-        began = now - int(record["metrics"]["seconds"] * 1000)
+        began, now = int(record["began"] * 1000), int(time.time() * 1000)
         run = client.create_run(experiment_id(client, EXPERIMENT), began, run_name=record["name"]).info.run_id
         client.log_batch(
             run,
-            [Metric(name, value, now, 0) for name, value in record["metrics"].items()],
+            [Metric(name, value, now, 0) for name, value in record.get("metrics", {}).items()],
             [Param(name, str(value)) for name, value in record["params"].items()],
         )
-        client.log_dict(run, record["labels"], "label_counts.json")
-        client.set_terminated(run)
+        client.set_terminated(run, record["status"])
+        if "labels" in record:
+            client.log_dict(run, record["labels"], "label_counts.json")
 
 
 if __name__ == "__main__":
     try:
-        _write(json.load(sys.stdin))
+        _serve()
     except Exception as error:
-        sys.exit(first_line(error.__cause__ or error)[:300])
+        print(first_line(error.__cause__ or error)[:300], file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)  # unloading MLflow takes as long as the logging did

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 CARD_FILE = "tars.json"
+CATALOG_FILE = "catalog.json"
 HEAD_FILE = "head.safetensors"
 LABEL_VECTORS_FILE = "labels.safetensors"
 WEIGHTS_FILE = "model.safetensors"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ class Sequences:
     def lengths(self) -> np.ndarray:
         return np.sum([part.lengths for part in self.parts], axis=0) + len(self.layout) - len(self.parts)
 
-    def plan(self, token_budget: int) -> Iterator[np.ndarray]:
+    def plan(self, token_budget: int, shortest_share: float = SHORTEST_SHARE) -> Iterator[np.ndarray]:
         """The rows of each batch, longest first, so that running out of memory shows at once."""
         lengths = self.lengths
         order = np.argsort(-lengths, kind="stable")
@@ -79,19 +79,22 @@ class Sequences:
         start = 0
         while start < len(order):
             longest = max(1, -negated[start])
-            alike = negated[start] if self.pad_id is None else negated[start] * SHORTEST_SHARE + 1
+            alike = negated[start] if self.pad_id is None else negated[start] * shortest_share + 1
             stop = min(start + max(1, token_budget // longest), int(np.searchsorted(negated, alike, "right")))
             yield order[start:stop]
             start = stop
 
+    def take(self, rows: np.ndarray) -> Sequences:
+        return replace(self, parts=[part.take(rows) for part in self.parts])
+
     def batch(self, rows: np.ndarray) -> Batch:
-        parts = [part.take(rows) for part in self.parts]
-        lengths = Sequences(self.layout, parts, self.pad_id).lengths
+        taken = self.take(rows)
+        lengths = taken.lengths
         width = int(lengths.max())
         ids = np.full(len(rows) * width, self.pad_id or 0, np.int64)
         segments = np.zeros_like(ids)
         cursor = np.arange(len(rows)) * width
-        remaining = iter(parts)
+        remaining = iter(taken.parts)
         for piece in self.layout:
             if piece.token is None:
                 part = next(remaining)

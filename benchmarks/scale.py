@@ -1,0 +1,93 @@
+"""Whether time depends on the size of the catalog, and memory on the size of the corpus."""
+
+import contextlib
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.common import parser, print_table, tars, tars_command
+from benchmarks.paths import students
+from pipeline.scoring.sizing import MOST_UNIT_ROWS
+from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
+
+
+def by_catalog(data: Path, scratch: Path) -> Iterator[list[object]]:
+    for path, rows, flags in [
+        ("dual", 10_000, ["--model", DEFAULT_DUAL_MODEL]),
+        ("shortlist of 5", 1000, ["--shortlist", "5"]),
+    ]:
+        score = ["score", data / "banking77" / "train.parquet", "--output", scratch / "scores", "--overwrite", *flags]
+        small, large = (
+            1000
+            / tars(*score, "--limit", rows, "--no-track", "--labels", data / name / "labels.csv")[
+                "documents_per_second"
+            ]
+            for name in ("banking77", "google_product_taxonomy")
+        )
+        yield [path, f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}×"]
+
+
+def memory_of(process: psutil.Process) -> int:
+    """Proportional set sizes, so that pages which processes share count once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
+
+
+def by_corpus(data: Path, work: Path, scratch: Path) -> Iterator[list[object]]:
+    folder = data / "agnews"
+    student = students(folder, work)["static student"]
+    texts = pa.concat_tables(pq.read_table(folder / f"{split}.parquet") for split in ("train", "test"))["text"]
+    # Only a batch's words are shared, so a text that comes again a whole unit later gains nothing.
+    assert len(texts) >= MOST_UNIT_ROWS
+    smaller = 0
+    for rows in (100_000, 1_000_000):
+        corpus = scratch / f"{rows}.parquet"
+        table = pa.table({"id": np.arange(rows), "text": texts.take(np.arange(rows) % len(texts))})
+        pq.write_table(table, corpus, row_group_size=rows, use_dictionary=False)
+        command = tars_command(
+            "score", corpus, "--labels", folder / "labels.csv", "--output", scratch / str(rows), *student
+        )
+        began, peak = time.perf_counter(), 0
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+            watched = psutil.Process(run.pid)
+            while run.poll() is None:
+                peak = max(peak, memory_of(watched))
+                time.sleep(0.5)
+            result = json.loads(run.communicate()[0])
+        seconds, smaller = time.perf_counter() - began, smaller or peak
+        assert np.array_equal(pq.read_table(result["output"], columns=["id"])["id"], np.arange(rows))
+        yield [
+            f"{rows:,}",
+            f"{seconds:.0f}",
+            f"{result['documents_per_second']:,.0f}",
+            f"{peak / 1e6:,.0f}",
+            f"{peak / smaller:.2f}×",
+        ]
+
+
+def main() -> None:
+    given = parser(__doc__, work=True).parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        print_table(
+            ["Path", "ms a document, 77 labels", "5,595 labels", "Ratio"], by_catalog(given.data, Path(scratch))
+        )
+        print_table(
+            ["Documents", "Wall seconds", "Documents/s", "Peak MB", "Ratio"],
+            by_corpus(given.data, given.work, Path(scratch)),
+        )
+
+
+if __name__ == "__main__":
+    main()

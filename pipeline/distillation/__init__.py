@@ -1,0 +1,1 @@
+"""Teaching a fast student from a slow teacher, with no labels."""

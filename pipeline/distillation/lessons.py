@@ -1,0 +1,81 @@
+"""A model's scores on a sample, as examples for a student."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.durable import commit, writing_to
+from pipeline.scoring.run import run_scoring
+from pipeline.scoring.scorer import Scorer
+from pipeline.settings.scoring import ScoreSettings
+from tars_model.decisions import Decider
+from tars_model.training.examples import EXAMPLE_SCHEMA, Example
+
+KEPT_SCORES = 20
+# Targets below this are dropped, which bounds the labels that a step must embed.
+SMALLEST_TARGET = 0.02
+
+
+@dataclass(frozen=True)
+class Lesson:
+    examples: list[Example]
+    # The labels that the teacher's decision chose for each.
+    chosen: list[list[int]]
+
+    def __getitem__(self, rows: slice) -> "Lesson":
+        return Lesson(self.examples[rows], self.chosen[rows])
+
+    @property
+    def texts(self) -> pa.Array:
+        return pa.array([example.text for example in self.examples], pa.large_string())
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_pylist([example._asdict() for example in self.examples], EXAMPLE_SCHEMA)
+
+
+def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Path, workers: int | None) -> Lesson:
+    """An ordinary scoring run in `folder`, so it uses the actor pool and carries on after a stop."""
+    sample, output = folder / "sample.parquet", folder / "scores"
+    if not sample.exists():
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), folder / "sample.partial")
+            commit(folder / "sample.partial", sample)
+    settings = ScoreSettings.gather(inputs=sample, labels=scorer.catalog, output=output, workers=workers, track=False)
+    run_scoring(settings, replace(scorer, rule=replace(scorer.rule, top_k=KEPT_SCORES)))
+    return _lesson(scorer, texts, [pq.read_table(output).sort_by("id")])
+
+
+def score_here(scorer: Scorer, texts: pa.Array) -> Lesson:
+    classifier, decider = scorer.load(), Decider(scorer.catalog, replace(scorer.rule, top_k=KEPT_SCORES))
+    chunks = classifier.stream(texts, classifier.encode_catalog(scorer.catalog, scorer.template))
+    return _lesson(scorer, texts, map(decider.decide, chunks))
+
+
+def _lesson(scorer: Scorer, texts: pa.Array, results: Iterable[pa.Table]) -> Lesson:
+    examples, chosen, positions = [], [], scorer.catalog.positions
+    for number, row in enumerate(row for table in results for row in table.to_pylist()):
+        if row["scores"]:
+            labels = np.array([positions[score["label"]] for score in row["scores"]])
+            targets = _targets(scorer, labels, np.array([score["score"] for score in row["scores"]]))
+            kept = targets >= SMALLEST_TARGET
+            examples.append(Example(number, 0, texts[number].as_py(), labels[kept].tolist(), targets[kept].tolist()))
+            chosen.append([positions[id_] for id_ in row["labels"]])
+    return Lesson(examples, chosen)
+
+
+def _targets(scorer: Scorer, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Where one label holds, its chance is its share of the odds; a teacher's raw scores may all be low, or all high.
+
+    A user who has set thresholds has said that the raw scores matter, so there they are kept.
+    """
+    best = scorer.catalog.labels[labels[0]]
+    if scorer.rule.multi_label or scorer.rule.threshold or best.threshold:
+        return scores
+    scores = scores.clip(1e-9, 1 - 1e-7)
+    odds = scores / (1 - scores)
+    return odds / odds.sum()

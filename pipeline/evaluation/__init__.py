@@ -1,0 +1,1 @@
+"""Measuring models on labelled data, and promoting those that measure well."""

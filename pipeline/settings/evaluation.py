@@ -1,0 +1,33 @@
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from pipeline.settings.base import Settings, Shown, Text, Texts
+from pipeline.settings.shared import DATA_HELP, MODEL_HELP, DecisionSettings, LabelledSettings
+from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
+
+
+class MeasuringSettings(DecisionSettings, LabelledSettings):
+    data: Annotated[Texts, Shown("DATA")] = Field(min_length=1, description=DATA_HELP)
+    limit: Annotated[PositiveInt | None, Shown("N")] = Field(None, description="Use only the first N rows.")
+
+
+class EvaluateSettings(MeasuringSettings):
+    data: Annotated[Texts, Shown("DATA", positional=True)] = Field(min_length=1, description=DATA_HELP)
+    model: Annotated[Text, Shown("REF")] = Field(DEFAULT_PAIR_MODEL, description=MODEL_HELP)
+
+
+class RollbackSettings(Settings):
+    name: Annotated[str, Shown("NAME", positional=True)] = Field(description="A registered model.")
+    alias: Annotated[str, Shown("ALIAS")] = Field("champion", pattern=r"^[\w-]+$", description="The alias to move.")
+
+
+class PromoteSettings(MeasuringSettings, RollbackSettings):
+    version: Annotated[PositiveInt, Shown("VERSION", positional=True)] = Field(description="The candidate.")
+    metric: Annotated[Literal["accuracy", "macro_f1", "micro_f1"] | None, Shown("accuracy|macro_f1|micro_f1")] = Field(
+        None, description="By default accuracy, or micro_f1 for multi-label data."
+    )
+    margin: Annotated[float, Shown("M")] = Field(
+        0.0, ge=-1, le=1, description="How far the candidate must be above the holder; negative allows a drop."
+    )
+    floor: Annotated[float, Shown("F")] = Field(0.0, ge=0, le=1, description="The least that the candidate must reach.")

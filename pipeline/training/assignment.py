@@ -1,0 +1,32 @@
+"""What the driver hands to the workers, and what they leave in a checkpoint. Only the workers import transformers."""
+
+from dataclasses import dataclass
+
+from ray.util.queue import Queue
+
+from pipeline.cluster.pools import Pool
+from pipeline.cluster.shipping import ShippedModel
+from tars_model.errors import TarsError
+from tars_model.training.examples import LabelSpace
+from tars_model.training.recipe import Recipe
+
+MODEL_FOLDER, PROGRESS_FILE, STATE_FILE = "model", "progress.json", "state.safetensors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    base: ShippedModel
+    space: LabelSpace
+    recipe: Recipe
+    pool: Pool
+    mixed_precision: bool
+    validates: bool
+    patience: int
+    checkpoint_steps: int | None
+    events: Queue
+
+
+def carry_out(config: dict[str, Assignment]) -> TarsError | None:
+    from pipeline.training.worker import train_on_worker
+
+    return train_on_worker(config["assignment"])

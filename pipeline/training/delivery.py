@@ -1,0 +1,95 @@
+"""The frame around any training: one run per output, resumed only if unchanged, then saved, logged and registered."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.cluster.session import warn_if_temporary
+from pipeline.durable import exclusive, writing_to
+from pipeline.environment import tars_home
+from pipeline.settings.training import TrainingSettings
+from pipeline.tracking.store import how_to_open, mlflow_client
+from pipeline.tracking.training_log import TrainingLog
+from pipeline.training.model_folder import ModelFolder
+from pipeline.training.storage import Place
+from tars_model.fingerprints import fingerprint_json
+
+RUN_FILE = "run.json"
+log = logging.getLogger("tars")
+
+# Given a place in storage, the MLflow run and a scratch folder, it gives a model folder and a report.
+Make = Callable[[Place, TrainingLog, Path], tuple[Path, dict[str, Any]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivered:
+    output: str
+    # False when the output already held the model.
+    trained: bool
+    seconds: float
+    run_id: str
+    mlflow_ui: str
+    registered_name: str | None
+    version: int | None
+
+
+def deliver(settings: TrainingSettings, description: dict[str, Any], make: Make) -> tuple[Delivered, dict[str, Any]]:
+    """`description` has everything that decides the model, as flat JSON values."""
+    began, folder, fingerprint = time.monotonic(), ModelFolder(settings.output), fingerprint_json(description)
+    name = f"{folder.path.name}-{fingerprint_json(str(folder.path))[:8]}"
+    with exclusive(tars_home() / "locks" / name, folder.path):
+        folder.recover()
+        attempts = Place.open(settings.storage) / name
+        place, record = attempts / fingerprint[:16], folder.record()
+        started = (place / RUN_FILE).read_json() or {}
+        # With --overwrite, the model here counts only if this very run was stopped after saving it.
+        is_made = record.get("fingerprint") == fingerprint and (
+            not settings.overwrite or started.get("run_id") == record["run_id"]
+        )
+        if not is_made:
+            folder.check_writable(settings.overwrite)
+            warn_if_temporary(folder.path)
+            if not started:
+                _mention_other_attempts(attempts, description)
+
+        with (
+            mlflow_client() as client,
+            TrainingLog(client, (record if is_made else started).get("run_id"), folder.path.name, description) as run,
+        ):
+            if not is_made:
+                with writing_to(place.path):
+                    place.make()
+                    (place / RUN_FILE).write_json({"run_id": run.id, "settings": description})
+                with tempfile.TemporaryDirectory() as scratch:
+                    model, report = make(place, run, Path(scratch))
+                    record = {"fingerprint": fingerprint, "run_id": run.id, "settings": description, "report": report}
+                    folder.install(model, record)
+            run.log_model(folder.path, folder.record()["files"])
+            version = run.register(settings.register_as) if settings.register_as else None
+        attempts.remove()
+    delivered = Delivered(
+        output=str(settings.output),
+        trained=not is_made,
+        seconds=round(time.monotonic() - began, 3),
+        run_id=run.id,
+        mlflow_ui=how_to_open(),
+        registered_name=settings.register_as,
+        version=version,
+    )
+    return delivered, record["report"]
+
+
+def _mention_other_attempts(attempts: Place, description: dict[str, Any]) -> None:
+    for attempt in attempts.children():
+        if before := (attempt / RUN_FILE).read_json():
+            changed = [key for key, value in description.items() if before["settings"].get(key) != value]
+            log.warning(
+                "An unfinished run for this output is not resumed, because these changed: %s. Starting a new run.",
+                ", ".join(changed),
+            )

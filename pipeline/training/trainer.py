@@ -1,0 +1,236 @@
+"""Runs Ray Train from the driver, which alone talks to the terminal and to MLflow."""
+
+from __future__ import annotations
+
+import json
+import logging
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import pyarrow as pa
+
+from pipeline.cluster.pools import cluster_limits, live_nodes, training_pool
+from pipeline.cluster.session import has_cluster, is_embedded, ray_session
+from pipeline.durable import writing_to
+from pipeline.environment import environment
+from pipeline.progress import Progress, counted
+from pipeline.settings.training import TrainingSettings
+from pipeline.tracking.training_log import TrainingLog
+from pipeline.training.storage import Place
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.runtime import Runtime, usable_cores
+from tars_model.errors import TarsError, first_line
+from tars_model.tokens.tokeniser import Tokeniser
+from tars_model.training.examples import LabelSpace
+from tars_model.training.recipe import Recipe
+
+WORKER_RESTARTS = 3
+# Each try to start the workers waits a minute for resources, which an autoscaler may still be adding.
+TRIES_TO_START = 30
+COLLECTIVE_SECONDS = 1800
+
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True)
+class Examples:
+    tables: Iterable[pa.Table]
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    """What to train, and on what."""
+
+    base: Checkpoint
+    space: LabelSpace
+    recipe: Recipe
+    train: Examples
+    validation: Examples
+    patience: int = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    model: Path
+    steps: int
+    resumed_from: int
+    validation: dict[str, float]
+    nodes: list[str]
+
+
+def check_trainable(base: Checkpoint, space: LabelSpace, architecture: str, settings: TrainingSettings) -> None:
+    """What can be refused before Ray starts."""
+    if not has_cluster() and Runtime.choose(settings.device).device == "cpu":
+        here = {"CPU": usable_cores()}
+        training_pool([here], here, settings.workers, "cpu")
+    Tokeniser.load(base).encode_labels(space.wordings, in_pairs=architecture == "pair")
+
+
+def train(course: Course, settings: TrainingSettings, place: Place, run: TrainingLog, scratch: Path) -> Outcome:
+    """Carries on from the last checkpoint in `place`, if there is one. The model is left in `scratch`."""
+    with ray_session(), _brisk_controller():
+        import ray
+
+        from pipeline.cluster.shipping import ShippedModel
+        from pipeline.training.assignment import MODEL_FOLDER, PROGRESS_FILE, Assignment
+
+        recipe = course.recipe
+        pool = training_pool(live_nodes(), cluster_limits(), settings.workers, settings.device)
+        log.info(
+            "Training a %s model from %s on %s%s: %s, %s, on %s.",
+            recipe.architecture,
+            course.base.name,
+            counted(course.train.rows, "example"),
+            f" ({course.validation.rows:,} more to validate)" if course.validation.rows else "",
+            counted(recipe.epochs, "epoch"),
+            counted(recipe.steps, "step"),
+            pool,
+        )
+        events = _event_queue()
+        assignment = Assignment(
+            base=ShippedModel.send(course.base),
+            space=course.space,
+            recipe=recipe,
+            pool=pool,
+            mixed_precision=settings.dtype == "auto",
+            validates=course.validation.rows > 0,
+            patience=course.patience,
+            checkpoint_steps=settings.checkpoint_steps,
+            events=events,
+        )
+        fitting = _in_background(_trainer(course, assignment, place).fit)
+        try:
+            resumed_from = _follow(fitting, events, recipe.steps, run)
+            result = fitting.result()
+        except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
+            failures = list(getattr(error, "worker_failures", {}).values())
+            raise TarsError(
+                f"Training failed: {first_line(failures[0] if failures else error)} On a cluster, check that all nodes "
+                "share --storage. Checkpoints are kept: run the same command to carry on, with --verbose for more."
+            ) from error
+        finally:
+            with suppress(ray.exceptions.RayError):
+                events.shutdown(force=True)
+        if result.return_value:
+            place.remove()  # a rerun must not carry on toward the same end
+            raise result.return_value
+        with writing_to(scratch):
+            result.checkpoint.to_directory(scratch)
+    progress = json.loads((scratch / PROGRESS_FILE).read_text())
+    return Outcome(
+        model=scratch / MODEL_FOLDER,
+        steps=progress["step"],
+        resumed_from=progress["step"] if resumed_from is None else resumed_from,
+        validation=progress["best"],
+        nodes=progress["nodes"],
+    )
+
+
+@contextmanager
+def _brisk_controller() -> Iterator[None]:
+    import ray
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+
+    # A worker waits at each checkpoint until the controller next looks.
+    variables = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+    if is_embedded():
+        variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
+    with environment(variables), ExitStack() as stack:
+        if not ray._private.worker.global_worker.node.webui_url:
+            # The cleaner works through the dashboard. Without one it only holds up the end of each run by 12 s.
+            cleaner = "ray.train.v2.api.data_parallel_trainer.PlacementGroupCleanerCallback"
+            stack.enter_context(patch(cleaner, ControllerCallback))
+        yield
+
+
+def _event_queue() -> Any:
+    import ray
+    from ray.util.queue import Queue
+
+    # Beside the driver, so that it outlives any worker's node.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    return Queue(actor_options={"num_cpus": 0, "label_selector": here})
+
+
+def _trainer(course: Course, assignment: Any, place: Place) -> Any:
+    import ray.data
+    from ray.train import CheckpointConfig, DataConfig, FailureConfig, RunConfig, ScalingConfig
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from pipeline.training import feed
+    from pipeline.training.assignment import carry_out
+
+    recipe, pool, datasets = course.recipe, assignment.pool, {}
+    for name, examples, epochs in [("train", course.train, recipe.epochs), ("validation", course.validation, 1)]:
+        if examples.rows:
+            with writing_to(place.path):
+                shards = feed.write_shards(examples.tables, examples.rows, recipe.seed, place / name)
+            datasets[name] = feed.stream(shards, epochs, recipe.seed)
+    limits = ray.data.ExecutionResources.for_limits(object_store_memory=feed.BUFFER_BYTES)
+    return TorchTrainer(
+        carry_out,
+        train_loop_config={"assignment": assignment},
+        torch_config=TorchConfig(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
+        scaling_config=ScalingConfig(
+            num_workers=pool.workers,
+            use_gpu=bool(pool.gpus),
+            resources_per_worker={"GPU": pool.gpus} if pool.gpus else {"CPU": pool.cpus},
+        ),
+        datasets=datasets,
+        dataset_config=DataConfig([], ray.data.ExecutionOptions(limits, preserve_order=True)),
+        run_config=RunConfig(
+            name="checkpoints",
+            storage_path=place.path,
+            storage_filesystem=place.filesystem,
+            checkpoint_config=CheckpointConfig(num_to_keep=1),
+            failure_config=FailureConfig(max_failures=WORKER_RESTARTS, controller_failure_limit=TRIES_TO_START),
+        ),
+    )
+
+
+def _in_background(work: Any) -> Future[Any]:
+    """On the main thread, `fit` would take over Ctrl-C and exit with 0."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _follow(fitting: Future[Any], events: Any, steps: int, run: TrainingLog) -> int | None:
+    """Shows and logs the workers' events until they are done. Gives the step that they first started from."""
+    first_start = None
+    with Progress("steps", steps) as progress:
+        while True:
+            is_last_round = bool(wait([fitting], timeout=0.5).done)
+            for event in events.get_nowait_batch(events.size()):
+                if "started" in event:
+                    if first_start is not None:
+                        log.warning("A worker was lost. Carrying on from step %s.", f"{event['step']:,}")
+                    elif event["step"]:
+                        log.info("Carrying on from the checkpoint at step %s.", f"{event['step']:,}")
+                    first_start = event["step"] if first_start is None else first_start
+                    progress.restart(event["step"])
+                    continue
+                run.add(event["step"], event["metrics"], steps)
+                if "seconds" in event:
+                    progress.advance(1, event["seconds"], f", loss {event['metrics']['loss']:.3f}")
+                else:
+                    log.info(
+                        "Step %s: validation score %.3f.", f"{event['step']:,}", event["metrics"]["validation_score"]
+                    )
+            run.flush(now=is_last_round)
+            if is_last_round:
+                return first_start

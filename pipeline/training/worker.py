@@ -1,0 +1,167 @@
+"""The loop that each Ray Train worker runs."""
+
+from __future__ import annotations
+
+import json
+import math
+import shutil
+import tempfile
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.torch import get_device
+
+from pipeline.training import feed
+from pipeline.training.assignment import MODEL_FOLDER, PROGRESS_FILE, STATE_FILE, Assignment
+from tars_model.errors import TarsError
+from tars_model.training.learner import Learner, mixed_precision_type
+from tars_model.training.objective import rank_and_workers, summed_over_workers
+from tars_model.training.validation import validate
+
+VALIDATION_BATCH = 2048
+FEWEST_VALIDATIONS, MOST_VALIDATIONS = 4, 20
+# Checkpoints are spaced to take a twentieth of the time.
+CHECKPOINT_SPACING, FEWEST_SECONDS_BETWEEN = 20, 5
+BYTES_WRITTEN_A_SECOND = 300e6
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    validations_without_gain: int = 0
+    finished: bool = False
+    nodes: list[str] = field(default_factory=list)
+
+
+def train_on_worker(assignment: Assignment) -> TarsError | None:
+    """An error that a retry would only repeat is returned, not raised."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            _Loop(assignment, Path(scratch)).run()
+        except TarsError as error:
+            if rank_and_workers()[0] > 0 and not isinstance(error, _Diverged):
+                raise
+            return error
+    return None
+
+
+class _Diverged(TarsError):
+    """Raised by all workers at once."""
+
+
+class _Loop:
+    def __init__(self, assignment: Assignment, scratch: Path) -> None:
+        self.job, self.recipe, self.best_model = assignment, assignment.recipe, scratch / MODEL_FOLDER
+        self.leads = rank_and_workers()[0] == 0
+        torch.set_num_threads(assignment.pool.threads)
+        device = get_device()
+        half = mixed_precision_type(device) if assignment.mixed_precision else None
+        self.learner = Learner(assignment.base.receive(), assignment.space, self.recipe, device, half)
+        self.progress = self._restore()
+        validations = min(MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, self.recipe.epochs, self.recipe.steps // 2000))
+        self.validation_steps = {math.ceil(self.recipe.steps * n / validations) for n in range(1, validations + 1)}
+        # Weights, and two moments for each.
+        state_bytes = 3 * sum(parameter.nbytes for parameter in self.learner.objective.parameters())
+        self._schedule_checkpoint(state_bytes / BYTES_WRITTEN_A_SECOND)
+
+    def _restore(self) -> Progress:
+        checkpoint = ray.train.get_checkpoint()
+        if checkpoint is None:
+            return Progress()
+        with checkpoint.as_directory() as name:
+            folder = Path(name)
+            progress = Progress(**json.loads((folder / PROGRESS_FILE).read_text()))
+            if not progress.finished:
+                self.learner.load_state(folder / STATE_FILE)
+                if self.leads and (folder / MODEL_FOLDER).exists():
+                    shutil.copytree(folder / MODEL_FOLDER, self.best_model)
+        return progress
+
+    def run(self) -> None:
+        progress = self.progress
+        if progress.finished:
+            return
+        progress.nodes = [ray.get_runtime_context().get_node_id()] * rank_and_workers()[1]
+        if len(progress.nodes) > 1:
+            dist.all_gather_object(progress.nodes, progress.nodes[0])
+        self._tell(started=progress.step)
+        for batch in feed.batches(ray.train.get_dataset_shard("train"), self.recipe.batch_size, progress.step):
+            began = time.monotonic()
+            loss = self.learner.step(batch, progress.step)
+            rate = self.recipe.learning_rate * self.learner.rate_factor(progress.step)
+            progress.step += 1
+            self._check(loss)
+            self._tell(metrics={"loss": loss, "learning_rate": rate}, seconds=time.monotonic() - began)
+            if validated := self.job.validates and progress.step in self.validation_steps:
+                self._validate()
+            if progress.step == self.recipe.steps or progress.validations_without_gain >= self.job.patience:
+                break
+            if validated or self._checkpoint_is_due():
+                self._checkpoint()
+        else:
+            raise RuntimeError(f"the examples ran out at step {progress.step} of {self.recipe.steps}")
+        if not self.job.validates:
+            # The last step's loss was taken before its update.
+            with torch.no_grad():
+                self._check(self.learner.objective.eval().scorer(batch[0].dataset)([batch[0].text]).sum().item())
+            self._keep_model()
+        progress.finished = True
+        self._checkpoint()
+
+    def _check(self, figure: float) -> None:
+        if not math.isfinite(figure):
+            raise _Diverged(
+                f"The loss became NaN at step {self.progress.step:,}, so no model was saved or registered. "
+                "Lower --learning-rate, or on a GPU try --dtype float32."
+            )
+
+    def _tell(self, **event: Any) -> None:
+        if self.leads:
+            self.job.events.put({"step": self.progress.step, **event})
+
+    def _validate(self) -> None:
+        progress, best = self.progress, self.progress.best
+        figures = validate(
+            self.learner.objective, feed.batches(ray.train.get_dataset_shard("validation"), VALIDATION_BATCH)
+        )
+        self._check(figures["loss"])
+        self._tell(metrics={f"validation_{name}": value for name, value in figures.items()})
+        if not best or (figures["score"], -figures["loss"]) > (best["score"], -best["loss"]):
+            progress.best, progress.validations_without_gain = figures | {"step": progress.step}, 0
+            self._keep_model()
+        else:
+            progress.validations_without_gain += 1
+
+    def _keep_model(self) -> None:
+        if self.leads:
+            shutil.rmtree(self.best_model, ignore_errors=True)
+            self.learner.objective.save(self.best_model)
+
+    def _schedule_checkpoint(self, cost: float) -> None:
+        self.next_checkpoint = time.monotonic() + max(FEWEST_SECONDS_BETWEEN, CHECKPOINT_SPACING * cost)
+
+    def _checkpoint_is_due(self) -> bool:
+        if self.job.checkpoint_steps:
+            return self.progress.step % self.job.checkpoint_steps == 0
+        # The first worker's clock decides for all, since they must report together.
+        is_due = self.leads and time.monotonic() > self.next_checkpoint
+        return bool(summed_over_workers(torch.tensor(float(is_due), device=self.learner.device)))
+
+    def _checkpoint(self) -> None:
+        """The scratch folder is the checkpoint: it holds the best model so far, and gets the latest state."""
+        began, folder = time.monotonic(), self.best_model.parent
+        if self.leads:
+            (folder / PROGRESS_FILE).write_text(json.dumps(asdict(self.progress)))
+            if not self.progress.finished:
+                self.learner.save_state(folder / STATE_FILE)
+        checkpoint = ray.train.Checkpoint.from_directory(folder) if self.leads else None
+        name = f"checkpoint-{self.progress.step:09}-{time.time_ns()}"
+        ray.train.report({"step": self.progress.step}, checkpoint, name if self.leads else None)
+        (folder / STATE_FILE).unlink(missing_ok=True)
+        self._schedule_checkpoint(time.monotonic() - began)

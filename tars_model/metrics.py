@@ -1,0 +1,52 @@
+"""Predicted labels against true ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.metrics import precision_recall_fscore_support
+
+
+@dataclass(frozen=True)
+class LabelMetrics:
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metrics:
+    documents: int
+    # The share of documents whose set of labels is exactly right.
+    accuracy: float
+    micro_f1: float
+    # Over the labels that are true or predicted at least once.
+    macro_f1: float
+    labels: dict[str, LabelMetrics]
+
+
+def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], ids: Sequence[str]) -> Metrics:
+    """Both have, for each document, the positions of its labels in `ids`."""
+    # scikit-learn takes a single column for a binary task, so there is always a spare one.
+    truth, guess = _indicators(true, len(ids) + 1), _indicators(predicted, len(ids) + 1)
+    precision, recall, f1, support = precision_recall_fscore_support(truth, guess, zero_division=0)
+    occurring = np.union1d(truth.indices, guess.indices)
+    return Metrics(
+        documents=len(true),
+        accuracy=float(np.mean((truth != guess).getnnz(axis=1) == 0)),
+        micro_f1=float(precision_recall_fscore_support(truth, guess, average="micro", zero_division=0)[2]),
+        macro_f1=float(f1[occurring].mean()) if len(occurring) else 0.0,
+        labels={
+            id_: LabelMetrics(float(precision[i]), float(recall[i]), float(f1[i]), int(support[i]))
+            for i, id_ in enumerate(ids)
+        },
+    )
+
+
+def _indicators(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
+    positions = np.fromiter(chain.from_iterable(rows), np.int64)
+    bounds = np.concatenate([[0], np.cumsum([len(row) for row in rows])])
+    return csr_matrix((np.ones(len(positions), np.int64), positions, bounds), shape=(len(rows), width))

@@ -1,0 +1,154 @@
+"""Dual training: one encoder learns to put a text near the names of its labels, and near texts that share them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from tars_model.checkpoints.card import LABEL_VECTORS_FILE, ModelCard
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.networks.dual import DualNetwork
+from tars_model.tokens.prompts import Prompter
+from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.negatives import SimilarLabels
+from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
+from tars_model.training.probabilities import RANKING_SCALE, CosineHead, ranking_loss, truth_loss
+from tars_model.training.recipe import Recipe
+
+REMEMBERED_EXAMPLES = 4096
+# For single-label data the truth loss is there to calibrate, and more of it costs accuracy.
+SINGLE_LABEL_TRUTH_WEIGHT = 0.2
+
+
+class _Piece(NamedTuple):
+    batch: Sequence[Example]
+    # The labels that are embedded in this step, and how many labels each stands for.
+    candidates: np.ndarray
+    stands_for: np.ndarray
+
+
+class DualObjective(Objective):
+    network: DualNetwork
+    remembered: Tensor
+    remembered_labels: Tensor
+
+    def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
+        super().__init__(base, space, recipe)
+        self.network = DualNetwork(base, recipe.layers)
+        # Words that the examples lack would be left behind by those that they have.
+        self.network.model.get_input_embeddings().requires_grad_(False)
+        head = self.network.card.dual
+        self.prompter = Prompter(self.tokeniser, head)
+        self.labels = self.prompter.labels(space.wordings)
+        rarity = math.log(max(1, len(space.wordings) / 100)) / head.scale
+        self.head = CosineHead(head.scale, -head.bias / head.scale + (0 if base.card.taught else 0.05 + rarity))
+        with torch.no_grad():
+            width = self.run(self.labels.take(np.arange(1))).shape[1]
+            is_sampled = recipe.negatives != "all" and len(space.wordings) > recipe.negatives
+            self.similar = SimilarLabels(self.run(self.labels).numpy()) if is_sampled else None
+        self.register_buffer("remembered", torch.zeros(REMEMBERED_EXAMPLES, width))
+        self.register_buffer("remembered_labels", torch.full([REMEMBERED_EXAMPLES], -1))
+
+    def train(self, mode: bool = True) -> "DualObjective":
+        # No dropout: it gained nothing, and remembered vectors should be the ones that scoring will see.
+        return super().train(False)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [*super().parameter_groups(), *self.head.parameter_groups()]
+
+    def pieces(self, batch: Sequence[Example], step: int) -> list[_Piece]:
+        rivals = np.unique(np.concatenate([self.space.rivals(example) for example in batch]))
+        if self.similar is None or self.recipe.negatives == "all":
+            return [_Piece(batch, rivals, np.ones(len(rivals)))]
+        # The batch's own labels, half of the negatives from those like them, and the rest to stand for all others.
+        generator = np.random.default_rng([self.recipe.seed, step])
+        true = np.unique(np.concatenate([self.space.true(example) for example in batch]))
+        close = self.similar.draw(true, np.setdiff1d(rivals, true), self.recipe.negatives // 2, generator)
+        others = np.setdiff1d(rivals, np.concatenate([true, close]))
+        drawn = generator.permutation(others)[: self.recipe.negatives - len(close)]
+        stands_for = np.repeat([1, len(others) / max(1, len(drawn))], [len(true) + len(close), len(drawn)])
+        return [_Piece(batch, np.concatenate([true, close, drawn]), stands_for)]
+
+    def forward(self, piece: _Piece) -> Tensor:
+        rank, workers = rank_and_workers()
+        # A worker left without an example takes one at no weight, to join in the exchange of gradients.
+        places, share = list(range(len(piece.batch))[rank::workers]) or [0], float(rank < len(piece.batch))
+        mine = [piece.batch[place] for place in places]
+        texts_BD = self.run(self.prompter.texts([example.text for example in mine])[0])
+        labels_CD = self.run(self.labels.take(piece.candidates))
+
+        targets, weights = np.zeros((2, len(mine), len(piece.candidates)), np.float32)
+        columns = {label: column for column, label in enumerate(piece.candidates)}
+        for row, example in enumerate(mine):
+            targets[row, [columns[label] for label in self.space.true(example)]] = example.targets
+            weights[row] = piece.stands_for * np.isin(piece.candidates, self.space.rivals(example))
+        targets_BC, weights_BC = (torch.from_numpy(array).to(self.device) for array in (targets, weights))
+        truth_weights = [1 if self.space.multi_label[e.dataset] else SINGLE_LABEL_TRUTH_WEIGHT for e in mine]
+
+        with torch.autocast(self.device.type, enabled=False):
+            cosines = texts_BD @ labels_CD.T
+            losses = ranking_loss(cosines, targets_BC, weights_BC)
+            losses = losses + cosines.new_tensor(truth_weights) * truth_loss(self.head(cosines), targets_BC, weights_BC)
+            if not self.recipe.student:  # a teacher's labels are too noisy to tie texts together
+                self._remember(piece.batch, places, share * texts_BD.detach())
+                losses = losses + self._neighbour_loss(mine, texts_BD)
+        return share * losses.sum() / len(piece.batch)
+
+    def _only_labels(self, examples: Sequence[Example]) -> Tensor:
+        labels = [-1 if self.space.multi_label[e.dataset] else self.space.true(e)[0] for e in examples]
+        return torch.tensor(labels, device=self.device)
+
+    def _remember(self, batch: Sequence[Example], places: list[int], vectors: Tensor) -> None:
+        """Every worker remembers the whole batch, so that their number does not change the result."""
+        whole = vectors.new_zeros(len(batch), vectors.shape[1])
+        whole[places] = vectors
+        slots = {example.row % REMEMBERED_EXAMPLES: place for place, example in enumerate(batch)}
+        self.remembered[list(slots)] = summed_over_workers(whole)[list(slots.values())]
+        self.remembered_labels[list(slots)] = self._only_labels(batch)[list(slots.values())]
+
+    def _neighbour_loss(self, examples: Sequence[Example], texts_BD: Tensor) -> Tensor:
+        """Cross-entropy over the remembered examples of the same dataset, where those with the same label are right."""
+        datasets = np.array([example.dataset for example in examples])
+        first, beyond = (
+            torch.tensor(self.space.starts[at], device=self.device)[:, None] for at in (datasets, datasets + 1)
+        )
+        others_BR = (self.remembered_labels >= first) & (self.remembered_labels < beyond)
+        others_BR[range(len(examples)), [example.row % REMEMBERED_EXAMPLES for example in examples]] = False
+        alike_BR = others_BR & (self.remembered_labels == self._only_labels(examples)[:, None])
+        logits = (RANKING_SCALE * texts_BD @ self.remembered.T).masked_fill(~others_BR, -1e4)
+        return -(logits.log_softmax(1) * alike_BR).sum(1) / alike_BR.sum(1).clamp(min=1)
+
+    @torch.no_grad()
+    def label_vectors(self) -> tuple[dict[str, int], Tensor]:
+        """For each distinct wording its row, and the rows: halfway from its embedding to its examples' mean."""
+        rows = {wording: row for row, wording in enumerate(dict.fromkeys(self.space.wordings))}
+        row_of_label = torch.tensor([rows[wording] for wording in self.space.wordings], device=self.device)
+        named, known = self.run(self.prompter.labels(list(rows))), self.remembered_labels >= 0
+        sums = torch.zeros_like(named).index_add(0, row_of_label[self.remembered_labels[known]], self.remembered[known])
+        return rows, nn.functional.normalize(named + nn.functional.normalize(sums))
+
+    def scorer(self, dataset: int) -> Callable[[Sequence[str]], Tensor]:
+        rows, vectors = self.label_vectors()
+        labels = vectors[[rows[self.space.wordings[label]] for label in self.space.of_dataset(dataset)]]
+        return lambda texts: self.head(self.run(self.prompter.texts(texts)[0]) @ labels.T)
+
+    def card(self) -> ModelCard:
+        card = self.network.card
+        return replace(
+            card,
+            template=self.space.template,
+            max_length=self.tokeniser.max_length,
+            dual=self.head.written_into(card.dual),
+            taught=tuple(dict.fromkeys(self.space.wordings)),
+            student=self.recipe.student,
+        )
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        save_file({"vectors": self.label_vectors()[1].cpu()}, folder / LABEL_VECTORS_FILE)

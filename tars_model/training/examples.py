@@ -1,0 +1,71 @@
+"""Training data, and the labels that it refers to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tars_model.catalog import Catalog
+
+EXAMPLE_SCHEMA = pa.schema(
+    [
+        ("row", pa.int64()),
+        ("dataset", pa.int32()),
+        ("text", pa.large_string()),
+        ("labels", pa.list_(pa.int32())),
+        ("targets", pa.list_(pa.float32())),
+    ]
+)
+
+
+class Example(NamedTuple):
+    # Unique among a run's training examples.
+    row: int
+    dataset: int
+    text: str
+    # Positions in its dataset's catalog, with P(True) for each: 1 when given, a teacher's score when distilled.
+    labels: list[int]
+    targets: list[float]
+
+    @classmethod
+    def all_of(cls, table: pa.Table) -> list[Example]:
+        return [cls(**row) for row in table.to_pylist()]
+
+
+@dataclass(frozen=True)
+class LabelSpace:
+    """The catalogs of a run's datasets, numbered one after the other."""
+
+    catalogs: Sequence[Catalog]
+    multi_label: Sequence[bool]
+    template: str
+
+    @cached_property
+    def wordings(self) -> list[str]:
+        return [wording for catalog in self.catalogs for wording in catalog.wordings(self.template)]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum([len(catalog) for catalog in self.catalogs])])
+
+    @cached_property
+    def _tasks(self) -> np.ndarray:
+        numbers: dict[tuple[int, str | None], int] = {}
+        keys = ((dataset, label.task) for dataset, catalog in enumerate(self.catalogs) for label in catalog)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+    def of_dataset(self, dataset: int) -> np.ndarray:
+        return np.arange(self.starts[dataset], self.starts[dataset + 1])
+
+    def true(self, example: Example) -> np.ndarray:
+        return self.starts[example.dataset] + np.array(example.labels, np.int64)
+
+    def rivals(self, example: Example) -> np.ndarray:
+        """The labels that the example says anything about: those in the tasks of its own."""
+        labels = self.of_dataset(example.dataset)
+        return labels[np.isin(self._tasks[labels], self._tasks[self.true(example)])] if example.labels else labels

@@ -1,0 +1,41 @@
+"""Linear layers through oneDNN. torch's default, MKL, does not use AVX-512 on AMD CPUs and runs at half the rate."""
+
+import platform
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return _product(inputs.contiguous(), weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        inputs, weight = context.saved_tensors
+        flat, flat_inputs = gradient.reshape(-1, len(weight)).contiguous(), inputs.reshape(-1, weight.shape[1])
+        return (
+            _product(flat, weight.t()).reshape(inputs.shape),
+            _product(flat.t().contiguous(), flat_inputs.contiguous().t()),
+            flat.sum(0) if context.needs_input_grad[2] else None,
+        )
+
+
+def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return _Linear.apply(inputs, layer.weight, layer.bias)
+
+
+def use_onednn(module: nn.Module) -> None:
+    """For a float32 module on the CPU. The results are the same but for rounding."""
+    if platform.machine() == "x86_64" and torch.backends.mkldnn.is_available():
+        for layer in module.modules():
+            if type(layer) is nn.Linear:
+                layer.forward = partial(_forward, layer)  # type: ignore[method-assign]

@@ -1,0 +1,101 @@
+"""Optimiser steps, and the state that lets them carry on exactly where they stopped."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.training.dual import DualObjective
+from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.fast_linear import use_onednn
+from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
+from tars_model.training.pair import PairObjective
+from tars_model.training.recipe import Recipe
+
+WARM_UP_SHARE = 0.1
+
+
+def mixed_precision_type(device: torch.device) -> torch.dtype | None:
+    if device.type != "cuda":
+        return None
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+class Learner:
+    def __init__(
+        self, base: Checkpoint, space: LabelSpace, recipe: Recipe, device: torch.device, half: torch.dtype | None = None
+    ) -> None:
+        kind = PairObjective if recipe.architecture == "pair" else DualObjective
+        self.objective: Objective = kind(base, space, recipe).to(device)
+        self.recipe, self.device, self.half = recipe, device, half
+        if device.type == "cpu" and half is None:
+            use_onednn(self.objective)
+        self.parallel: nn.Module = self.objective
+        if rank_and_workers()[1] > 1:
+            self.parallel = DistributedDataParallel(
+                self.objective, find_unused_parameters=True, broadcast_buffers=False
+            )
+        self.optimiser = torch.optim.AdamW(self.objective.parameter_groups(), recipe.learning_rate, fused=True)
+        self.peak_rates = [group["lr"] for group in self.optimiser.param_groups]
+        self.scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
+
+    def rate_factor(self, step: int) -> float:
+        """A short warm-up, then a straight line down. It depends on the step alone, so it has no state to save."""
+        warm_up = math.ceil(WARM_UP_SHARE * self.recipe.steps)
+        return min((step + 1) / warm_up, (self.recipe.steps - step) / max(1, self.recipe.steps - warm_up))
+
+    def step(self, batch: Sequence[Example], step: int) -> float:
+        """Learn from one global batch. Gives its loss, the same on every worker, and NaN if training has diverged."""
+        rank, workers = rank_and_workers()
+        torch.manual_seed(np.random.SeedSequence([self.recipe.seed, step, rank]).generate_state(1)[0])
+        for group, peak in zip(self.optimiser.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * self.rate_factor(step)
+        self.objective.train()
+        pieces, total = self.objective.pieces(batch, step), torch.zeros((), device=self.device)
+        for number, piece in enumerate(pieces, 1):
+            parallel = self.parallel
+            holds_back = isinstance(parallel, DistributedDataParallel) and number < len(pieces)
+            with parallel.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+                with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+                    loss = parallel(piece)
+                # The shares are meant to be summed, and DistributedDataParallel takes their mean.
+                self.scaler.scale(loss * workers).backward()
+            total += loss.detach()
+        self.scaler.unscale_(self.optimiser)
+        norm = nn.utils.clip_grad_norm_(self.objective.network.parameters(), 1.0)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        # With a scaler an overflowing gradient is routine: it skips the step and scales down.
+        is_sound = bool(norm.isfinite()) or self.scaler.is_enabled()
+        mean_loss = summed_over_workers(total).item()
+        return mean_loss if is_sound else math.nan
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return dict(self.objective.named_parameters()) | dict(self.objective.named_buffers(recurse=False))
+
+    def save_state(self, file: Path) -> None:
+        tensors = {f"model/{name}": tensor for name, tensor in self._tensors().items()}
+        for number, state in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
+        tensors["scale"] = torch.tensor(self.scaler.get_scale())
+        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file)
+
+    def load_state(self, file: Path) -> None:
+        stored, state = load_file(file), self.optimiser.state_dict()
+        with torch.no_grad():
+            for name, tensor in self._tensors().items():
+                tensor.copy_(stored[f"model/{name}"])
+        for key, tensor in stored.items():
+            if key.startswith("optimiser/"):
+                _, number, name = key.split("/")
+                state["state"].setdefault(int(number), {})[name] = tensor.clone()
+        self.optimiser.load_state_dict(state)
+        self.scaler = torch.amp.GradScaler(self.device.type, stored["scale"].item(), enabled=self.scaler.is_enabled())

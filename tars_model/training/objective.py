@@ -1,0 +1,92 @@
+"""What the pair and dual models each give the training loop."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from transformers import AutoTokenizer
+
+from tars_model.checkpoints.card import CATALOG_FILE, ModelCard
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.torch_engine import to_tensors
+from tars_model.networks.loading import Network
+from tars_model.quiet import quiet_libraries
+from tars_model.tokens.sequences import Sequences
+from tars_model.tokens.tokeniser import Tokeniser
+from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.recipe import Recipe
+
+TOKEN_BUDGETS = {"cpu": 2048, "cuda": 8192}
+
+
+def rank_and_workers() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def summed_over_workers(values: Tensor) -> Tensor:
+    if rank_and_workers()[1] > 1:
+        dist.all_reduce(values)
+    return values
+
+
+def save_catalog(space: LabelSpace, folder: Path) -> None:
+    """Where datasets share an id, the first one's label stands."""
+    records = {record["id"]: record for catalog in reversed(space.catalogs) for record in catalog.records()}
+    ids = dict.fromkeys(id_ for catalog in space.catalogs for id_ in catalog.ids)
+    (folder / CATALOG_FILE).write_text(json.dumps([records[id_] for id_ in ids], indent=1), encoding="utf-8")
+
+
+class Objective(nn.Module, ABC):
+    """Calling it with one of its `pieces` gives that piece's share of the batch's loss."""
+
+    network: Network
+
+    def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
+        super().__init__()
+        self.base, self.space, self.recipe = base, space, recipe
+        self.tokeniser = Tokeniser.load(base)
+        torch.manual_seed(recipe.seed)  # for a new head
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def pieces(self, batch: Sequence[Example], step: int) -> list[Any]:
+        """This worker's work for a step, in pieces that each fit in memory. Never empty, or the others would wait."""
+
+    @abstractmethod
+    def scorer(self, dataset: int) -> Any:
+        """A function from texts to their logits for a dataset's labels, valid until the next step."""
+
+    @abstractmethod
+    def card(self) -> ModelCard: ...
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        return [
+            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
+            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+
+    def run(self, sequences: Sequences) -> Tensor:
+        """The network's outputs in the order of the sequences."""
+        batches = list(sequences.plan(TOKEN_BUDGETS[self.device.type]))
+        outputs = torch.cat([self.network(*to_tensors(sequences.batch(rows), self.device)) for rows in batches])
+        return outputs[np.argsort(np.concatenate(batches))]
+
+    def save(self, folder: Path) -> None:
+        """A self-contained model folder."""
+        card = self.card()
+        folder.mkdir(parents=True)
+        self.network.save_weights(folder)
+        with quiet_libraries():
+            AutoTokenizer.from_pretrained(self.base.encoder_folder).save_pretrained(folder / card.encoder_path)
+        save_catalog(self.space, folder)
+        card.save(folder)

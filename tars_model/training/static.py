@@ -1,0 +1,85 @@
+"""Fits a static student to the scores of a dual one, starting from that model's vector for each token."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+from tars_model.checkpoints.card import LABEL_VECTORS_FILE, WEIGHTS_FILE, DualHead, ModelCard
+from tars_model.classifiers.base import Classifier
+from tars_model.classifiers.static import TABLE_NAME
+from tars_model.errors import TarsError
+from tars_model.tokens.sequences import TokenLists
+from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.objective import save_catalog
+from tars_model.training.probabilities import CosineHead, ranking_loss, truth_loss
+
+BATCH_SIZE = 128
+EPOCHS, FEWEST_STEPS = 3, 300
+TOKEN_RATE, LABEL_RATE = 3e-3, 3e-3
+
+
+def fit_static(dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path) -> None:
+    """Saves the student in `folder`."""
+    tokeniser, taught = dual.tokeniser, dual.checkpoint.card.taught
+    tokens = tokeniser.encode([example.text for example in examples]).cut(tokeniser.max_length)
+    table = nn.EmbeddingBag.from_pretrained(_token_vectors(dual, tokens), freeze=False, mode="sum", sparse=True)
+    rows = {wording: row for row, wording in enumerate(taught)}
+    row_of_label = np.array([rows[wording] for wording in space.wordings])
+    labels = nn.Parameter(torch.zeros(len(taught), table.embedding_dim))
+    labels.data[row_of_label] = torch.from_numpy(dual.encode_catalog(space.catalogs[0]).labels)
+    head = CosineHead(10.0, 0.4)
+    optimisers: list[torch.optim.Optimizer] = [
+        torch.optim.SparseAdam(table.parameters(), TOKEN_RATE),
+        torch.optim.Adam([{"params": [labels]}, *head.parameter_groups()], LABEL_RATE),
+    ]
+    steps = max(FEWEST_STEPS, EPOCHS * len(examples) // BATCH_SIZE)
+    schedules = [torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps) for optimiser in optimisers]
+    generator = np.random.default_rng(seed)
+    order = np.concatenate(
+        [generator.permutation(len(examples)) for _ in range(steps * BATCH_SIZE // len(examples) + 1)]
+    )
+
+    for batch in order[: steps * BATCH_SIZE].reshape(steps, BATCH_SIZE):
+        texts = tokens.take(batch)
+        sums = table(torch.from_numpy(texts.flat()).long(), torch.from_numpy(np.cumsum(texts.lengths) - texts.lengths))
+        cosines = nn.functional.normalize(sums) @ nn.functional.normalize(labels).T
+        targets = np.zeros(cosines.shape, np.float32)
+        for row, place in enumerate(batch):
+            targets[row, row_of_label[examples[place].labels]] = examples[place].targets
+        truth, weights = torch.from_numpy(targets), torch.ones_like(cosines)
+        (ranking_loss(cosines, truth, weights) + truth_loss(head(cosines), truth, weights)).mean().backward()
+        for optimiser, schedule in zip(optimisers, schedules, strict=True):
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+    if not labels.isfinite().all():
+        raise TarsError("The static student's loss became NaN, so nothing was saved. Try another --seed.")
+
+    folder.mkdir(parents=True)
+    save_file({TABLE_NAME: table.weight.detach()}, folder / WEIGHTS_FILE)
+    save_file({"vectors": nn.functional.normalize(labels.detach())}, folder / LABEL_VECTORS_FILE)
+    tokeniser.backend.save(str(folder / "tokenizer.json"))
+    save_catalog(space, folder)
+    ModelCard(
+        kind="static",
+        template=space.template,
+        max_length=tokeniser.max_length,
+        dual=head.written_into(DualHead()),
+        student=True,
+        taught=taught,
+    ).save(folder)
+
+
+def _token_vectors(dual: Classifier, corpus: TokenLists) -> torch.Tensor:
+    """What the dual model makes of each token alone, less what all share, and shorter for common tokens."""
+    size = dual.tokeniser.backend.get_vocab_size()
+    every = np.arange(size)
+    vectors = dual.engine.run(dual.tokeniser.singles(TokenLists(every, every, np.ones(size, np.int64)))[0])
+    shares = np.bincount(corpus.flat(), minlength=size) / max(1, corpus.lengths.sum())
+    weights = 1e-3 / (1e-3 + shares)
+    centre = np.average(vectors, axis=0, weights=shares * weights + 1e-12)
+    return torch.from_numpy(((vectors - centre) * weights[:, None]).astype(np.float32))
