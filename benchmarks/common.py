@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -15,10 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tars_model import Catalog
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 warnings.filterwarnings("ignore", category=DeprecationWarning)
 

@@ -79,7 +79,8 @@ def show_training(result: FinetuneResult) -> None:
     if result.trained:
         stop = ", stopping early" if result.stopped_early else ""
         say(
-            f"Trained on {counted(result.examples, 'example')} for {result.steps:,} steps in {duration(result.seconds)}{stop}."
+            f"Trained on {counted(result.examples, 'example')} for {counted(result.steps, 'step')} "
+            f"in {duration(result.seconds)}{stop}."
         )
     else:
         say("Nothing to train: the output holds this very model.")
@@ -107,7 +108,8 @@ def show_distillation(result: DistillResult) -> None:
     _show_labels(result.labels, "teacher's")
     say(
         f"The {result.kind} student is {result.speedup:,.1f} times as fast on this machine: "
-        f"{result.student_documents_per_second:,.1f} documents a second against {result.teacher_documents_per_second:,.1f}."
+        f"{result.student_documents_per_second:,.1f} documents a second "
+        f"against {result.teacher_documents_per_second:,.1f}."
     )
     _show_delivery(result)
 

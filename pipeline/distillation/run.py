@@ -107,15 +107,15 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
 
 
 def _draw(settings: DistillSettings) -> tuple[pa.Array, pa.Array]:
-    """Texts for the teacher, and others for a static student. None is there twice, so none is both held out and seen."""
+    """Texts for the teacher, and others for a static student. All differ, so none is both held out and seen."""
     files = find_inputs(settings.inputs, settings.output)
     for file in files:
         require_text(file.schema, settings.text_column, file.path)
     sample = pc.unique(sample_texts(files, settings.text_column, 2 * settings.sample, settings.seed))[: settings.sample]
     if len(sample) < FEWEST_DOCUMENTS:
         raise InputError(
-            f"The sample of {', '.join(settings.inputs)} has only {counted(len(sample), 'distinct text')}, and a student "
-            f"needs at least {FEWEST_DOCUMENTS}. Check --text-column, or give more documents."
+            f"The sample of {', '.join(settings.inputs)} has only {counted(len(sample), 'distinct text')}, "
+            f"and a student needs at least {FEWEST_DOCUMENTS}. Check --text-column, or give more documents."
         )
     count = settings.static_sample + len(sample) if settings.student == STATIC else 0
     further = pc.unique(sample_texts(files, settings.text_column, count, settings.seed + 1))

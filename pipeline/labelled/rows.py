@@ -1,6 +1,7 @@
 """Texts with their true labels, checked against a catalog."""
 
 import difflib
+import json
 import logging
 import re
 from collections import Counter
@@ -48,7 +49,9 @@ class LabelledData:
         kind = require_column(source.schema, column, source.name, "--label-column")
         item = kind.value_type if _is_list(kind) else kind
         item = item.value_type if pa.types.is_dictionary(item) else item
-        if not (holds_text(item) or pa.types.is_primitive(item)) or pa.types.is_temporal(item):
+        if not (
+            holds_text(item) or isinstance(item, pa.JsonType) or pa.types.is_primitive(item)
+        ) or pa.types.is_temporal(item):
             raise _wrong_type(source, column, kind)
         return column
 
@@ -62,7 +65,7 @@ class LabelledData:
                 table = table.slice(0, left)
                 texts, status = clean_texts(join_texts([table[name] for name in self.text_columns]))
                 kept, labels = [], []
-                for row, value in enumerate(table[column].to_pylist()):
+                for row, value in enumerate(_values(table[column])):
                     ids = self._ids(value, source, column, has_lists)
                     if status[row] != Status.OK:
                         self.skipped["no text"] += 1
@@ -114,6 +117,8 @@ class LabelledData:
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, float) and item == item and not item.is_integer():
                 raise _wrong_type(source, column, f"numbers such as {item}")
+            if isinstance(item, dict | list):
+                raise _wrong_type(source, column, "nested values")
             if item is None or item != item or (names and item == -1):
                 continue
             if isinstance(item, float):  # pandas makes floats of integers that have gaps
@@ -133,9 +138,15 @@ class LabelledData:
         nearest = by_spelling[difflib.get_close_matches(id_.casefold(), by_spelling, 1, cutoff=0)[0]]
         more = f" It also lacks {listing((other for other, _ in others), 5)}." if others else ""
         return InputError(
-            f"{source.name} has the label {id_!r} on {counted(rows, 'row')}, which the catalog lacks; the nearest id is "
-            f"{nearest!r}.{more} Correct the data, or add to the catalog."
+            f"{source.name} has the label {id_!r} on {counted(rows, 'row')}, which the catalog lacks; "
+            f"the nearest id is {nearest!r}.{more} Correct the data, or add to the catalog."
         )
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """`datasets` keeps a column of mixed strings and numbers as JSON."""
+    values = column.to_pylist()
+    return [value and json.loads(value) for value in values] if isinstance(column.type, pa.JsonType) else values
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,18 +94,6 @@ class Manifest(BaseModel):
             f"{flag(name)} was {self.settings.get(name)!r} and is now {value!r}"
             for name, value in new.settings.items()
             if self.settings.get(name) != value
-        ]
-
-    def input_changes(self, files: Sequence[InputFile], scored: set[int]) -> list[str]:
-        """Files that have scores here, and are no longer what was scored."""
-        present = {file.name: file for file in files}
-        records = [self.inputs[place] for place in sorted(scored)]
-        missing = [record.name for record in records if record.name not in present]
-        changed = [r.name for r in records if r.name in present and not r.describes(present[r.name])]
-        return [
-            f"{what}: {listing(names, 5)}"
-            for what, names in [("input files are missing", missing), ("input files changed", changed)]
-            if names
         ]
 
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.corpus.columns import Columns
 from pipeline.corpus.files import InputFile
 from pipeline.corpus.units import Unit, unfinished
-from pipeline.output.folder import OutputFolder
+from pipeline.output.folder import EMPTY_UNIT, OutputFolder
 from pipeline.output.manifest import START_AGAIN, InputRecord, Manifest, encode_schema
 from pipeline.output.parts import Tally
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings
-from tars_model.errors import InputError
+from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
+
+log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Plan:
     wanted: list[int]
     finished: dict[Unit, Tally]
     gaps: list[Unit]
+    # The folder already is what this run would make it.
+    is_done: bool
 
     @property
     def remaining(self) -> int:
@@ -49,22 +54,53 @@ def make_plan(
         if any(unit.file >= len(stored.inputs) or unit.stop > stored.inputs[unit.file].rows for unit in finished):
             raise InputError(f"{folder.path} has parts that its manifest does not list. {START_AGAIN}")
         folder.check_no_overlap(list(finished))
-        scored = {unit.file for unit in finished}
-        if changes := stored.changes(manifest) + stored.input_changes(files, scored):
-            raise InputError(f"{folder.path} holds scores from a different run: {'; '.join(changes)}. {START_AGAIN}")
+        finished = _still_valid(settings, folder, stored, manifest, files, finished)
         if finished:
-            manifest, columns, files = (
-                stored,
-                replace(columns, carried=stored.carried),
-                _in_order(files, stored, scored),
-            )
+            manifest, columns = stored, replace(columns, carried=stored.carried)
+            files = _in_order(files, stored, {unit.file for unit in finished})
     wanted = _rows_wanted(files, settings.limit)
     if any(unit.stop > wanted[unit.file] for unit in finished):
         raise InputError(f"{folder.path} already holds documents beyond --limit {settings.limit}. {START_AGAIN}")
     gaps = unfinished(wanted, finished)
     for place in sorted({gap.file for gap in gaps}):
         columns.check_fit(files[place])
-    return Plan(manifest, columns, list(files), wanted, finished, gaps)
+    is_current = stored is not None and not stored.changes(manifest) and folder.success.exists()
+    is_done = is_current and not gaps and set(folder.units()) == set(finished or [EMPTY_UNIT])
+    return Plan(manifest, columns, list(files), wanted, finished, gaps, is_done)
+
+
+def _still_valid(
+    settings: ScoreSettings,
+    folder: OutputFolder,
+    stored: Manifest,
+    new: Manifest,
+    files: Sequence[InputFile],
+    finished: dict[Unit, Tally],
+) -> dict[Unit, Tally]:
+    """The parts that this run would write just as they are. Discarding any other takes a flag."""
+    present, scored = {file.name: file for file in files}, {stored.inputs[unit.file].name for unit in finished}
+    missing = sorted(scored - present.keys())
+    changed = [
+        r.name for r in stored.inputs if r.name in scored and r.name in present and not r.describes(present[r.name])
+    ]
+    differences = stored.changes(new)
+    if differences and settings.on_change == "refuse":
+        raise InputError(f"{folder.path} holds scores from a different run: {'; '.join(differences)}. {START_AGAIN}")
+    if missing and not settings.prune:
+        raise InputError(
+            f"{folder.path} holds scores for input files that are missing: {listing(missing, 5)}. "
+            "Bring them back, drop their rows with --prune, or use another --output."
+        )
+    if changed and settings.on_change == "refuse":
+        raise InputError(
+            f"{folder.path} holds scores for input files that have changed: {listing(changed, 5)}. "
+            "Score them again with --on-change rescore, or use another --output."
+        )
+    if differences:
+        log.info("Scoring everything again: %s.", "; ".join(differences))
+        return {}
+    stale = {*missing, *changed}
+    return {unit: tally for unit, tally in finished.items() if stored.inputs[unit.file].name not in stale}
 
 
 def _describe(settings: ScoreSettings, scorer: Scorer, columns: Columns) -> Manifest:

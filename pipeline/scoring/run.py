@@ -87,7 +87,7 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     with exclusive(folder.lock, folder.path):
         folder.fence()
         plan, work = make_plan(settings, scorer, files, columns, folder), _Work()
-        if folder.success.exists() and not plan.gaps and not settings.overwrite:
+        if plan.is_done:
             return _result(settings, scorer, plan, work, time.monotonic() - began)
 
         warn_if_temporary(folder.path)

@@ -24,6 +24,10 @@ class ScoreSettings(CorpusSettings, ScorerSettings):
         "documents", description="A row per document, or a row per document and label."
     )
     limit: Annotated[int | None, Shown("N")] = Field(None, ge=0, description="Score only the first N documents.")
+    on_change: Literal["refuse", "rescore"] = Field(
+        "refuse", description="What to do when an input file, the model, the catalog or a setting has changed."
+    )
+    prune: bool = Field(False, description="Drop the rows of input files that are gone.")
     dry_run: bool = Field(False, description="Time a sample and estimate the run, writing nothing.")
     overwrite: bool = Field(False, description="Discard the scores that are in the output folder, and start again.")
     track: bool = Field(True, description="Log the run to MLflow.")

@@ -80,7 +80,8 @@ def fetch_version(reference: str) -> tuple[str, int, Path]:
         number = match["version"] or model.aliases.get(match["alias"])
         if number is None:
             raise InputError(
-                f"The model {name!r} has no alias {match['alias']!r} (its aliases: {listing(model.aliases) or 'none'}). "
+                f"The model {name!r} has no alias {match['alias']!r} "
+                f"(its aliases: {listing(model.aliases) or 'none'}). "
                 f"Give one with `tars promote`, or use models:/{name}/VERSION."
             )
         found = find_version(client, name, int(number))

@@ -1,6 +1,7 @@
 """A Hub name, resolved to the local folder of one revision."""
 
 import logging
+import os
 from pathlib import Path
 
 from tars_model.errors import InputError, first_line
@@ -11,6 +12,7 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*/*"]
 
 def download(name: str) -> Path:
     """`name` or `name@revision`. The folder is named after the commit; without a network the cached one serves."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
     from huggingface_hub.utils import disable_progress_bars
 

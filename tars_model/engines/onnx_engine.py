@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -23,18 +24,20 @@ REFUSAL_FILE = "not-exported.txt"
 # Small enough for a layer's activations to stay in a core's cache.
 TOKEN_BUDGET = 512
 
+# ONNX Runtime reports its use to its maker unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 log = logging.getLogger("tars")
 
 
 class OnnxEngine:
     def __init__(self, graph: Path, threads: int) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # done at export
         # Its plans are per input shape, and nearly every batch has a new one.
         options.enable_mem_pattern = False
         self.session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
@@ -71,4 +74,4 @@ def exported(checkpoint: Checkpoint, tokeniser: Tokeniser) -> Path:
 
         export(checkpoint, tokeniser, folder)
 
-    return cached_folder(f"onnx-{checkpoint.fingerprint}-{EXPORT_VERSION}", build)
+    return cached_folder(f"onnx-{checkpoint.fingerprint}-{version('onnxruntime')}-{EXPORT_VERSION}", build)

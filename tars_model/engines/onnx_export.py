@@ -1,9 +1,13 @@
 """Exports a network to ONNX, and keeps the export only if it agrees with the stock module."""
 
+import errno
 import logging
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
 
 from tars_model.checkpoints.checkpoint import Checkpoint
@@ -17,6 +21,7 @@ from tars_model.tokens.tokeniser import Tokeniser
 # A score moves by at most a quarter of what its logit does.
 TOLERANCE = 4e-4
 LONGEST_PROBE = 1024
+FULL_DISK_BYTES = 1 << 20
 _PROBE_TEXT = "The quick review of 12 orders found that two parcels arrived late, and one was damaged. "
 
 log = logging.getLogger("tars")
@@ -28,11 +33,13 @@ def export(checkpoint: Checkpoint, tokeniser: Tokeniser, folder: Path) -> None:
     with torch.no_grad(), quiet_libraries():
         expected = [network(*map(torch.from_numpy, probe)).numpy() for probe in probes]
         network.make_lean(tokeniser.max_length)
+        traced = folder / "traced" / GRAPH_FILE
+        traced.parent.mkdir()
         try:
             torch.onnx.export(
                 network,
                 tuple(map(torch.from_numpy, probes[0])),
-                str(folder / GRAPH_FILE),
+                str(traced),
                 input_names=list(Batch._fields),
                 output_names=["output"],
                 dynamic_axes={name: {0: "rows", 1: "tokens"} for name in ("ids", "segments", "mask")}
@@ -40,6 +47,7 @@ def export(checkpoint: Checkpoint, tokeniser: Tokeniser, folder: Path) -> None:
                 opset_version=17,
                 dynamo=False,
             )
+            _optimise(traced, folder)
             engine = OnnxEngine(folder / GRAPH_FILE, threads=1)
             for probe, outputs in zip(probes, expected, strict=True):
                 difference = np.abs(engine.forward(probe) - outputs).max()
@@ -48,10 +56,24 @@ def export(checkpoint: Checkpoint, tokeniser: Tokeniser, folder: Path) -> None:
         except (OSError, MemoryError):
             raise  # says nothing about the model, so it must not be remembered
         except Exception as error:  # tracing fails in many ways, and torch can still run the model
-            for file in folder.iterdir():
-                file.unlink()
+            if shutil.disk_usage(folder).free < FULL_DISK_BYTES:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            shutil.rmtree(folder)
+            folder.mkdir()
             (folder / REFUSAL_FILE).write_text(first_line(error))
             log.warning("%s runs in torch, which is slower than ONNX Runtime: %s", checkpoint.name, first_line(error))
+
+
+def _optimise(traced: Path, folder: Path) -> None:
+    """Fuse the graph once, and keep its weights in a file that workers map and share instead of parsing."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # The highest level whose result does not depend on the CPU.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / GRAPH_FILE)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    onnxruntime.InferenceSession(str(traced), options, providers=["CPUExecutionProvider"])
+    shutil.rmtree(traced.parent)
 
 
 def _probes(checkpoint: Checkpoint, tokeniser: Tokeniser) -> list[Batch]:

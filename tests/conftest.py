@@ -1,0 +1,57 @@
+"""Tiny models made on the spot. Ray and MLflow are imported only by the fixtures that need them."""
+
+import os
+
+import pytest
+
+os.environ.update(
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    RAY_ENABLE_AUTO_CONNECT="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+)
+for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tars_home(tmp_path_factory):
+    os.environ["TARS_HOME"] = str(home := tmp_path_factory.mktemp("home"))
+    return home
+
+
+@pytest.fixture(scope="session")
+def nli_model(tmp_path_factory):
+    from tests.tiny import tiny_model
+
+    return tiny_model(tmp_path_factory.mktemp("nli"), "deberta-v2")
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    from tests.tiny import tiny_model
+
+    return tiny_model(tmp_path_factory.mktemp("encoder"), "bert", classes=None, initializer_range=0.1)
+
+
+@pytest.fixture(scope="session")
+def dual_model(tmp_path_factory):
+    from tests.tiny import tiny_dual
+
+    return tiny_dual(tmp_path_factory.mktemp("dual"))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two real nodes of one CPU each, with this process connected."""
+    import ray
+
+    from tests.services import local_cluster
+
+    with local_cluster(nodes=2) as running:
+        ray.init(address=running.address, log_to_driver=False)
+        yield running
+        ray.shutdown()

@@ -1,0 +1,96 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.metrics import accuracy_score, f1_score
+
+from tars_model import Catalog, DecisionRule, Label, Scores, Status
+from tars_model.decisions import Decider
+from tars_model.metrics import measure
+from tars_model.texts import clean_texts, join_texts
+
+
+def scores_of(catalog, rows, positions=None):
+    values = np.array(rows, np.float32)
+    return Scores(catalog, values, np.where(np.isnan(values[:, 0]), Status.EMPTY, Status.OK).astype(np.int8), positions)
+
+
+def decide(catalog, rows, **rule):
+    return Decider(catalog, DecisionRule(**rule)).decide(scores_of(catalog, rows)).to_pylist()
+
+
+def test_a_tie_goes_to_the_smaller_id_whatever_the_order():
+    assert decide(Catalog(["b", "c", "a"]), [[0.5, 0.5, 0.5]], top_k=1)[0]["scores"] == [{"label": "a", "score": 0.5}]
+
+
+def test_a_winner_that_misses_its_threshold_leaves_no_label():
+    [row] = decide(Catalog([Label("a", threshold=0.9), "b"]), [[0.8, 0.7]])
+    assert (row["label"], row["score"], row["labels"], len(row["scores"])) == (None, None, [], 2)
+
+
+def test_a_score_at_its_threshold_passes():
+    assert decide(Catalog([Label("a", threshold=0.7), "b"]), [[0.7, 0.5]], multi_label=True)[0]["labels"] == ["a", "b"]
+
+
+def test_an_unscored_text_keeps_its_row():
+    rows = decide(Catalog(["a"]), [[np.nan], [0.25]])
+    assert rows[0] == {"label": None, "score": None, "labels": [], "scores": [], "status": "empty"}
+    assert rows[1]["score"] == 0.25
+
+
+@pytest.mark.parametrize(("labels", "kept"), [(200, 200), (201, 20)])
+def test_a_large_catalog_keeps_twenty_scores_and_every_label_that_passed(labels, kept):
+    [row] = decide(Catalog(map(str, range(labels))), [[0.9] * labels], multi_label=True)
+    assert (len(row["scores"]), len(row["labels"])) == (kept, labels)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_vectorised_decisions_match_a_plain_sort_behind_a_shortlist(multi_label):
+    generator = np.random.default_rng(0)
+    catalog = Catalog(map(str, generator.permutation(30)))
+    positions = np.stack([generator.permutation(30)[:8] for _ in range(50)])
+    scores = scores_of(catalog, generator.integers(0, 5, (50, 8)) / 4, positions)
+    rows = Decider(catalog, DecisionRule(multi_label=multi_label, top_k=3)).decide(scores).to_pylist()
+    for row, values, places in zip(rows, scores.values, positions, strict=True):
+        ranked = sorted((-value, catalog.ids[place]) for value, place in zip(values, places, strict=True))
+        assert row["scores"] == [{"label": id_, "score": -value} for value, id_ in ranked[:3]]
+        assert row["labels"] == ([id_ for value, id_ in ranked if -value >= 0.5] if multi_label else [ranked[0][1]])
+
+
+def test_the_pairs_layout_loses_no_document_and_no_chosen_label():
+    catalog = Catalog(["a", "b", "c"])
+    scores = scores_of(catalog, [[0.5, 0.75, 0.25], [np.nan] * 3, [0.25, 0, 0]])
+    rows, table = Decider(catalog, DecisionRule(multi_label=True, top_k=1)).decide_pairs(scores)
+    assert rows.tolist() == [0, 0, 1, 2]
+    assert [tuple(row.values()) for row in table.to_pylist()] == [
+        ("b", 0.75, True, "ok"),
+        ("a", 0.5, True, "ok"),
+        (None, None, False, "empty"),
+        ("a", 0.25, False, "ok"),
+    ]
+
+
+def test_what_is_not_text_gets_a_status():
+    _, status = clean_texts(["ok", None, " \u00a0\n\u200b", b"bytes", b"\xff", 7, "\ud800", float("nan")])
+    assert " ".join(Status(code).name for code in status) == "OK EMPTY EMPTY OK INVALID INVALID INVALID EMPTY"
+
+
+def test_a_string_column_with_bad_bytes_loses_only_that_row():
+    strings, status = clean_texts(pa.array([b"good", b"\xff\xfe"]).view(pa.string()))
+    assert (strings.to_pylist(), status.tolist()) == (["good", ""], [Status.OK, Status.INVALID])
+
+
+def test_several_text_columns_are_joined_around_missing_ones():
+    joined = join_texts([pa.array(["a", None, "", None]), pa.array(["b", "c", "d", None]).dictionary_encode()])
+    assert clean_texts(joined)[0].to_pylist() == ["a\nb", "c", "d", ""]
+
+
+def test_metrics_match_scikit_learn_on_plain_labels():
+    true, predicted = np.random.default_rng(0).integers(0, 4, (2, 200))
+    metrics = measure(true[:, None].tolist(), predicted[:, None].tolist(), list("abcde"))
+    assert metrics.accuracy == pytest.approx(accuracy_score(true, predicted))
+    assert metrics.macro_f1 == pytest.approx(f1_score(true, predicted, average="macro"))
+
+
+def test_metrics_of_a_single_label_count_misses_and_false_alarms():
+    metrics = measure([[0], [0], [], []], [[0], [], [0], []], ["a"])
+    assert (metrics.accuracy, metrics.micro_f1, metrics.labels["a"].support) == (0.5, 0.5, 2)

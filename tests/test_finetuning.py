@@ -1,0 +1,177 @@
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import mlflow.pyfunc
+import numpy as np
+import psutil
+import pytest
+import ray
+
+import pipeline
+from pipeline.tracking.store import mlflow_client
+from pipeline.training.model_folder import ModelFolder
+from tars_model import Classifier, InputError, TarsError
+from tests.services import command, own_process_named, wait_for
+from tests.tiny import LABELS, toy_rows, write_parquet
+
+pytestmark = pytest.mark.usefixtures("cluster")
+TEXTS = toy_rows(30, seed=2)["text"]
+# 49 rows in batches of 8 end with a single row, which leaves the second worker nothing; 23 do not halve either.
+SETTINGS = {"epochs": 9, "batch_size": 8, "negatives": 1, "patience": 99, "workers": 1}
+STEPS = 56
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, encoder):
+    folder = tmp_path_factory.mktemp("data")
+    train, validation = (
+        write_parquet(folder / "train.parquet", toy_rows(49)),
+        write_parquet(folder / "held.parquet", toy_rows(23, 1)),
+    )
+    return SETTINGS | {"data": train, "validation": validation, "labels": ",".join(LABELS), "model": encoder}
+
+
+@pytest.fixture(scope="module")
+def reference(cluster, tmp_path_factory, data):
+    return pipeline.finetune(**data, output=tmp_path_factory.mktemp("reference"), register="topics")
+
+
+def scores(model):
+    return np.asarray(Classifier.load(model, engine="torch").score(TEXTS, LABELS))
+
+
+def curve(run_id, name):
+    with mlflow_client() as client:
+        return [(point.step, point.value) for point in client.get_metric_history(run_id, name)]
+
+
+def test_the_run_holds_settings_curves_catalog_and_a_model_without_pickles(reference):
+    with mlflow_client() as client:
+        run = client.get_run(reference.run_id)
+        assert {artifact.path for artifact in client.list_artifacts(reference.run_id)} == {"catalog.json", "model"}
+        folder = client.download_artifacts(reference.run_id, "model")
+    assert (run.info.status, run.data.params["epochs"], len(run.data.params["data_fingerprint"])) == (
+        "FINISHED",
+        "9",
+        32,
+    )
+    assert [step for step, _ in curve(reference.run_id, "loss")] == list(range(1, STEPS + 1))
+    assert reference.validation["score"] == max(score for _, score in curve(reference.run_id, "validation_score"))
+    assert not [name for _, _, names in os.walk(folder) for name in names if name.endswith((".pkl", ".bin", ".pt"))]
+
+    model = mlflow.pyfunc.load_model(folder)
+    np.testing.assert_allclose(model.predict({"text": TEXTS})["score"], scores(reference.output).max(1), atol=1e-5)
+    assert model.predict(["soup"], params={"labels": ["007"]})["label"].tolist() == ["007"]
+
+
+def test_the_best_checkpoint_is_kept_and_evaluates_as_validation_saw(reference, data):
+    held = toy_rows(23, 1)
+    values = np.asarray(Classifier.load(reference.output).score(held["text"], LABELS), np.float64)
+    loss = -np.log(np.where(np.eye(3)[np.arange(23) % 3], values, 1 - values)).mean()
+    assert reference.validation["loss"] == pytest.approx(loss, abs=1e-5)
+
+
+def test_a_finished_run_repeated_trains_and_registers_nothing(reference, data):
+    again = pipeline.finetune(**data, output=reference.output, register="topics")
+    assert (again.trained, again.run_id, again.version) == (False, reference.run_id, reference.version)
+    with pytest.raises(InputError, match="--overwrite"):
+        pipeline.finetune(**data, output=reference.output, seed=1)
+
+
+def test_two_workers_on_two_nodes_match_one(reference, data, tmp_path):
+    result = pipeline.finetune(**data | {"workers": 2}, output=tmp_path / "model")
+    assert sorted(result.nodes) == sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])
+    assert len(set(result.nodes)) == 2
+    assert result.validation["documents"] == 23
+    np.testing.assert_allclose(curve(result.run_id, "loss"), curve(reference.run_id, "loss"), atol=1e-3)
+    np.testing.assert_allclose(scores(result.output), scores(reference.output), atol=1e-3)
+
+
+def test_a_killed_run_and_a_killed_worker_carry_on_to_the_very_same_model(cluster, reference, data, tmp_path, caplog):
+    settings = data | {"output": tmp_path / "model", "storage": tmp_path / "storage", "checkpoint_steps": 7}
+
+    def latest_checkpoint():
+        return max(
+            (int(path.name.split("-")[1]) for path in (tmp_path / "storage").glob("*/*/*/checkpoint-*")), default=0
+        )
+
+    flags = [
+        word for name, value in settings.items() if name != "data" for word in (f"--{name.replace('_', '-')}", value)
+    ]
+    environment = os.environ | {"RAY_ADDRESS": cluster.address}
+    driver = psutil.Popen(command("finetune", settings["data"], *flags), env=environment, stderr=subprocess.DEVNULL)
+    wait_for(lambda: latest_checkpoint() >= 14)
+    driver.kill()
+    driver.wait()
+    wait_for(lambda: own_process_named("ray::RayTrainWorker") is None)
+    [started] = (json.loads(file.read_text()) for file in (tmp_path / "storage").rglob("run.json"))
+
+    killed_at = latest_checkpoint()
+    with ThreadPoolExecutor(1) as background:
+        run = background.submit(pipeline.finetune, **settings)
+        wait_for(lambda: latest_checkpoint() > killed_at)
+        own_process_named("ray::RayTrainWorker").kill()
+        result = run.result()
+    assert "A worker was lost" in caplog.text
+    assert (result.run_id, 0 < result.resumed_from < STEPS) == (started["run_id"], True)
+    steps = [step for step, _ in curve(result.run_id, "loss")]
+    assert len(steps) == len(set(steps))
+    assert (
+        Classifier.load(result.output).checkpoint.fingerprint
+        == Classifier.load(reference.output).checkpoint.fingerprint
+    )
+    assert not list((tmp_path / "storage").iterdir())
+
+
+def test_two_dual_workers_match_one_on_mixed_datasets(tmp_path, dual_model):
+    rows = toy_rows(17)
+    write_parquet(tmp_path / "topics.parquet", toy_rows(90))
+    write_parquet(
+        tmp_path / "tags.parquet", {"body": rows["text"], "labels": [["new", "today"][: row % 3] for row in range(17)]}
+    )
+    (tmp_path / "run.yaml").write_text(f"""
+model: {dual_model}
+epochs: 4
+batch-size: 7
+datasets:
+  - {{data: {tmp_path}/topics.parquet, labels: [sport, food, space], shots: 4}}
+  - {{data: {tmp_path}/tags.parquet, labels: [new, today], text-column: body}}
+""")
+    one, two = (pipeline.finetune(config=tmp_path / "run.yaml", output=tmp_path / str(n), workers=n) for n in (1, 2))
+    assert (one.architecture, one.examples, one.validation, len(set(two.nodes))) == ("dual", 12 + 17, {}, 2)
+    np.testing.assert_allclose(scores(two.output), scores(one.output), atol=1e-3)
+
+
+def test_nan_stops_the_run_and_leaves_the_old_model_and_the_registry_alone(reference, data):
+    before = Classifier.load(reference.output).checkpoint.fingerprint
+    with pytest.raises(TarsError, match="NaN"):
+        pipeline.finetune(**data, output=reference.output, overwrite=True, learning_rate=1e30, register="diverged")
+    assert Classifier.load(reference.output).checkpoint.fingerprint == before
+    with mlflow_client() as client:
+        assert "diverged" not in [model.name for model in client.search_registered_models()]
+
+
+def test_too_many_workers_is_an_error_and_changed_settings_start_a_new_run_that_stops_early(data, tmp_path, caplog):
+    with pytest.raises(InputError, match="never have more than 2"):
+        pipeline.finetune(**data | {"workers": 3}, output=tmp_path / "model")
+    # At this rate no weight moves, so validation never gains.
+    result = pipeline.finetune(**data | {"patience": 1}, output=tmp_path / "model", learning_rate=1e-30)
+    assert "not resumed, because these changed: learning_rate, patience" in caplog.text
+    assert (result.resumed_from, result.stopped_early, result.steps, result.validation["step"]) == (0, True, 13, 7)
+
+
+def test_replacing_a_model_keeps_other_files_and_survives_a_kill_between_renames(tmp_path):
+    folder = ModelFolder(tmp_path / "model")
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.safetensors").touch()
+    folder.install(tmp_path / "old", {})
+    (folder.path / "notes.txt").write_text("mine")
+    folder.path.rename(folder.outgoing)
+    folder.recover()
+    folder.install(tmp_path / "new", {})
+    assert sorted(entry.name for entry in folder.path.iterdir()) == ["new.safetensors", "notes.txt", "training.json"]
+    with pytest.raises(InputError, match="not a model that tars wrote"):
+        ModelFolder(tmp_path).check_writable(overwrite=True)

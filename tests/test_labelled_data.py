@@ -1,0 +1,101 @@
+import datasets
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from pipeline.labelled.rows import LabelledData
+from pipeline.training.selection import choose_held_out, choose_shots, survey
+from tars_model import Catalog, InputError
+from tests.tiny import write_parquet
+
+CATALOG = Catalog(["007", "NA", "3"])
+TEXTS, IDS = ["café, please", "NA", "x"], ["007", "NA", "3"]
+EXPECTED = [("café, please", [0]), ("NA", [1]), ("x", [2])]
+
+
+def open_data(path, multi_label=None, limit=None):
+    return LabelledData([str(path)], CATALOG, ["text"], None, multi_label, "train", limit)
+
+
+def rows(data):
+    return [row for texts, labels in data for row in zip(texts.to_pylist(), labels, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.csv", 'text,label\n"café, please",007\nNA,NA\nx,3\n', "utf-8"),
+        ("a.csv", "Export\r\n\r\nLabel;Text\r\n007;café, please\r\nNA;NA\r\n3 ;x\r\n;\r\n", "cp1252"),
+        ("a.tsv", "text\tlabel\ncafé, please\t007\nNA\tNA\nx\t3", "utf-16"),
+        (
+            "a.jsonl",
+            '{"text":"café, please","label":"007"}\n{"text":"NA","label":"NA"}\n\n{"text":"x","label":"3"}',
+            "utf-8-sig",
+        ),
+        (
+            "a.jsonl",
+            '{"text":"café, please","label":"007"}\r\n{"text":"NA","label":"NA"}\r\n{"text":"x","label":3}',
+            "utf-16",
+        ),
+    ],
+)
+def test_text_files_give_the_rows_of_a_parquet_file(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    parquet = open_data(write_parquet(tmp_path / "a.parquet", {"text": TEXTS, "label": IDS}))
+    assert rows(open_data(tmp_path / name)) == rows(parquet) == EXPECTED
+    assert survey(open_data(tmp_path / name)) == survey(parquet)
+
+
+def test_class_label_integers_become_their_names(tmp_path):
+    names = datasets.ClassLabel(names=["3", "007", "NA"])
+    for number, (kind, labels) in enumerate([(names, [1, 2, 0]), (datasets.List(names), [[1], [2], [0]])]):
+        features = datasets.Features({"text": datasets.Value("string"), "label": kind})
+        dataset = datasets.Dataset.from_dict({"text": TEXTS, "label": labels}, features)
+        datasets.DatasetDict({"train": dataset}).save_to_disk(tmp_path / f"saved{number}")
+        dataset.to_parquet(tmp_path / "a.parquet")
+        assert rows(open_data(tmp_path / f"saved{number}")) == rows(open_data(tmp_path / "a.parquet")) == EXPECTED
+
+
+def test_lists_make_data_multi_label_and_may_be_empty(tmp_path):
+    (tmp_path / "a.csv").write_text("text,labels\na,007; NA\nb,\nc,\"['3', 'NA']\"\n")
+    lists = write_parquet(tmp_path / "a.parquet", {"text": list("abc"), "labels": [["007", "NA"], [], ["3", "NA"]]})
+    for data in (open_data(tmp_path / "a.csv"), open_data(lists)):
+        assert (rows(data), data.multi_label) == ([("a", [0, 1]), ("b", []), ("c", [2, 1])], True)
+    with pytest.raises(InputError, match="--multi-label"):
+        rows(open_data(lists, multi_label=False))
+
+
+def test_rows_without_text_or_label_are_counted_and_skipped(tmp_path):
+    path = write_parquet(tmp_path / "a.parquet", {"text": ["a", None, " ", "b", "c"], "label": [3, 3, 3, None, 3]})
+    data = open_data(path, limit=4)
+    assert (rows(data), data.skipped, data.multi_label) == ([("a", [2])], {"no text": 2, "no label": 1}, False)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"text": ["a"], "label": ["07"]}, "label '07' on 1 row, .* nearest id is '007'"),
+        ({"text": [""], "label": ["3"]}, "no usable rows"),
+        ({"text": ["a"], "label": [0.5]}, "wrong type"),
+        ({"text": ["a"], "label": [{"name": "3"}]}, "wrong type"),
+        ({"text": ["a"], "label": pa.array([0], pa.date32())}, "wrong type"),
+        ({"text": ["a"], "topic": ["3"]}, "no column 'label'. Its columns are 'text', 'topic'"),
+    ],
+)
+def test_unusable_data_is_explained(tmp_path, columns, message):
+    with pytest.raises(InputError, match=rf"a\.parquet.*{message}"):
+        rows(open_data(write_parquet(tmp_path / "a.parquet", columns)))
+
+
+def test_shots_are_seeded_and_exact():
+    labels = [[row % 3] for row in range(60)] + [[3]]
+    chosen = choose_shots(labels, 4, seed=1)
+    assert np.bincount(np.ravel(labels)[chosen]).tolist() == [4, 4, 4, 1]
+    assert (chosen == choose_shots(labels, 4, seed=1)).all()
+    assert (chosen != choose_shots(labels, 4, seed=2)).any()
+
+
+def test_rows_are_held_out_only_where_there_are_enough():
+    assert not choose_held_out([[row % 2] for row in range(100)], 2000, seed=0).any()
+    held_out = choose_held_out([[0]] * 1000 + [[label] for label in range(1, 100)], 2000, seed=0)
+    assert (held_out[:1000].sum(), held_out[1000:].sum()) == (100, 0)

@@ -1,0 +1,60 @@
+"""Tiny models, and a toy task in which each topic has words of its own."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.random_models import save_random_model
+
+TOPICS = {
+    "sport": ["goal", "match", "team", "coach", "race", "league"],
+    "food": ["soup", "bread", "cheese", "salad", "spice", "oven"],
+    "space": ["orbit", "rocket", "planet", "comet", "moon", "star"],
+}
+FILLER = ["the", "this", "example", "is", "about", "new", "today", "with", "query", "passage"]
+WORDS = [*TOPICS, *FILLER, *(word for words in TOPICS.values() for word in words)]
+LABELS = list(TOPICS)
+MAX_LENGTH = 48
+SHAPE = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 64,
+    # Large enough for scores to differ by far more than any tolerance.
+    "initializer_range": 0.3,
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+}
+
+
+def tiny_model(folder, model_type, **changes):
+    buckets = {"position_buckets": 16} if model_type == "deberta-v2" else {}
+    return save_random_model(folder, model_type, WORDS, **{"max_length": MAX_LENGTH} | SHAPE | buckets | changes)
+
+
+def tiny_dual(folder, **changes):
+    """In the layout of early sentence-transformers releases, which most published models have."""
+    tiny_model(folder, "bert", classes=None, **{"initializer_range": 0.1} | changes)
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    listed = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
+    return folder
+
+
+def toy_rows(count, seed=0):
+    generator, topics = np.random.default_rng(seed), [LABELS[row % len(LABELS)] for row in range(count)]
+    texts = [
+        " ".join(generator.permutation([*generator.choice(TOPICS[topic], 3), *generator.choice(FILLER, row % 5)]))
+        for row, topic in enumerate(topics)
+    ]
+    return {"id": [f"doc-{row}" for row in range(count)], "text": texts, "label": topics}
+
+
+def write_parquet(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path, **options)
+    return path
