@@ -55,7 +55,8 @@ def zero_shot_pipeline(model: str | Path, **options: Any) -> Any:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return transformers.pipeline("zero-shot-classification", str(model), **{"dtype": torch.float32} | options)
+    options.setdefault("dtype", torch.float32)
+    return transformers.pipeline("zero-shot-classification", str(model), **options)
 
 
 def ask_pipeline(

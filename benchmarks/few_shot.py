@@ -3,14 +3,18 @@
 import statistics
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.common import load_test, parser, print_table, tars
+import pipeline
+from benchmarks.common import load_test, parser, print_table
 from pipeline.training.selection import choose_shots
+from tars_model import Classifier
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, Checkpoint
+from tars_model.metrics import measure
 
 SHOTS = {"agnews": 8, "dbpedia14": 8, "trec6": 8, "trec50": 10, "banking77": 10}
 # The SetFit paper's number of pairs for each example. The library's default, every pair, takes hours on Banking77.
@@ -19,12 +23,10 @@ SETFIT_ITERATIONS = 20
 
 def ours(data: Path, work: Path, dataset: str, seed: int) -> tuple[float, float]:
     """Accuracy, and micro F1 when each label is instead chosen on its own at a threshold of 0.5."""
-    from tars_model import Classifier
-    from tars_model.metrics import measure
-
     folder, model = data / dataset, work / f"dual-{dataset}-{seed}"
-    flags = ["--architecture", "dual", "--shots", SHOTS[dataset], "--seed", seed, "--output", model]
-    tars("finetune", folder / "train.parquet", "--labels", folder / "labels.csv", *flags)
+    pipeline.finetune(
+        folder / "train.parquet", folder / "labels.csv", model, architecture="dual", shots=SHOTS[dataset], seed=seed
+    )
     test, catalog = load_test(data, dataset)
     scores = np.asarray(Classifier.load(model).score(test["text"], catalog))
     true = [[catalog.positions[id_]] for id_ in test["label"].to_pylist()]
@@ -69,7 +71,8 @@ def main() -> None:
             means = [f"{100 * statistics.mean(figures):.1f}" for figures in (accuracies, f1s)]
             yield [dataset, SHOTS[dataset], means[0], each, means[1]]
 
-    print_table(["Dataset", "Shots", "Accuracy", "By seed", "Micro F1 at 0.5"], rows())
+    with nullcontext() if given.setfit else pipeline.ray_session():
+        print_table(["Dataset", "Shots", "Accuracy", "By seed", "Micro F1 at 0.5"], rows())
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def main() -> None:
     # The last text is longer than any of the models can read.
     probes = [*texts[:15], " ".join(texts)]
     print_table(["Model", "Engine", "Largest difference"], (differences(model, probes, catalog) for model in MODELS))
-    full, half = (np.asarray(Classifier.load(dtype=dtype).score(texts, catalog)) for dtype in ("float32", "float16"))  # type: ignore[arg-type]
+    full, half = (np.asarray(Classifier.load(dtype=dtype).score(texts, catalog)) for dtype in ("float32", "float16"))
     moved = np.abs(full - half)
     changed = (full.argmax(1) != half.argmax(1)).sum()
     print(

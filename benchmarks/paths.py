@@ -46,8 +46,8 @@ def run(folder: Path, rows: int, timed_rows: int, flags: list[object]) -> tuple[
 def measure(data: Path, dataset: str, paths: dict[str, list[object]]) -> Iterator[list[object]]:
     rows, bart_rows = ROWS[dataset]
     exact = 0.0
-    for path, flags in ({"exact pair": []} | paths).items():
-        rate, accuracy = run(data / dataset, rows, TIMED_ROWS[path], flags)
+    for path in ["exact pair", *paths]:
+        rate, accuracy = run(data / dataset, rows, TIMED_ROWS[path], paths.get(path, []))
         exact = exact or rate
         yield [dataset, path, rows, f"{100 * accuracy:.1f}", f"{rate:,.1f}", f"{rate / exact:,.1f}×"]
     test, catalog = load_test(data, dataset, bart_rows)

@@ -1,7 +1,7 @@
 """Whatever a text column holds, turned into strings and a status for each row."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tars_model.scores import Status
 
-Texts = Iterable[Any] | pa.Array | pa.ChunkedArray
+Texts: TypeAlias = Iterable[Any] | pa.Array | pa.ChunkedArray
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 

@@ -106,7 +106,7 @@ def _joined() -> Iterator[dict[str, Any]]:
 @contextlib.contextmanager
 def _embedded(verbose: bool) -> Iterator[dict[str, Any]]:
     from ray._private.utils import get_num_cpus
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     folder = tempfile.mkdtemp(prefix="tars-", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp")
@@ -121,10 +121,11 @@ def _embedded(verbose: bool) -> Iterator[dict[str, Any]]:
     # Without a dashboard, all that the API server does is ask cloud metadata addresses where it runs. The autoscaler
     # has nothing to scale, and the log monitor only relays messages. Ray has no switch for any of them.
     unwanted = ["start_api_server", "start_monitor", *([] if verbose else ["start_log_monitor"])]
+    skipped: dict[str, Any] = dict.fromkeys(unwanted, lambda *_, **__: None)
     with (
         environment(variables),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # in case Ray was imported earlier
-        patch.multiple("ray._private.node.Node", **dict.fromkeys(unwanted, lambda *_, **__: None)),
+        patch.multiple("ray._private.node.Node", **skipped),
     ):
         AuthenticationTokenLoader.instance().reset_cache()
         try:

@@ -23,6 +23,7 @@ from pipeline.settings.shared import ScorerSettings
 from pipeline.settings.training import STATIC, DistillSettings
 from pipeline.tracking.training_log import TrainingLog
 from pipeline.training.delivery import Delivered, deliver
+from pipeline.training.model_folder import ModelFolder
 from pipeline.training.run import own_template
 from pipeline.training.storage import Place
 from pipeline.training.trainer import Course, Examples, check_trainable, train
@@ -92,7 +93,11 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         recipe = choose_recipe(base, len(lesson.examples), architecture="dual", student=True, **chosen)
         examples = Examples([lesson.table()], len(lesson.examples))
         course = Course(base=base, space=space, recipe=recipe, train=examples, validation=Examples([], 0))
-        model = train(course, settings, place, run, scratch / "dual").model
+        # Kept too: it is the way to a static student, whether that is made now, after a stop, or next week.
+        dual = ModelFolder(scored / f"dual-{fingerprint_json([base.fingerprint, asdict(recipe)])[:16]}")
+        if not dual.record():
+            dual.install(train(course, settings, place, run, scratch).model, {})
+        model = dual.path
         if settings.student == STATIC:
             model = _make_static(_student(teacher, model), lesson, further, space, settings.seed, scratch / STATIC)
         report = _compare(teacher, _student(teacher, model), lesson, held_out, pa.concat_arrays([sample, further]))
@@ -102,8 +107,8 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
     delivered, report = deliver(settings, description, make)
     for warning in report["warnings"]:
         log.warning("%s", warning)
-    labels = {id_: LabelMetrics(**figures) for id_, figures in report["labels"].items()}
-    return DistillResult(**vars(delivered), **report | {"labels": labels})
+    report["labels"] = {id_: LabelMetrics(**figures) for id_, figures in report["labels"].items()}
+    return DistillResult(**vars(delivered), **report)
 
 
 def _draw(settings: DistillSettings) -> tuple[pa.Array, pa.Array]:

@@ -56,7 +56,7 @@ class Exam:
         self.data.report()
 
     def scorer(self, model: str) -> Scorer:
-        own = {"model": model, "multi_label": self.data.multi_label, "top_k": 1}
+        own: dict[str, Any] = {"model": model, "multi_label": self.data.multi_label, "top_k": 1}
         return Scorer.resolve(ScorerSettings(**self.settings.subset(ScorerSettings) | own), self.catalog)
 
     def sit(self, scorer: Scorer) -> EvaluateResult:

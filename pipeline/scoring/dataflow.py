@@ -59,7 +59,7 @@ def score_units(
         memory=MOST_UNIT_BYTES,
     )
     dataset = dataset.map_batches(
-        UnitScorer,  # type: ignore[arg-type]
+        UnitScorer,
         fn_constructor_args=(kit, layout, staging),
         batch_size=1,
         batch_format="pyarrow",

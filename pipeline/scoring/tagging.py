@@ -31,7 +31,7 @@ def tag_dataset(
     if rows is not None:
         block_rows = min(block_rows, max(1, rows // (4 * pool.workers)))
     return dataset.repartition(target_num_rows_per_block=block_rows).map_batches(
-        _Tagger,  # type: ignore[arg-type]
+        _Tagger,
         fn_constructor_args=(WorkerKit.pack(scorer, scorer.prepare(), pool), text_columns),
         batch_size=block_rows,
         batch_format="pyarrow",

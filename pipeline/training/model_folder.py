@@ -56,7 +56,7 @@ class ModelFolder:
                 if ours := self.record().get("files"):
                     shutil.copytree(self.path, self.incoming, True, lambda at, _: ours if Path(at) == self.path else [])
                 shutil.copytree(model, self.incoming, dirs_exist_ok=True)
-                files = sorted([RECORD_FILE, *(entry.name for entry in model.iterdir())])
+                files = sorted({RECORD_FILE, *(entry.name for entry in model.iterdir())})
                 (self.incoming / RECORD_FILE).write_text(json.dumps(record | {"files": files}, indent=1), "utf-8")
                 for entry in self.incoming.rglob("*"):
                     if not entry.is_symlink():

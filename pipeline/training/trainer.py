@@ -161,13 +161,15 @@ def _event_queue() -> Any:
 
 def _trainer(course: Course, assignment: Any, place: Place) -> Any:
     import ray.data
-    from ray.train import CheckpointConfig, DataConfig, FailureConfig, RunConfig, ScalingConfig
+    from ray.train import CheckpointConfig, DataConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2.api.config import FailureConfig
 
     from pipeline.training import feed
     from pipeline.training.assignment import carry_out
 
-    recipe, pool, datasets = course.recipe, assignment.pool, {}
+    recipe, pool = course.recipe, assignment.pool
+    datasets: dict[str, Any] = {}
     for name, examples, epochs in [("train", course.train, recipe.epochs), ("validation", course.validation, 1)]:
         if examples.rows:
             with writing_to(place.path):
@@ -175,7 +177,7 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
             datasets[name] = feed.stream(shards, epochs, recipe.seed)
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=feed.BUFFER_BYTES)
     return TorchTrainer(
-        carry_out,
+        carry_out,  # type: ignore[arg-type]
         train_loop_config={"assignment": assignment},
         torch_config=TorchConfig(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
         scaling_config=ScalingConfig(

@@ -74,7 +74,7 @@ class ModelCard:
     def parse(cls, stored: dict[str, Any]) -> ModelCard:
         dual = stored.get("dual", {})
         steps = tuple(Projection(**step) for step in dual.get("projections", ()))
-        nested = {
+        nested: dict[str, Any] = {
             "pair": PairHead(**stored["pair"]) if stored.get("pair") else None,
             "dual": DualHead(**dual | {"pooling": tuple(dual.get("pooling", ["mean"])), "projections": steps}),
             "taught": tuple(stored.get("taught", ())),

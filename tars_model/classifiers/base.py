@@ -155,7 +155,7 @@ class Classifier(ABC):
         if tokens is not None:
             result = self._score(tokens, encoded.labels)
             values[usable] = result.values
-            if positions is not None:
+            if positions is not None and result.positions is not None:
                 positions[usable] = result.positions
             failed = np.isnan(result.values.sum(axis=1))
             status[usable] = np.select([failed, result.truncated], [Status.FAILED, Status.TRUNCATED], Status.OK)

@@ -25,4 +25,4 @@ class PairClassifier(Classifier):
             texts.take(rows), labels.take(positions.ravel()), bool(head and head.label_first)
         )
         values = sigmoid(self.engine.run(pairs)).reshape(positions.shape)
-        return ChunkScores(values, cut.reshape(positions.shape).any(axis=1), positions)
+        return ChunkScores(values, cut.reshape(positions.shape).max(axis=1), positions)

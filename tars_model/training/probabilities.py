@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +23,7 @@ class CosineHead(nn.Module):
     def forward(self, cosines: Tensor) -> Tensor:
         return self.log_scale.exp() * (cosines - self.midpoint)
 
-    def parameter_groups(self) -> list[dict[str, object]]:
+    def parameter_groups(self) -> list[dict[str, Any]]:
         return [
             {"params": [self.log_scale], "lr": 0.01, "weight_decay": 0.0},
             {"params": [self.midpoint], "lr": 0.005, "weight_decay": 0.0},

@@ -8,6 +8,11 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.foreign import read_json
 
 FEW_ROWS = 2000
+# The batch size above each number of rows.
+BATCH_SIZES = {
+    "pair": [(200_000, 128), (20_000, 32), (FEW_ROWS, 16), (0, 8)],
+    "dual": [(200_000, 128), (200, 32), (0, 16)],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +43,11 @@ def choose_recipe(
     student: bool = False,
 ) -> Recipe:
     is_pair = architecture == "pair"
-    usual_batch = 128 if rows > 200_000 else 32 if rows > 20_000 or not is_pair else 16 if rows > FEW_ROWS else 8
+    usual_batch = next(size for above, size in BATCH_SIZES[architecture] if rows > above)
     batch_size = min(rows, batch_size or usual_batch)
     if epochs is None:
         # Small sets are repeated, up to a point; large ones are seen once.
-        examples_seen, most_epochs, fewest_steps = (10_000, 6, 30) if is_pair else (30_000, 3 if student else 6, 60)
+        examples_seen, most_epochs, fewest_steps = (10_000, 6, 30) if is_pair else (30_000, 2 if student else 6, 60)
         if is_pair and base.card.pair is None:
             fewest_steps = 100  # a new head starts from nothing
         epochs = max(min(most_epochs, round(examples_seen / rows)), math.ceil(fewest_steps * batch_size / rows))
