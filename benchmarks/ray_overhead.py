@@ -35,8 +35,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as output:
         score = ["score", folder / "test.parquet", "--labels", folder / "labels.csv", "--output", output]
         score += ["--overwrite", "--device", "cpu", "--limit"]
-        bare = len(table) / timed(classifier.score, table["text"], catalog)[0]
+        # The bare classifier runs before and after, so that a drift in the machine's speed cancels out.
+        half = len(table) // 2
+        before = timed(classifier.score, table["text"][:half], catalog)[0]
         through_ray = tars(*score, len(table))["documents_per_second"]
+        bare = len(table) / (before + timed(classifier.score, table["text"][half:], catalog)[0])
         empty_job = [sys.executable, "-c", EMPTY_JOB, str(cores)]
         starts = [
             (timed(tars, *score, 4 * cores)[0], timed(subprocess.run, empty_job, check=True)[0]) for _ in range(3)

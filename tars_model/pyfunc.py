@@ -20,14 +20,15 @@ class TarsPyfunc:
         params, known = params or {}, {label.id: label for label in self.trained}
         ids = [str(id_) for id_ in params.get("labels", ())]
         catalog = Catalog(known.get(id_) or Label(id_) for id_ in ids) if ids else self.trained
-        frame = pd.DataFrame(model_input)
+        # MLflow turns {"text": [...]} into a single cell that holds the list.
+        texts = pd.DataFrame(model_input).iloc[:, 0].explode()
         rows = self.classifier.predict(
-            (frame["text"] if "text" in frame else frame.iloc[:, 0]).tolist(),
+            texts.tolist(),
             catalog,
             template=params.get("template") or None,
             multi_label=bool(params.get("multi_label")),
         )
-        return pd.DataFrame(rows, columns=RESULT_SCHEMA.names, index=frame.index)
+        return pd.DataFrame(rows, columns=RESULT_SCHEMA.names, index=texts.index)
 
 
 def _load_pyfunc(data_path: str) -> TarsPyfunc:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import mlflow.pyfunc
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import ray
@@ -62,7 +63,8 @@ def test_the_run_holds_settings_curves_catalog_and_a_model_without_pickles(refer
     assert not [name for _, _, names in os.walk(folder) for name in names if name.endswith((".pkl", ".bin", ".pt"))]
 
     model = mlflow.pyfunc.load_model(folder)
-    np.testing.assert_allclose(model.predict({"text": TEXTS})["score"], scores(reference.output).max(1), atol=1e-5)
+    for texts in (TEXTS, {"text": TEXTS}, pd.DataFrame({"text": TEXTS})):
+        np.testing.assert_allclose(model.predict(texts)["score"], scores(reference.output).max(1), atol=1e-5)
     assert model.predict(["soup"], params={"labels": ["007"]})["label"].tolist() == ["007"]
 
 

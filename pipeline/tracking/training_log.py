@@ -132,7 +132,8 @@ def _signature() -> Any:
 
     scored = Object([Property("label", DataType.string), Property("score", DataType.double)])
     return ModelSignature(
-        inputs=Schema([ColSpec(DataType.string, "text")]),
+        # With no name, it takes a list of strings as well as a frame of one column.
+        inputs=Schema([ColSpec(DataType.string)]),
         outputs=Schema(
             [
                 ColSpec(DataType.string, "label", required=False),

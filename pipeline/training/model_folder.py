@@ -53,7 +53,9 @@ class ModelFolder:
             for leftover in (self.incoming, self.outgoing):
                 shutil.rmtree(leftover, ignore_errors=True)
             try:
-                if ours := self.record().get("files"):
+                if self.path.exists():
+                    # Without a record, only what would change the new model's scores is taken for the old one's.
+                    ours = self.record().get("files") or [file.name for file in self.path.glob("*.safetensors")]
                     shutil.copytree(self.path, self.incoming, True, lambda at, _: ours if Path(at) == self.path else [])
                 shutil.copytree(model, self.incoming, dirs_exist_ok=True)
                 files = sorted({RECORD_FILE, *(entry.name for entry in model.iterdir())})
