@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -191,6 +192,8 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
             name="checkpoints",
             storage_path=place.path,
             storage_filesystem=place.filesystem,
+            # By default idle threads spin for so long that training crawls when anything else wants a core.
+            worker_runtime_env={"env_vars": {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "10000")}},
             checkpoint_config=CheckpointConfig(num_to_keep=1),
             failure_config=FailureConfig(max_failures=WORKER_RESTARTS, controller_failure_limit=TRIES_TO_START),
         ),
