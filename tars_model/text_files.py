@@ -54,6 +54,11 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding=detect_encoding(path))
 
 
+def is_filler(text: str) -> bool:
+    """Blank, an old end-of-file mark, or the fence of a pasted code block."""
+    return re.fullmatch(r"\x1a*|```\w*", text) is not None
+
+
 def header_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip()).casefold()
 
@@ -78,7 +83,7 @@ class CsvLayout:
                 if unclosed.reached:
                     raise InputError(f"{self.path}, line {first}: a quote is opened and never closed. Close it.")
                 cells = [cell.strip() for cell in row]
-                if number <= self.header_row or not any(cell.strip("\x1a") for cell in cells) or cells == self.header:
+                if number <= self.header_row or all(map(is_filler, cells)) or cells == self.header:
                     continue
                 if any(cells[len(self.header) :]):
                     raise InputError(

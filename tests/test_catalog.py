@@ -34,6 +34,7 @@ def test_lists_mappings_and_parquet_give_the_same_catalog(tmp_path):
     [
         ("id,name,threshold\n007,café menu,0.25\nNA,,\n", "utf-8-sig"),
         ("id\tname\tthreshold\r\n007\tcafé menu\t0.25\r\nNA\r\n", "utf-16"),
+        ("```csv\nid,name,threshold\n007,café menu,0.25\nNA\n```\n", "utf-8"),
         ("sep=;\nID;Name;Threshold\n007;café menu;0,25\nNA;;\n;;\n", "cp1252"),
         ('Our labels\n\n id , name ,threshold,\n 007 , "café menu",25%,\n\nNA,,,\n', "utf-8"),
         ("threshold,notes,name,id\r0.25,x,cafe\u0301\u00a0menu,007\r,,,NA", "utf-8"),

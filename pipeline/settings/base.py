@@ -115,7 +115,7 @@ class _TextLoader(yaml.SafeLoader):
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        stored = yaml.load(read_text(path), _TextLoader) or {}
+        stored = yaml.load(read_text(path).replace(":\u00a0", ": "), _TextLoader) or {}
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
     if not isinstance(stored, dict):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import yaml
 
 from tars_model.errors import InputError, first_line, listing
-from tars_model.text_files import find_csv_layout, first_text_line, header_key, read_text
+from tars_model.text_files import find_csv_layout, first_text_line, header_key, is_filler, read_text
 
 FIELDS = ("id", "name", "threshold", "task")
 _ID_COLUMNS = ("id", "label", "label_id")
@@ -74,8 +74,8 @@ def _read_csv(path: Path) -> Entries:
 
 
 def _read_lines(path: Path) -> Entries:
-    lines = (line.strip().strip("\x1a") for line in read_text(path).split("\n"))
-    return [(f"line {number}", line) for number, line in enumerate(lines, 1) if line]
+    lines = (line.strip() for line in read_text(path).split("\n"))
+    return [(f"line {number}", line) for number, line in enumerate(lines, 1) if not is_filler(line)]
 
 
 def _read_parquet(path: Path) -> Entries:
@@ -100,7 +100,7 @@ def _read_json(path: Path) -> Entries:
 
 def _read_yaml(path: Path) -> Entries:
     try:
-        node = yaml.compose(read_text(path), Loader=yaml.SafeLoader)
+        node = yaml.compose(read_text(path).replace(":\u00a0", ": "), Loader=yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
     return _tree_entries(_as_written(node), path) if node else []
