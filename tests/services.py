@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[1]
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 BIN = Path(sys.executable).parent
 
 
@@ -30,6 +32,15 @@ def tars(*arguments, expect=0, **options):
 
 def tars_json(*arguments, **options):
     return json.loads(tars(*arguments, "--json", **options).stdout)
+
+
+def traced(log):
+    """A prefix that has a command's network calls written to `log`."""
+    return ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", log]
+
+
+def addresses_in(log):
+    return set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', log.read_text()))
 
 
 def wait_for(condition, seconds=120):

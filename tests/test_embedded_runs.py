@@ -15,7 +15,7 @@ import pytest
 
 from pipeline.tracking.store import mlflow_client
 from tars_model import Classifier
-from tests.services import command, tars, tars_json, wait_for
+from tests.services import LOOPBACK, addresses_in, command, tars, tars_json, traced, wait_for
 from tests.tiny import LABELS, WORDS, toy_rows, write_parquet
 
 
@@ -74,15 +74,14 @@ def test_a_run_is_quiet_on_the_network_in_the_home_and_on_the_terminal(tmp_path,
     (home := tmp_path / "home").mkdir()
     (tmp_path / "pipeline.py").write_text("raise SystemExit('a module of the user, which must not hide ours')")
     bare = {"HOME": str(home), "PATH": os.environ["PATH"], "TARS_HOME": os.environ["TARS_HOME"]}
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", tmp_path / "trace"]
     write_parquet(tmp_path / "a.parquet", toy_rows(20))
     arguments = command("score", "a.parquet", "--labels", ",".join(LABELS), "--model", nli_model, "--output", "out")
-    finished = subprocess.run(trace + arguments, env=bare, cwd=tmp_path, capture_output=True, text=True)
+    finished = subprocess.run(
+        traced(tmp_path / "trace") + arguments, env=bare, cwd=tmp_path, capture_output=True, text=True
+    )
     assert finished.returncode == 0, finished.stderr
 
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
-    assert "127.0.0.1" in addresses
-    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert set() < addresses_in(tmp_path / "trace") <= LOOPBACK
     assert list(home.iterdir()) == []
     plan, *progress = finished.stderr.splitlines()
     assert plan.startswith("Scoring 20 documents against 3 labels")

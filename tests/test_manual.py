@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
-from tests.services import BIN, CHECKOUT
+from tests.services import BIN, CHECKOUT, LOOPBACK, addresses_in, traced
 from tests.tiny import tiny_dual, tiny_model
 
 BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
@@ -33,10 +33,16 @@ def hub_cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, hub_cache):
+def test_the_examples_run_and_stay_on_this_machine(page, tmp_path, hub_cache):
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
     environment = os.environ | {"HF_HUB_CACHE": str(hub_cache), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    # What the product must switch off by itself.
+    environment = {name: value for name, value in environment.items() if "TELEMETRY" not in name}
+    tracer = traced(tmp_path / "trace") if shutil.which("strace") else []
     for language, code in BLOCK.findall(page.read_text()):
         runner = ["sh", "-ec"] if language == "sh" else [sys.executable, "-c"]
-        finished = subprocess.run([*runner, code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        finished = subprocess.run(
+            [*tracer, *runner, code], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
         assert finished.returncode == 0, code + finished.stderr
+        assert not tracer or addresses_in(tmp_path / "trace") <= LOOPBACK, code

@@ -45,7 +45,10 @@ def stream(shards: list[Place], epochs: int, seed: int) -> ray.data.Dataset:
     """All epochs as one dataset, each in an order of its own."""
     orders = (np.random.default_rng([seed, epoch]).permutation(len(shards)) for epoch in range(epochs))
     reads = [(shards[number], [seed, epoch, number]) for epoch, order in enumerate(orders) for number in order]
-    return work_dataset(reads, BUFFER_BYTES).map_batches(
+    dataset = work_dataset(reads, BUFFER_BYTES)
+    # Training on a shard, or validating, may take longer than Ray would wait for the stream to move.
+    dataset.context.execution_no_progress_timeout_s = -1
+    return dataset.map_batches(
         _read_shuffled, batch_size=1, batch_format="pyarrow", compute=ray.data.TaskPoolStrategy(size=1), num_cpus=0
     )
 

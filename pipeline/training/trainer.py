@@ -6,20 +6,18 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import pyarrow as pa
 
 from pipeline.cluster.pools import cluster_limits, live_nodes, training_pool
-from pipeline.cluster.session import has_cluster, is_embedded, ray_session
+from pipeline.cluster.session import has_cluster, ray_session
 from pipeline.durable import writing_to
-from pipeline.environment import environment
 from pipeline.progress import Progress, counted
 from pipeline.settings.training import TrainingSettings
 from pipeline.tracking.training_log import TrainingLog
@@ -76,12 +74,14 @@ def check_trainable(base: Checkpoint, space: LabelSpace, architecture: str, sett
 
 def train(course: Course, settings: TrainingSettings, place: Place, run: TrainingLog, scratch: Path) -> Outcome:
     """Carries on from the last checkpoint in `place`, if there is one. The model is left in `scratch`."""
-    with ray_session(), _brisk_controller():
+    with ray_session(), ExitStack() as stack:
         import ray
 
+        from pipeline.cluster.local_training import brisk_controller
         from pipeline.cluster.shipping import ShippedModel
         from pipeline.training.assignment import MODEL_FOLDER, PROGRESS_FILE, Assignment
 
+        stack.enter_context(brisk_controller())
         recipe = course.recipe
         pool = training_pool(live_nodes(), cluster_limits(), settings.workers, settings.device)
         log.info(
@@ -134,23 +134,6 @@ def train(course: Course, settings: TrainingSettings, place: Place, run: Trainin
     )
 
 
-@contextmanager
-def _brisk_controller() -> Iterator[None]:
-    import ray
-    from ray.train.v2._internal.execution.callback import ControllerCallback
-
-    # A worker waits at each checkpoint until the controller next looks.
-    variables = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
-    if is_embedded():
-        variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    with environment(variables), ExitStack() as stack:
-        if not ray._private.worker.global_worker.node.webui_url:
-            # The cleaner works through the dashboard. Without one it only holds up the end of each run by 12 s.
-            cleaner = "ray.train.v2.api.data_parallel_trainer.PlacementGroupCleanerCallback"
-            stack.enter_context(patch(cleaner, ControllerCallback))
-        yield
-
-
 def _event_queue() -> Any:
     import ray
     from ray.util.queue import Queue
@@ -162,10 +145,11 @@ def _event_queue() -> Any:
 
 def _trainer(course: Course, assignment: Any, place: Place) -> Any:
     import ray.data
-    from ray.train import CheckpointConfig, DataConfig, RunConfig, ScalingConfig
+    from ray.train import CheckpointConfig, DataConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
-    from ray.train.v2.api.config import FailureConfig
+    from ray.train.v2.api.config import FailureConfig, RunConfig
 
+    from pipeline.cluster.local_training import FileRendezvous, is_on_loopback, loopback_variables
     from pipeline.training import feed
     from pipeline.training.assignment import carry_out
 
@@ -177,10 +161,15 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
                 shards = feed.write_shards(examples.tables, examples.rows, recipe.seed, place / name)
             datasets[name] = feed.stream(shards, epochs, recipe.seed)
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=feed.BUFFER_BYTES)
+    # By default idle threads spin for so long that training crawls when anything else wants a core.
+    variables = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "10000")}
+    torch_config = TorchConfig
+    if is_on_loopback():
+        torch_config, variables = FileRendezvous, variables | loopback_variables()
     return TorchTrainer(
         carry_out,  # type: ignore[arg-type]
         train_loop_config={"assignment": assignment},
-        torch_config=TorchConfig(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
+        torch_config=torch_config(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
         scaling_config=ScalingConfig(
             num_workers=pool.workers,
             use_gpu=bool(pool.gpus),
@@ -192,8 +181,7 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
             name="checkpoints",
             storage_path=place.path,
             storage_filesystem=place.filesystem,
-            # By default idle threads spin for so long that training crawls when anything else wants a core.
-            worker_runtime_env={"env_vars": {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "10000")}},
+            worker_runtime_env={"env_vars": variables},
             checkpoint_config=CheckpointConfig(num_to_keep=1),
             failure_config=FailureConfig(max_failures=WORKER_RESTARTS, controller_failure_limit=TRIES_TO_START),
         ),

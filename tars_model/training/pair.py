@@ -98,4 +98,4 @@ class PairObjective(Objective):
     def card(self) -> ModelCard:
         card = self.network.card
         taught = tuple(dict.fromkeys([*card.taught, *self.space.wordings]))
-        return replace(card, template=self.space.template, taught=taught)
+        return replace(card, template=self.space.template, max_length=self.tokeniser.max_length, taught=taught)
