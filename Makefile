@@ -16,7 +16,7 @@ demo: setup
 	@$(BIN)/python examples/show.py out/demo
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

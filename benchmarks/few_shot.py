@@ -38,7 +38,7 @@ def setfit(data: Path, work: Path, dataset: str, seed: int) -> tuple[float, floa
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
-    from tars_model.training.fast_linear import use_onednn
+    from tars_model.training.fast_linear import onednn_is_faster, use_onednn
 
     test, catalog = load_test(data, dataset)
     train = pq.read_table(data / dataset / "train.parquet")
@@ -46,7 +46,8 @@ def setfit(data: Path, work: Path, dataset: str, seed: int) -> tuple[float, floa
     chosen = choose_shots(labels, SHOTS[dataset], seed)
     examples = {"text": train["text"].filter(chosen).to_pylist(), "label": np.ravel(labels)[chosen].tolist()}
     model = SetFitModel.from_pretrained(str(Checkpoint.open(DEFAULT_DUAL_MODEL).folder), device="cpu")
-    use_onednn(model.model_body)
+    if onednn_is_faster():
+        use_onednn(model.model_body)
     with tempfile.TemporaryDirectory() as scratch:
         settings = TrainingArguments(
             output_dir=scratch, num_iterations=SETFIT_ITERATIONS, seed=seed, save_strategy="no", report_to="none"

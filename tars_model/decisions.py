@@ -28,6 +28,11 @@ RESULT_SCHEMA = pa.schema(
 PAIR_SCHEMA = pa.schema([*SCORE_TYPE, ("selected", pa.bool_()), ("status", pa.string())])
 
 
+def result_schema(catalog: Catalog) -> pa.Schema:
+    tasks = [(f"label_{task}", pa.string()) for task in catalog.tasks if task is not None]
+    return pa.schema([*RESULT_SCHEMA, *tasks])
+
+
 class _Cells(NamedTuple):
     """Some cells of a score matrix, by row and then best first."""
 
@@ -64,22 +69,24 @@ class Decider:
     """A rule applied to one catalog, a table of results at a time."""
 
     def __init__(self, catalog: Catalog, rule: DecisionRule) -> None:
-        self.rule = rule
+        self.catalog, self.rule, self.schema = catalog, rule, result_schema(catalog)
         self.kept = rule.scores_kept(len(catalog))
         self.ids = pa.array(catalog.ids, pa.string())
         self.id_order = pc.sort_indices(self.ids).to_numpy().astype(np.int64)
         self.id_ranks = np.argsort(self.id_order)
+        self.task_numbers = np.zeros(len(catalog), np.int64)
+        for number, members in enumerate(catalog.tasks.values()):
+            self.task_numbers[members] = number
         # In float32 like the scores, so that a score shown as 0.7 passes a threshold of 0.7.
         self.thresholds = np.array(
             [rule.default_threshold if label.threshold is None else label.threshold for label in catalog], np.float32
         )
 
     def decide(self, scores: Scores) -> pa.Table:
-        """One row of RESULT_SCHEMA per text."""
+        """One row of `schema` per text."""
         best, chosen = self._rank(scores)
         starts = _offsets(chosen.rows, len(scores))
-        first = pa.array(starts[:-1], mask=np.diff(starts) == 0)
-        labels = self.ids.take(chosen.positions)
+        first, labels = _firsts(starts), self.ids.take(chosen.positions)
         ranked = pa.StructArray.from_arrays([self.ids.take(best.positions), best.values], fields=list(SCORE_TYPE))
         columns = [
             labels.take(first),
@@ -88,7 +95,16 @@ class Decider:
             pa.ListArray.from_arrays(_offsets(best.rows, len(scores)), ranked),
             pa.array(STATUS_NAMES).take(scores.status),
         ]
-        return pa.Table.from_arrays(columns, schema=RESULT_SCHEMA)
+        for number, task in enumerate(self.catalog.tasks):
+            if task is not None:
+                own = self.task_numbers[chosen.positions] == number
+                columns.append(labels.filter(own).take(_firsts(_offsets(chosen.rows[own], len(scores)))))
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def task_columns(self, positions: np.ndarray) -> list[np.ndarray]:
+        """The columns of each task, in a matrix of scores for these catalog positions."""
+        numbers = self.task_numbers[positions[0]]
+        return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
 
     def decide_pairs(self, scores: Scores) -> tuple[np.ndarray, pa.Table]:
         """A row of PAIR_SCHEMA per kept or chosen label, and the text of each. An unscored text keeps one row."""
@@ -116,9 +132,16 @@ class Decider:
         top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
         top = self.id_order[ranks]
         best = _Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
-        if not self.rule.multi_label:
+        if not self.rule.multi_label and (len(self.catalog.tasks) == 1 or not len(scored)):
             rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
             return best, _Cells(scored[rows], top[rows, 0], top_values[rows, 0])
+        if not self.rule.multi_label:
+            winners = [
+                best_first(values[:, columns], self.id_ranks[positions[:, columns]], 1)
+                for columns in self.task_columns(positions)
+            ]
+            values, ranks = (np.hstack(each) for each in zip(*winners, strict=True))
+            positions = self.id_order[ranks]
         rows, columns = np.nonzero(values >= self.thresholds[positions])
         chosen, chosen_values = np.broadcast_to(positions, values.shape)[rows, columns], values[rows, columns]
         order = np.lexsort((self.id_ranks[chosen], -chosen_values, rows))
@@ -135,6 +158,10 @@ def best_first(values: np.ndarray, ranks: np.ndarray, count: int) -> tuple[np.nd
         keys.partition(-count, axis=1)
     best = np.sort(keys[:, -count:], axis=1)[:, ::-1]
     return (best >> 32).astype(np.int32).view(np.float32), 0xFFFFFFFF - (best & 0xFFFFFFFF)
+
+
+def _firsts(offsets: np.ndarray) -> pa.Array:
+    return pa.array(offsets[:-1], mask=np.diff(offsets) == 0)
 
 
 def _offsets(rows: np.ndarray, count: int) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.metrics import precision_recall_fscore_support
 
+from tars_model.catalog import Catalog
+
 
 @dataclass(frozen=True)
 class LabelMetrics:
@@ -44,6 +46,18 @@ def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], i
             for i, id_ in enumerate(ids)
         },
     )
+
+
+def in_labelled_tasks(
+    catalog: Catalog, true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]]
+) -> list[list[int]]:
+    """The predictions that can be judged: a row with labels says nothing about the tasks that it has none for."""
+    tasks = [label.task for label in catalog]
+    labelled = ({tasks[label] for label in labels} for labels in true)
+    return [
+        [label for label in labels if not known or tasks[label] in known]
+        for known, labels in zip(labelled, predicted, strict=True)
+    ]
 
 
 def _indicators(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:

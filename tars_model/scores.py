@@ -31,6 +31,7 @@ class Scores:
     values: np.ndarray
     status: np.ndarray
     # Behind a shortlist, the catalog position of each value; otherwise the columns are the catalog.
+    # Either way, all labels in one column are of one task.
     positions: np.ndarray | None = None
 
     def __len__(self) -> int:

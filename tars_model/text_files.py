@@ -37,7 +37,22 @@ def detect_encoding(path: Path) -> str:
     for encoding in candidates:
         if _decodes(path, encoding):
             return encoding
+        # Read as Windows-1252, every accented letter of such a file would silently change.
+        if encoding.startswith("utf-8") and (line := _first_stray_byte(path)):
+            raise InputError(f"{path}, line {line}: not UTF-8, unlike the rest of the file. Retype that line.")
     raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+
+
+def _first_stray_byte(path: Path) -> int | None:
+    """Its line, in a file where most lines that go beyond ASCII are UTF-8."""
+    first, stray, sound = None, 0, 0
+    with path.open(encoding="utf-8", errors="surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            if re.search("[\udc80-\udcff]", line):
+                first, stray = first or number, stray + 1
+            elif not line.isascii():
+                sound += 1
+    return first if sound >= stray else None
 
 
 def _decodes(path: Path, encoding: str) -> bool:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tars_model.scores import Status
 
 Texts: TypeAlias = Iterable[Any] | pa.Array | pa.ChunkedArray
+MOST_TEXT_BYTES = 256 << 20
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
@@ -26,6 +27,7 @@ def clean_texts(texts: Texts) -> tuple[pa.Array, np.ndarray]:
     else:
         strings, invalid = _from_python([texts] if isinstance(texts, str | bytes) else texts)
     strings = strings.fill_null("")
+    invalid |= pc.binary_length(strings).to_numpy() > MOST_TEXT_BYTES
     blank = pc.match_substring_regex(strings, r"^[\s\pZ\pC]*$").to_numpy(zero_copy_only=False)
     return strings, np.select([invalid, blank], [Status.INVALID, Status.EMPTY], Status.OK).astype(np.int8)
 

@@ -92,3 +92,9 @@ def test_other_braces_in_a_template_or_a_name_are_text():
 def test_the_fingerprint_ignores_order_but_not_wording():
     assert Catalog(["a", "b"]).fingerprint == Catalog(["b", "a"]).fingerprint
     assert Catalog(["a", "b"]).fingerprint != Catalog(["a", Label("b", "bee")]).fingerprint
+
+
+def test_a_stray_byte_in_a_utf8_file_is_named_and_does_not_garble_the_rest(tmp_path):
+    (tmp_path / "labels.txt").write_bytes("café\nthé\n".encode() + "crème\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"labels\.txt, line 3: not UTF-8"):
+        Catalog.load(tmp_path / "labels.txt")

@@ -81,7 +81,7 @@ def test_a_sample_is_drawn_from_the_whole_corpus(tmp_path):
         (pa.array(["a"]), pa.array(["b"]).dictionary_encode(), pa.string()),
         (pa.array(["a"], pa.string_view()), pa.nulls(1), pa.string()),
         (pa.array([1.5]), pa.array([2**60 + 1]), None),
-        (pa.array([7]), pa.array(["007"]), None),
+        (pa.array([7]), pa.array(["007"]), pa.string()),
     ],
 )
 def test_ids_of_different_types_are_cast_without_loss_or_refused(tmp_path, first, second, common):

@@ -74,6 +74,7 @@ def test_a_finished_run_does_nothing_even_if_moved_touched_or_spelt_differently(
         ({"labels": ["sport", "food", "art"]}, r"catalog changed \(added 'art'; removed 'space'\)"),
         ({"template": "about {}"}, "--template was 'This example is about {}.' and is now 'about {}'"),
         ({"multi_label": True}, "--multi-label was False"),
+        ({"long_text": "windows"}, "--long-text was 'truncate'"),
         ({"keep": []}, "--keep was"),
         ({"limit": 5}, "beyond --limit 5"),
     ],
@@ -128,6 +129,18 @@ def test_overwrite_removes_only_what_this_tool_wrote(rerun, tmp_path, dual_model
     write_parquet(tmp_path / "out/theirs.parquet", {"x": [1]})
     with pytest.raises(InputError, match=r"did not write \('theirs\.parquet'\)"):
         rerun(overwrite=True)
+
+
+def test_each_task_gets_a_column_and_windows_read_a_long_text_whole(tmp_path, nli_model):
+    labels = [{"id": id_, "task": "topic" if id_ in LABELS else "Tone"} for id_ in [*LABELS, "new", "today"]]
+    texts = ["goal " * 99 + "soup", "moon", None]
+    corpus = write_parquet(tmp_path / "a.parquet", {"text": texts, "label_tone": [1, 2, 3]})
+    score(corpus, tmp_path / "out", nli_model, labels, long_text="windows", keep="label_tone")
+    table = pq.read_table(tmp_path / "out")
+    expected = Classifier.load(nli_model, long_text="windows").predict(texts, labels)
+    for name in ("labels", "label_topic", "label_Tone", "status"):
+        assert table[name].to_pylist() == [row[name] for row in expected]
+    assert (table["status"][0].as_py(), table["input_label_tone"].to_pylist()) == ("ok", [1, 2, 3])
 
 
 def test_an_empty_corpus_gives_a_readable_output_that_can_grow(tmp_path, nli_model):

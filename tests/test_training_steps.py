@@ -127,6 +127,7 @@ def test_a_trained_dual_model_takes_a_new_label_and_may_keep_fewer_layers(tmp_pa
     assert wider[2::3, 3].min() > wider[0::3, 3].max()
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_onednn_layers_give_the_same_outputs_and_gradients():
     results = []
     for fast in (False, True):

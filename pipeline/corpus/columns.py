@@ -43,7 +43,7 @@ def require_text(schema: pa.Schema, names: Iterable[str], source: object) -> Non
 
 def output_names(kept: Sequence[str], ours: Iterable[str] = OUR_COLUMNS) -> list[str]:
     """Kept columns give way to ours, in any case of letters, since DuckDB and Spark ignore case."""
-    reserved = {*ours, TEXT}
+    reserved = {name.casefold() for name in (*ours, TEXT)}
     taken = reserved | {name.casefold() for name in kept}
     names = []
     for name in kept:
@@ -64,7 +64,15 @@ class Columns:
     carried: pa.Schema
 
     @classmethod
-    def choose(cls, files: Sequence[InputFile], text: Sequence[str], id_: str | None, keep: Sequence[str]) -> Columns:
+    def choose(
+        cls,
+        files: Sequence[InputFile],
+        text: Sequence[str],
+        id_: str | None,
+        keep: Sequence[str],
+        results: Sequence[str] = (),
+    ) -> Columns:
+        """`results` names any further columns that the output has, which kept ones give way to."""
         keep = list(dict.fromkeys(keep))
         if id_ is None and any("id" in file.schema.names for file in files):
             id_ = "id"
@@ -75,7 +83,8 @@ class Columns:
             return _common_type([require_column(file.schema, name, file.path, option) for file in files])
 
         fields = [("id", pa.string() if id_ is None else common(id_, "--id-column"))]
-        fields += [(written, common(name, "--keep")) for name, written in zip(keep, output_names(keep), strict=True)]
+        names = output_names(keep, [*OUR_COLUMNS, *results])
+        fields += [(written, common(name, "--keep")) for name, written in zip(keep, names, strict=True)]
         return cls(tuple(text), id_, tuple(keep), pa.schema(fields))
 
     @property
@@ -120,7 +129,9 @@ def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
         schemas = [pa.schema([("column", _plain(kind))]) for kind in kinds]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
-        return next(_plain(kind) for kind in kinds if not pa.types.is_null(kind))
+        present = [_plain(kind) for kind in kinds if not pa.types.is_null(kind)]
+        # Text can hold any number, whichever file comes first.
+        return next(filter(holds_text, present), present[0])
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

@@ -12,7 +12,7 @@ from pipeline.durable import commit, writing_to
 from pipeline.scoring.run import run_scoring
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings
-from tars_model.decisions import Decider
+from tars_model.decisions import Decider, DecisionRule
 from tars_model.training.examples import EXAMPLE_SCHEMA, Example
 
 KEPT_SCORES = 20
@@ -46,22 +46,31 @@ def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Path, workers: int | 
             pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), folder / "sample.partial")
             commit(folder / "sample.partial", sample)
     settings = ScoreSettings.gather(inputs=sample, labels=scorer.catalog, output=output, workers=workers, track=False)
-    run_scoring(settings, replace(scorer, rule=replace(scorer.rule, top_k=KEPT_SCORES)))
+    run_scoring(settings, replace(scorer, rule=_rule(scorer)))
     return _lesson(scorer, texts, [pq.read_table(output).sort_by("id")])
 
 
 def score_here(scorer: Scorer, texts: pa.Array) -> Lesson:
-    classifier, decider = scorer.load(), Decider(scorer.catalog, replace(scorer.rule, top_k=KEPT_SCORES))
+    classifier, decider = scorer.load(), Decider(scorer.catalog, _rule(scorer))
     chunks = classifier.stream(texts, classifier.encode_catalog(scorer.catalog, scorer.template))
     return _lesson(scorer, texts, map(decider.decide, chunks))
 
 
+def _rule(scorer: Scorer) -> DecisionRule:
+    # With several tasks, the best scores could all be of one.
+    return replace(scorer.rule, top_k=KEPT_SCORES if len(scorer.catalog.tasks) == 1 else scorer.scored_per_text)
+
+
 def _lesson(scorer: Scorer, texts: pa.Array, results: Iterable[pa.Table]) -> Lesson:
     examples, chosen, positions = [], [], scorer.catalog.positions
+    tasks = Decider(scorer.catalog, scorer.rule).task_numbers
     for number, row in enumerate(row for table in results for row in table.to_pylist()):
         if row["scores"]:
             labels = np.array([positions[score["label"]] for score in row["scores"]])
-            targets = _targets(scorer, labels, np.array([score["score"] for score in row["scores"]]))
+            targets = np.array([score["score"] for score in row["scores"]])
+            for task in np.unique(tasks[labels]):
+                own = tasks[labels] == task
+                targets[own] = _targets(scorer, labels[own], targets[own])
             kept = targets >= SMALLEST_TARGET
             examples.append(Example(number, 0, texts[number].as_py(), labels[kept].tolist(), targets[kept].tolist()))
             chosen.append([positions[id_] for id_ in row["labels"]])

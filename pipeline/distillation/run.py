@@ -48,7 +48,7 @@ class DistillResult(Delivered):
     kind: str
     sample: int
     held_out: int
-    # The share of held-out documents with the teacher's label; micro F1 against its labels if multi-label.
+    # The share of held-out documents with the teacher's label; micro F1 if a document may have several.
     agreement: float
     labels: dict[str, LabelMetrics]
     teacher_documents_per_second: float
@@ -72,7 +72,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         "catalog_fingerprint": teacher.catalog.fingerprint,
         "template": teacher.template,
         "shortlist": teacher.shortlist,
-        **settings.model_dump(include={"multi_label", "threshold"}),
+        **settings.model_dump(include={"multi_label", "threshold", "long_text"}),
     }
     chosen = settings.model_dump(include={"seed", "epochs", "batch_size", "learning_rate", "layers"})
     description = teaching | chosen | {"student": STATIC if settings.student == STATIC else "dual"}
@@ -161,7 +161,7 @@ def _make_static(dual: Scorer, lesson: Lesson, further: pa.Array, space: LabelSp
 def _compare(teacher: Scorer, student: Scorer, lesson: Lesson, held_out: Lesson, texts: pa.Array) -> dict[str, Any]:
     catalog = teacher.catalog
     metrics = measure(held_out.chosen, score_here(student, held_out.texts).chosen, catalog.ids)
-    agreement = metrics.micro_f1 if teacher.rule.multi_label else metrics.accuracy
+    agreement = metrics.micro_f1 if teacher.rule.multi_label or len(catalog.tasks) > 1 else metrics.accuracy
     counts = Counter(label for labels in lesson.chosen for label in labels)
     warnings = []
     if agreement < POOR_AGREEMENT:

@@ -20,7 +20,7 @@ from pipeline.settings.evaluation import EvaluateSettings, MeasuringSettings
 from pipeline.settings.shared import ScorerSettings
 from tars_model import Catalog, DecisionRule
 from tars_model.decisions import Decider
-from tars_model.metrics import Metrics, measure
+from tars_model.metrics import Metrics, in_labelled_tasks, measure
 
 SHORTLIST_SIZES = (1, 2, 3, 5, 10, 20, 50)
 PAIRS_BETWEEN_UPDATES = 2000
@@ -61,8 +61,9 @@ class Exam:
 
     def sit(self, scorer: Scorer) -> EvaluateResult:
         log.info("Evaluating %s on %s.", scorer.model.checkpoint.name, counted(len(self.texts), "document"))
+        predicted = in_labelled_tasks(self.catalog, self.true, self._positions(scorer, "labels"))
         result = EvaluateResult(
-            **vars(measure(self.true, self._positions(scorer, "labels"), self.catalog.ids)),
+            **vars(measure(self.true, predicted, self.catalog.ids)),
             multi_label=self.data.multi_label,
             skipped=self.data.skipped.total(),
             model=scorer.model.record.model_dump(exclude_none=True),
@@ -76,11 +77,15 @@ class Exam:
             picker=None,
             shortlist=None,
             template=scorer.picker.checkpoint.card.template,
-            rule=DecisionRule(top_k=sizes[-1]),
+            rule=DecisionRule(top_k=sizes[-1] if len(self.catalog.tasks) == 1 else len(self.catalog)),
         )
-        ranked = self._positions(picker, "scores")
+        tasks = [label.task for label in self.catalog]
         ranks = np.array(
-            [(*row, label).index(label) for row, true in zip(ranked, self.true, strict=True) for label in true]
+            [
+                [*(rival for rival in row if tasks[rival] == tasks[label]), label].index(label)
+                for row, true in zip(self._positions(picker, "scores"), self.true, strict=True)
+                for label in true
+            ]
         )
         recalls = {size: float(np.mean(ranks < size)) if len(ranks) else 1.0 for size in sizes}
         return replace(result, shortlist_recall=recalls[scorer.shortlist], shortlist_recall_by_size=recalls)

@@ -72,7 +72,7 @@ class LabelledData:
                     elif not ids and (not has_lists or self.stated is False):
                         self.skipped["no label"] += 1
                     else:
-                        self._note_count(len(ids), source)
+                        self._note_count(ids, source)
                         unknown.update(id_ for id_ in ids if id_ not in self.catalog.positions)
                         kept.append(row)
                         labels.append([self.catalog.positions.get(id_, -1) for id_ in ids])
@@ -100,8 +100,10 @@ class LabelledData:
         if self.multi_label and not self.stated:
             log.info("%s has rows with several labels or none, so it is taken as multi-label.", self.name)
 
-    def _note_count(self, labels: int, source: Source) -> None:
-        if labels != 1:
+    def _note_count(self, ids: list[str], source: Source) -> None:
+        """One label for each of several tasks is still single-label."""
+        tasks = {self.catalog.labels[self.catalog.positions.get(id_, 0)].task for id_ in ids}
+        if not ids or len(tasks) < len(ids):
             if self.stated is False:
                 raise InputError(f"{source.name} has rows with several labels. Use --multi-label.")
             self.multi_label = True

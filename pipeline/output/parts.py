@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 
 from pipeline.corpus.units import Unit
 from pipeline.durable import commit
-from tars_model.decisions import PAIR_SCHEMA, RESULT_SCHEMA, Decider
+from tars_model import Catalog
+from tars_model.decisions import PAIR_SCHEMA, Decider, result_schema
 from tars_model.scores import STATUS_NAMES, Scores
 
 _NAME = re.compile(r"part-(\d{6,})-(\d{12})-(\d{12})\.parquet")
@@ -32,8 +33,8 @@ def unit_of(name: str) -> Unit | None:
     return Unit(*map(int, match.groups())) if (match := _NAME.fullmatch(name)) else None
 
 
-def output_schema(carried: pa.Schema, layout: str) -> pa.Schema:
-    return pa.schema([*carried, *(PAIR_SCHEMA if layout == "pairs" else RESULT_SCHEMA)])
+def output_schema(carried: pa.Schema, catalog: Catalog, layout: str) -> pa.Schema:
+    return pa.schema([*carried, *(PAIR_SCHEMA if layout == "pairs" else result_schema(catalog))])
 
 
 @dataclass
@@ -75,7 +76,8 @@ def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str
         Counter({count["values"]: count["counts"] for count in pc.value_counts(chosen).to_pylist()}),
         Counter({STATUS_NAMES[status]: int(count) for status, count in enumerate(np.bincount(scores.status)) if count}),
     )
-    return pa.Table.from_arrays(carried.columns + results.columns, schema=output_schema(carried.schema, layout)), tally
+    schema = pa.schema([*carried.schema, *results.schema])
+    return pa.Table.from_arrays(carried.columns + results.columns, schema=schema), tally
 
 
 def write_part(staging: Path, final: Path, schema: pa.Schema, pieces: Iterable[tuple[pa.Table, Tally]]) -> Tally:

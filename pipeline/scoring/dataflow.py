@@ -146,7 +146,7 @@ class UnitScorer:
                         "probably for lack of memory. Finished work is kept: run again with fewer --workers."
                     )
                 file.write(".")
-            schema = output_schema(carried.schema, self.layout)
+            schema = output_schema(carried.schema, self.encoded.catalog, self.layout)
             tally = write_part(self.staging, output / part_name(unit), schema, pieces())
             attempts.unlink(missing_ok=True)
         runtime, context = self.classifier.runtime, ray.get_runtime_context()

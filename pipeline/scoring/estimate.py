@@ -25,7 +25,7 @@ from tars_model.decisions import Decider
 SAMPLE_ROWS = 16_384
 LONG_RUN_SECONDS = 600
 SUGGESTED_SHORTLIST = 5
-_DISTILL_SETTINGS = ("labels", "template", "multi_label", "threshold", "text_column", "shortlist_model")
+_DISTILL_SETTINGS = ("labels", "template", "multi_label", "threshold", "text_column", "shortlist_model", "long_text")
 
 
 @dataclass(frozen=True, kw_only=True)

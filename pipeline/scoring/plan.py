@@ -111,6 +111,7 @@ def _describe(settings: ScoreSettings, scorer: Scorer, columns: Columns) -> Mani
         "threshold": scorer.rule.default_threshold or None,
         "top_k": kept if (kept := scorer.rule.scores_kept(len(scorer.catalog))) < len(scorer.catalog) else None,
         "shortlist": scorer.shortlist,
+        "long_text": scorer.long_text,
         "layout": settings.layout,
         "text_column": list(columns.text),
         "id_column": columns.id,

@@ -26,6 +26,7 @@ from pipeline.scoring.sizing import UnitSizer, size_pool
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.tracking.scoring_log import ScoringLog
 from tars_model import Catalog, EncodedCatalog
+from tars_model.decisions import result_schema
 
 if TYPE_CHECKING:
     from pipeline.scoring.dataflow import UnitReport
@@ -75,7 +76,9 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     catalog = Catalog.load(settings.labels)
     folder = OutputFolder(settings.output)
     files = find_inputs(settings.inputs, settings.output)
-    columns = Columns.choose(files, settings.text_column, settings.id_column, settings.keep)
+    columns = Columns.choose(
+        files, settings.text_column, settings.id_column, settings.keep, result_schema(catalog).names
+    )
     scorer = scorer or Scorer.resolve(settings, catalog)
     if settings.dry_run:
         return estimate(settings, scorer, make_plan(settings, scorer, files, columns, folder))
@@ -98,7 +101,7 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
                 if encoded:
                     work = _score_gaps(settings, scorer, encoded, plan, manifest, folder, staging)
                 elif not plan.finished:
-                    folder.write_empty_part(staging, output_schema(plan.columns.carried, settings.layout))
+                    folder.write_empty_part(staging, output_schema(plan.columns.carried, catalog, settings.layout))
             folder.mark_success(plan.wanted)
             result = _result(settings, scorer, plan, work, time.monotonic() - began)
             if tracking:

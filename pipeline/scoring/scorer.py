@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,9 @@ from pipeline.settings.shared import ScorerSettings
 from tars_model import Catalog, Classifier, DecisionRule, EncodedCatalog
 from tars_model.catalog import check_template
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.classifiers.shortlist import shortlisted
 from tars_model.engines.runtime import Device, Dtype, Runtime
+from tars_model.tokens.windows import LongText
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,13 @@ class Scorer:
     rule: DecisionRule
     device: Device
     dtype: Dtype
+    long_text: LongText
 
     @classmethod
     def resolve(cls, settings: ScorerSettings, catalog: Catalog | None = None) -> Scorer:
         """Check the catalog, the template and the models, the cheapest first."""
         catalog = catalog or Catalog.load(settings.labels)
+        catalog.check_tasks(settings.labels if isinstance(settings.labels, str | os.PathLike) else "The catalog")
         if settings.template is not None:
             check_template(settings.template)
         model = Model.resolve(settings.model)
@@ -42,6 +47,7 @@ class Scorer:
             DecisionRule(multi_label=settings.multi_label, threshold=settings.threshold, top_k=settings.top_k),
             settings.device,
             settings.dtype,
+            settings.long_text,
         )
 
     @property
@@ -50,15 +56,16 @@ class Scorer:
 
     @property
     def scored_per_text(self) -> int:
-        return min(len(self.catalog), self.shortlist or len(self.catalog))
+        return shortlisted(self.catalog, self.shortlist)
 
     def load(
         self, device: Device | None = None, threads: int | None = None, local: list[Checkpoint] | None = None
     ) -> Classifier:
         """`local` has this node's copies of the checkpoints."""
         model, *picker = local or self.checkpoints
-        shortlisting: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
-        return Classifier.load(model, device=device or self.device, dtype=self.dtype, threads=threads, **shortlisting)
+        options: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
+        options |= {"dtype": self.dtype, "long_text": self.long_text}
+        return Classifier.load(model, device=device or self.device, threads=threads, **options)
 
     def prepare(self) -> EncodedCatalog:
         """The work that all workers share, done once and before Ray starts, so that its errors come early."""

@@ -11,6 +11,7 @@ from pipeline.corpus.files import InputFile
 from pipeline.corpus.reader import read_batches
 from pipeline.scoring.scorer import Scorer
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.tokens.windows import MOST_WINDOWS
 
 UNIT_SECONDS = 30
 MOST_UNIT_ROWS = 16_384
@@ -33,10 +34,11 @@ class UnitSizer:
             2 * _layer_weights(model) * (scorer.scored_per_text if model.card.kind == "pair" else 1)
             for model in scorer.checkpoints
         )
+        self.most_tokens = MOST_TOKENS * MOST_WINDOWS[scorer.long_text]
         self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
 
     def rows(self, text_bytes: float = 500, row_bytes: float = 500) -> int:
-        tokens = min(MOST_TOKENS, text_bytes / BYTES_PER_TOKEN + EXTRA_TOKENS)
+        tokens = min(self.most_tokens, text_bytes / BYTES_PER_TOKEN + EXTRA_TOKENS)
         by_time = self.flops_per_unit / max(1, self.flops_per_token * tokens)
         return max(1, int(min(MOST_UNIT_ROWS, by_time, MOST_UNIT_BYTES / max(1, row_bytes))))
 

@@ -11,7 +11,6 @@ from pipeline.corpus.columns import output_names, require_text
 from pipeline.scoring.scorer import Scorer
 from pipeline.scoring.sizing import UnitSizer, size_pool
 from pipeline.scoring.worker import WorkerKit
-from tars_model.decisions import RESULT_SCHEMA
 from tars_model.texts import join_texts
 
 # Up to this many actors reserve no CPU; a larger pool can spare one actor instead.
@@ -55,7 +54,8 @@ class _Tagger:
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         require_text(batch.schema, self.text_columns, "The dataset")
-        names = [*output_names(batch.column_names, RESULT_SCHEMA.names), *RESULT_SCHEMA.names]
+        ours = self.decider.schema.names
+        names = [*output_names(batch.column_names, ours), *ours]
         start = 0
         for scores in self.classifier.stream(join_texts([batch[name] for name in self.text_columns]), self.encoded):
             yield pa.table(batch.slice(start, len(scores)).columns + self.decider.decide(scores).columns, names=names)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pipeline.settings.base import Settings, Shown, Text, Texts
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
+from tars_model.tokens.windows import LongText
 
 MODEL_HELP = "A Hub name, a folder, models:/NAME@ALIAS or models:/NAME/VERSION."
 DATA_HELP = "Parquet, CSV or JSON Lines files, or a Hub dataset as NAME[:CONFIG][:SPLIT]."
@@ -30,6 +31,9 @@ class DecisionSettings(CatalogSettings):
         None, ge=1, description="Have a pair model score only the K labels that a dual model picks for each text."
     )
     shortlist_model: Annotated[Text, Shown("REF")] = Field(DEFAULT_DUAL_MODEL, description="The model that picks.")
+    long_text: LongText = Field(
+        "truncate", description="Cut a text that is longer than the model reads, or score overlapping windows of it."
+    )
 
 
 class ScorerSettings(DecisionSettings):

@@ -14,6 +14,7 @@ from tars_model.errors import InputError, first_line, listing
 from tars_model.text_files import find_csv_layout, first_text_line, header_key, is_filler, read_text
 
 FIELDS = ("id", "name", "threshold", "task")
+MOST_FILE_BYTES = 100_000_000
 _ID_COLUMNS = ("id", "label", "label_id")
 _FILE_LIKE = re.compile(
     r"^([a-z][a-z0-9+]*://|~?[/\\]|\.\.?[/\\]|[a-z]:[/\\])|\.(csv|tsv|ya?ml|jsonl?|txt|parquet|pq|xlsx?|ods|gz)$",
@@ -35,6 +36,10 @@ def read_entries(source: str | os.PathLike[str]) -> tuple[Entries, str]:
         read = _READERS.get(path.suffix.lower())
         if read is None:
             raise InputError(f"{path} is not a kind of catalog file. Save it as CSV, YAML, JSON, text or Parquet.")
+        if path.stat().st_size > MOST_FILE_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {MOST_FILE_BYTES // 10**6} MB for a catalog. Check --labels."
+            )
         return read(path), str(path)
     if text and os.path.isdir(path) and (os.sep in text or not isinstance(source, str)):
         raise InputError(f"The catalog {text} is a folder. Name the catalog file inside it.")

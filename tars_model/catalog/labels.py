@@ -13,6 +13,9 @@ from tars_model.catalog.files import FIELDS, read_entries
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
 
+MOST_LABELS = 500_000
+MOST_LABEL_CHARACTERS = 10_000
+
 
 @dataclass(frozen=True)
 class Label:
@@ -26,6 +29,8 @@ class Label:
     def __post_init__(self) -> None:
         if not self.id.strip():
             raise InputError("a label has no id. Give it one, or remove it.")
+        if max(len(self.id), len(self.name)) > MOST_LABEL_CHARACTERS:
+            raise InputError(f"{self.id[:40]!r} is over the limit of {MOST_LABEL_CHARACTERS:,} characters. Shorten it.")
         name = self.name.strip() or self.id.replace("_", " ").strip() or self.id
         object.__setattr__(self, "name", unicodedata.normalize("NFC", " ".join(name.split())))
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -72,6 +77,25 @@ class Catalog:
     def positions(self) -> dict[str, int]:
         return {id_: position for position, id_ in enumerate(self.ids)}
 
+    @cached_property
+    def tasks(self) -> dict[str | None, list[int]]:
+        """The positions of each task's labels, in the order of the tasks' names. Labels without one are under None."""
+        members: dict[str | None, list[int]] = {}
+        for position, label in enumerate(self.labels):
+            members.setdefault(label.task, []).append(position)
+        return dict(sorted(members.items(), key=lambda task: task[0] or ""))
+
+    def check_tasks(self, source: object = "The catalog") -> Catalog:
+        """For deciding by task. A gap or a second spelling is a slip, which would silently make another task."""
+        if None in self.tasks and len(self.tasks) > 1:
+            ids = listing((self.ids[position] for position in self.tasks[None]), 5)
+            raise InputError(f"{source} gives some labels a task, but not {ids}. Give every label one, or none.")
+        spellings: dict[str, str] = {}
+        for task in filter(None, self.tasks):
+            if (other := spellings.setdefault(task.casefold(), task)) != task:
+                raise InputError(f"{source} has the tasks {other!r} and {task!r}. Spell them alike, or rename one.")
+        return self
+
     def wordings(self, template: str) -> list[str]:
         # Not str.format: any other braces in the template are text.
         return [check_template(template).replace("{}", label.name) for label in self.labels]
@@ -99,6 +123,8 @@ def check_template(template: str) -> str:
 
 
 def _checked(entries: list[tuple[str, Any]], source: str) -> tuple[Label, ...]:
+    if len(entries) > MOST_LABELS:
+        raise InputError(f"{source} has {len(entries):,} labels, over the limit of {MOST_LABELS:,}. Split it up.")
     labels, seen = [], dict[str, str]()
     for place, entry in entries:
         try:

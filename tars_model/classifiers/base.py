@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tars_model.catalog import Catalog, CatalogSource
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
@@ -22,7 +23,8 @@ from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtim
 from tars_model.errors import InputError, listing
 from tars_model.scores import Scores, Status
 from tars_model.texts import Texts, clean_texts
-from tars_model.tokens.tokeniser import Tokeniser
+from tars_model.tokens.tokeniser import MOST_CHARACTERS, Tokeniser
+from tars_model.tokens.windows import MOST_WINDOWS, LongText
 
 ModelSource = str | os.PathLike[str] | Checkpoint
 log = logging.getLogger("tars")
@@ -37,19 +39,13 @@ class EncodedCatalog:
     labels: Any
 
 
-class ChunkScores(NamedTuple):
-    values: np.ndarray
-    truncated: np.ndarray
-    positions: np.ndarray | None = None
-
-
 class Classifier(ABC):
     # A chunk is what is tokenised and sorted at once; these bound its texts, and its texts × labels.
     chunk_rows = 2048
     chunk_cells = 1 << 20
 
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        self.checkpoint, self.runtime = checkpoint, runtime
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, windows: int = 1) -> None:
+        self.checkpoint, self.runtime, self.windows = checkpoint, runtime, windows
         self._latest: tuple[str, EncodedCatalog] | None = None
 
     @staticmethod
@@ -62,6 +58,7 @@ class Classifier(ABC):
         engine: EngineName = "auto",
         shortlist: int | None = None,
         shortlist_model: ModelSource = DEFAULT_DUAL_MODEL,
+        long_text: LongText = "truncate",
     ) -> Classifier:
         """Load a folder or a Hub name. `engine="stock"` runs Transformers' own module, for comparison."""
         from tars_model.classifiers.dual import DualClassifier
@@ -69,16 +66,19 @@ class Classifier(ABC):
         from tars_model.classifiers.shortlist import ShortlistClassifier, check_shortlist
         from tars_model.classifiers.static import StaticClassifier
 
+        if (windows := MOST_WINDOWS.get(long_text)) is None:
+            raise InputError(f"long_text cannot be {long_text!r}. Choose from {', '.join(MOST_WINDOWS)}.")
         checkpoint = Checkpoint.open(model).require_head()
         runtime = Runtime.choose(device, dtype, threads, engine)
         vector_kinds = {"dual": DualClassifier, "static": StaticClassifier}
         if shortlist is not None:
             picker = Checkpoint.open(shortlist_model)
             check_shortlist(checkpoint, picker, shortlist)
-            return ShortlistClassifier(checkpoint, runtime, vector_kinds[picker.card.kind](picker, runtime), shortlist)
+            picking = vector_kinds[picker.card.kind](picker, runtime, windows)
+            return ShortlistClassifier(checkpoint, runtime, picking, shortlist)
         if checkpoint.card.kind == "pair":
-            return PairClassifier(checkpoint, runtime)
-        return vector_kinds[checkpoint.card.kind](checkpoint, runtime)
+            return PairClassifier(checkpoint, runtime, windows)
+        return vector_kinds[checkpoint.card.kind](checkpoint, runtime, windows)
 
     @cached_property
     def tokeniser(self) -> Tokeniser:
@@ -133,10 +133,12 @@ class Classifier(ABC):
     def stream(self, texts: Texts, encoded: EncodedCatalog) -> Iterator[Scores]:
         """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk."""
         strings, status = clean_texts(texts)
-        step = max(1, min(self.chunk_rows, self._chunk_rows_for(len(encoded.catalog))))
+        status[(pc.binary_length(strings).to_numpy() > MOST_CHARACTERS) & (status == Status.OK)] = Status.TRUNCATED
+        # Few texts take all of their windows.
+        step = max(1, min(self.chunk_rows, self._chunk_rows_for(encoded.catalog)) // max(1, self.windows // 4))
 
         def tokenise(start: int) -> Any:
-            usable = status[start : start + step] == Status.OK
+            usable = status[start : start + step] <= Status.TRUNCATED
             return self._tokenise(strings.slice(start, step).filter(usable)) if usable.any() else None
 
         # The next chunk is tokenised while this one is in the model.
@@ -148,18 +150,19 @@ class Classifier(ABC):
                 tokens = upcoming.result()
 
     def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog) -> Scores:
-        usable = status == Status.OK
-        width = self.scored_per_text(len(encoded.catalog))
+        usable, labels, width = status <= Status.TRUNCATED, encoded.labels, self.scored_per_text(encoded.catalog)
         values = np.full((len(status), width), np.nan, np.float32)
         positions = np.zeros(values.shape, np.int64) if width < len(encoded.catalog) else None
-        if tokens is not None:
-            result = self._score(tokens, encoded.labels)
-            values[usable] = result.values
-            if positions is not None and result.positions is not None:
-                positions[usable] = result.positions
-            failed = np.isnan(result.values.sum(axis=1))
-            status[usable] = np.select([failed, result.truncated], [Status.FAILED, Status.TRUNCATED], Status.OK)
-            values[status == Status.FAILED] = np.nan
+        if tokens is None:
+            return Scores(encoded.catalog, values, status, positions)
+        picked, unpicked = self._pick(tokens, labels) or (None, False)
+        found = self._score(tokens, labels, picked)
+        if positions is not None:
+            positions[usable] = picked
+        failed, truncated = np.isnan(found.sum(axis=1)) | unpicked, self._truncated(tokens, labels, picked)
+        status[usable] = np.select([failed, truncated], [Status.FAILED, Status.TRUNCATED], status[usable])
+        values[usable] = found
+        values[status == Status.FAILED] = np.nan
         return Scores(encoded.catalog, values, status, positions)
 
     def export(self) -> None:
@@ -170,17 +173,26 @@ class Classifier(ABC):
         """Load, and where needed export, everything that the first call would."""
         _ = self.engine
 
-    def scored_per_text(self, labels: int) -> int:
-        return labels
+    def scored_per_text(self, catalog: Catalog) -> int:
+        return len(catalog)
 
-    def _chunk_rows_for(self, labels: int) -> int:
-        return self.chunk_cells // labels
+    def _chunk_rows_for(self, catalog: Catalog) -> int:
+        return self.chunk_cells // len(catalog)
 
     def _tokenise(self, texts: pa.Array) -> Any:
-        return self.tokeniser.encode(texts.to_pylist())
+        return self.tokeniser.encode(texts.to_pylist(), self.windows)
+
+    def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """For a shortlist, the catalog positions to score for each text, and the texts that picking failed on."""
+        return None
 
     @abstractmethod
     def _encode_labels(self, catalog: Catalog, template: str) -> Any: ...
 
     @abstractmethod
-    def _score(self, tokens: Any, labels: Any) -> ChunkScores: ...
+    def _truncated(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
+        """Whether some of each text goes unread."""
+
+    @abstractmethod
+    def _score(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
+        """Texts × labels, or for each text the labels in its row of `positions`."""

@@ -1,7 +1,7 @@
 """One pass for each text, whatever the size of the catalog."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +9,19 @@ from safetensors.numpy import load_file
 
 from tars_model.catalog import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
-from tars_model.classifiers.base import ChunkScores, Classifier
+from tars_model.classifiers.base import Classifier
 from tars_model.scores import sigmoid
 from tars_model.tokens.prompts import Prompter
+from tars_model.tokens.sequences import TokenLists
+from tars_model.tokens.windows import Windows, windows_needed
 
 
 class DualClassifier(Classifier):
     chunk_cells = 1 << 22
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        return Prompter(self.tokeniser, self.checkpoint.card.dual)
 
     def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
         """A unit vector per label: the one learnt for its wording if there is one, else the wording's embedding."""
@@ -28,16 +34,19 @@ class DualClassifier(Classifier):
         return np.stack([vectors[wording] for wording in wordings])
 
     def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
-        return self.engine.run(Prompter(self.tokeniser, self.checkpoint.card.dual).labels(wordings))
+        return self.engine.run(self.prompter.labels(wordings))
 
-    def _tokenise(self, texts: pa.Array) -> Any:
-        return Prompter(self.tokeniser, self.checkpoint.card.dual).texts(texts.to_pylist())
+    def _tokenise(self, texts: pa.Array) -> TokenLists:
+        return self.prompter.tokens(texts.to_pylist(), self.windows)
 
-    def _embed(self, tokens: Any) -> tuple[np.ndarray, np.ndarray]:
-        sequences, truncated = tokens
-        return self.engine.run(sequences), truncated
+    def _truncated(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+        prompt = self.prompter.prompt_length
+        return windows_needed(tokens.lengths - prompt, self.tokeniser.room_alone - prompt) > self.windows
 
-    def _score(self, tokens: Any, labels: np.ndarray) -> ChunkScores:
-        vectors, truncated = self._embed(tokens)
-        head = self.checkpoint.card.dual
-        return ChunkScores(sigmoid((head.scale * vectors) @ labels.T + head.bias), truncated)
+    def _embed(self, tokens: TokenLists) -> tuple[Windows, np.ndarray]:
+        windows, inputs = self.prompter.windows(tokens, self.windows)
+        return windows, self.engine.run(inputs)
+
+    def _score(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+        (windows, vectors), head = self._embed(tokens), self.checkpoint.card.dual
+        return sigmoid(windows.pool((head.scale * vectors) @ labels.T) + head.bias)

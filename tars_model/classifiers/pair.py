@@ -3,9 +3,10 @@
 import numpy as np
 
 from tars_model.catalog import Catalog
-from tars_model.classifiers.base import ChunkScores, Classifier
+from tars_model.classifiers.base import Classifier
 from tars_model.scores import sigmoid
 from tars_model.tokens.sequences import TokenLists
+from tars_model.tokens.windows import Windows, windows_needed
 
 
 class PairClassifier(Classifier):
@@ -14,15 +15,20 @@ class PairClassifier(Classifier):
     def _encode_labels(self, catalog: Catalog, template: str) -> TokenLists:
         return self.tokeniser.encode_labels(catalog.wordings(template), in_pairs=True)
 
-    def _score(self, tokens: TokenLists, labels: TokenLists) -> ChunkScores:
-        return self._score_pairs(tokens, labels, np.broadcast_to(np.arange(len(labels)), (len(tokens), len(labels))))
-
-    def _score_pairs(self, texts: TokenLists, labels: TokenLists, positions: np.ndarray) -> ChunkScores:
-        """Score each text against the labels in its row of `positions`."""
-        head = self.checkpoint.card.pair
-        rows = np.repeat(np.arange(len(texts)), positions.shape[1])
-        pairs, cut = self.tokeniser.pairs(
-            texts.take(rows), labels.take(positions.ravel()), bool(head and head.label_first)
+    def _truncated(self, tokens: TokenLists, labels: TokenLists, positions: np.ndarray | None) -> np.ndarray:
+        room = self.tokeniser.room_beside(labels)
+        return (
+            windows_needed(tokens.lengths, room.min() if positions is None else room[positions].min(1)) > self.windows
         )
-        values = sigmoid(self.engine.run(pairs)).reshape(positions.shape)
-        return ChunkScores(values, cut.reshape(positions.shape).max(axis=1), positions)
+
+    def _score(self, tokens: TokenLists, labels: TokenLists, positions: np.ndarray | None) -> np.ndarray:
+        if positions is None:
+            positions = np.broadcast_to(np.arange(len(labels)), (len(tokens), len(labels)))
+        texts, asked = (
+            tokens.take(np.repeat(np.arange(len(tokens)), positions.shape[1])),
+            labels.take(positions.ravel()),
+        )
+        # Cut for each label on its own, so that a score does not depend on the rest of the catalog.
+        windows, head = Windows.of(texts, self.tokeniser.room_beside(asked), self.windows), self.checkpoint.card.pair
+        pairs, _ = self.tokeniser.pairs(windows.tokens, asked.take(windows.owners), bool(head and head.label_first))
+        return windows.pool(sigmoid(self.engine.run(pairs))).reshape(positions.shape)

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from tars_model.catalog import Catalog
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.classifiers.base import ChunkScores
 from tars_model.classifiers.dual import DualClassifier
 from tars_model.classifiers.pair import PairClassifier
 from tars_model.decisions import best_first
@@ -20,6 +19,7 @@ class _Labels(NamedTuple):
     tokens: TokenLists
     vectors: np.ndarray | None
     id_order: np.ndarray
+    tasks: list[np.ndarray]
 
 
 def check_shortlist(pair: Checkpoint, picker: Checkpoint, size: int) -> None:
@@ -37,7 +37,7 @@ def check_shortlist(pair: Checkpoint, picker: Checkpoint, size: int) -> None:
 
 class ShortlistClassifier(PairClassifier):
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, picker: DualClassifier, size: int) -> None:
-        super().__init__(checkpoint, runtime)
+        super().__init__(checkpoint, runtime, picker.windows)
         self.picker, self.size = picker, size
 
     @property
@@ -52,27 +52,38 @@ class ShortlistClassifier(PairClassifier):
         super().warm_up()
         self.picker.warm_up()
 
-    def scored_per_text(self, labels: int) -> int:
-        return min(labels, self.size)
+    def scored_per_text(self, catalog: Catalog) -> int:
+        return shortlisted(catalog, self.size)
 
-    def _chunk_rows_for(self, labels: int) -> int:
-        return min(self.picker.chunk_cells // labels, self.chunk_cells // self.scored_per_text(labels))
+    def _chunk_rows_for(self, catalog: Catalog) -> int:
+        return min(self.picker.chunk_cells // len(catalog), self.chunk_cells // self.scored_per_text(catalog))
 
     def _encode_labels(self, catalog: Catalog, template: str) -> Any:
         # The picker keeps its own template: the pair model's is a hypothesis, which would blur every label alike.
-        vectors = self.picker.encode_catalog(catalog).labels if len(catalog) > self.size else None
+        vectors = self.picker.encode_catalog(catalog).labels if len(catalog) > self.scored_per_text(catalog) else None
         id_order = np.array(sorted(range(len(catalog)), key=catalog.ids.__getitem__))
-        return _Labels(super()._encode_labels(catalog, template), vectors, id_order)
+        tasks = [np.array(members) for members in catalog.tasks.values()]
+        return _Labels(super()._encode_labels(catalog, template), vectors, id_order, tasks)
 
     def _tokenise(self, texts: pa.Array) -> Any:
         return super()._tokenise(texts), self.picker._tokenise(texts)
 
-    def _score(self, tokens: Any, labels: Any) -> ChunkScores:
-        texts, picker_texts = tokens
+    def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
         if labels.vectors is None:
-            return super()._score(texts, labels.tokens)
-        closeness = self.picker._score(picker_texts, labels.vectors).values
-        _, ranks = best_first(closeness, np.argsort(labels.id_order), self.size)
-        result = self._score_pairs(texts, labels.tokens, labels.id_order[ranks])
-        result.values[np.isnan(closeness[:, 0])] = np.nan
-        return result
+            return None
+        closeness, id_ranks = self.picker._score(tokens[1], labels.vectors, None), np.argsort(labels.id_order)
+        # Each task gets a shortlist of its own, or one could be left with no label to decide on.
+        tasks = labels.tasks if len(labels.tasks) > 1 else [slice(None)]
+        ranks = [best_first(closeness[:, members], id_ranks[members], self.size)[1] for members in tasks]
+        return labels.id_order[np.hstack(ranks)], np.isnan(closeness[:, 0])
+
+    def _truncated(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
+        return super()._truncated(tokens[0], labels.tokens, positions)
+
+    def _score(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
+        return super()._score(tokens[0], labels.tokens, positions)
+
+
+def shortlisted(catalog: Catalog, size: int | None) -> int:
+    """How many labels are scored for each text."""
+    return sum(min(len(members), size or len(members)) for members in catalog.tasks.values())

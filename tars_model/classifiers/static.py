@@ -14,6 +14,7 @@ from tars_model.classifiers.dual import DualClassifier
 from tars_model.engines.runtime import Runtime
 from tars_model.errors import InputError, listing
 from tars_model.tokens.sequences import TokenLists
+from tars_model.tokens.windows import Windows, windows_needed
 from tars_model.tokens.wordwise import encode_wordwise
 
 TABLE_NAME = "embedding.weight"
@@ -22,8 +23,8 @@ TABLE_NAME = "embedding.weight"
 class StaticClassifier(DualClassifier):
     chunk_rows = 16_384
 
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        super().__init__(checkpoint, replace(runtime, device="cpu", dtype="float32"))
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, windows: int = 1) -> None:
+        super().__init__(checkpoint, replace(runtime, device="cpu", dtype="float32"), windows)
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -44,19 +45,26 @@ class StaticClassifier(DualClassifier):
                 f"a label by its wording. It knows {listing(card.taught, 8)}. "
                 "Use the names and template that it was taught, or run `tars distill` with the new catalog."
             )
-        return self._embed(self.tokeniser.encode([card.dual.label_prompt + wording for wording in wordings]))[0]
+        tokens = self.tokeniser.encode([card.dual.label_prompt + wording for wording in wordings])
+        return self._mean_vectors(tokens.cut(self.tokeniser.max_length))
 
     def _tokenise(self, texts: pa.Array) -> TokenLists:
-        if prompt := self.checkpoint.card.dual.text_prompt:
-            return self.tokeniser.encode([prompt + text for text in texts.to_pylist()])
+        if (prompt := self.checkpoint.card.dual.text_prompt) or self.windows > 1:
+            return self.tokeniser.encode([prompt + text for text in texts.to_pylist()], self.windows)
         return encode_wordwise(self.tokeniser, texts)
 
-    def _embed(self, tokens: TokenLists) -> tuple[np.ndarray, np.ndarray]:
+    def _truncated(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+        return windows_needed(tokens.lengths, self.tokeniser.max_length) > self.windows
+
+    def _embed(self, tokens: TokenLists) -> tuple[Windows, np.ndarray]:
+        windows = Windows.of(tokens, self.tokeniser.max_length, self.windows)
+        return windows, self._mean_vectors(windows.tokens)
+
+    def _mean_vectors(self, tokens: TokenLists) -> np.ndarray:
         from scipy.sparse import csr_array  # the other kinds of model run without SciPy
 
-        kept = tokens.cut(self.tokeniser.max_length)
-        ids, bounds = kept.flat(), np.concatenate([[0], np.cumsum(kept.lengths)])
-        counts = csr_array((np.ones(len(ids), np.float32), ids, bounds), shape=(len(kept), len(self.table)))
+        ids, bounds = tokens.flat(), np.concatenate([[0], np.cumsum(tokens.lengths)])
+        counts = csr_array((np.ones(len(ids), np.float32), ids, bounds), shape=(len(tokens), len(self.table)))
         sums = counts @ self.table
         sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-12)[:, None]
-        return sums, tokens.lengths > kept.lengths
+        return sums

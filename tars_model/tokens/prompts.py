@@ -1,13 +1,15 @@
 """How a dual model reads texts and labels, the same in training and in scoring."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tars_model.checkpoints.card import DualHead
 from tars_model.tokens.sequences import Sequences, TokenLists
 from tars_model.tokens.tokeniser import Tokeniser
+from tars_model.tokens.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,23 @@ class Prompter:
 
     def texts(self, texts: Sequence[str]) -> tuple[Sequences, np.ndarray]:
         """An input per text, and whether it was cut."""
-        return self._inputs(self.tokeniser.encode(self._prompted(self.head.text_prompt, texts)), self.head.text_prompt)
+        return self._inputs(self.tokens(texts), self.head.text_prompt)
+
+    def tokens(self, texts: Sequence[str], windows: int = 1) -> TokenLists:
+        return self.tokeniser.encode(self._prompted(self.head.text_prompt, texts), windows)
+
+    @cached_property
+    def prompt_length(self) -> int:
+        return int(self.tokeniser.encode(self._prompted(self.head.text_prompt.rstrip(), [""])).lengths[0])
+
+    def windows(self, tokens: TokenLists, most: int) -> tuple[Windows, Sequences]:
+        """An input per window, each starting with the prompt."""
+        prompts = tokens.cut(self.prompt_length)
+        bodies = TokenLists(tokens.ids, tokens.starts + prompts.lengths, tokens.lengths - prompts.lengths)
+        windows = Windows.of(bodies, self.tokeniser.room_alone - self.prompt_length, most)
+        inputs = self._inputs(tokens, self.head.text_prompt)[0]
+        layout = [same for piece in inputs.layout for same in [piece] * (2 if piece.token is None else 1)]
+        return windows, replace(inputs, layout=layout, parts=[prompts.take(windows.owners), windows.tokens])
 
     def labels(self, wordings: Sequence[str]) -> Sequences:
         tokens = self.tokeniser.encode_labels(self._prompted(self.head.label_prompt, wordings), in_pairs=False)

@@ -19,6 +19,7 @@ from tars_model.tokens.sequences import Piece, Sequences, TokenLists
 _FORMAT = 1
 # Only the start of a long text is tokenised: few tokens are as long as this.
 CHARACTERS_PER_TOKEN = 16
+MOST_CHARACTERS = 2_000_000
 FEWEST_TEXT_TOKENS = 4
 
 
@@ -40,15 +41,22 @@ class Tokeniser:
         key = fingerprint_json([checkpoint.fingerprint, version("transformers"), version("tokenizers"), _FORMAT])
         return cls(cached_folder(f"tokeniser-{key}", lambda folder: extract_tokeniser(checkpoint, folder)))
 
-    def encode(self, texts: Sequence[str]) -> TokenLists:
-        """Without special tokens, and at most one more than fits, which is enough to tell that a text was cut."""
-        most, reach = self.max_length + 1, self.max_length * CHARACTERS_PER_TOKEN
-        lists = self._ids([text[:reach] for text in texts])
+    def encode(self, texts: Sequence[str], windows: int = 1) -> TokenLists:
+        """Without special tokens, and at most one more than `windows` can hold, which tells that a text was cut.
+
+        For several windows, a text that was cut is followed by its last tokens.
+        """
+        most, reach = windows * self.max_length + 1, self.max_length * CHARACTERS_PER_TOKEN
+        first_reach = min(windows * reach, MOST_CHARACTERS)
+        lists = self._ids([text[:first_reach] for text in texts])
         for row, text in enumerate(texts):
             # The margin keeps the word that the cut went through out of the result.
-            if len(text) > reach and len(lists[row]) < most + 128:
-                lists[row] = self._ids([text])[0]
-        return TokenLists.of([ids[:most] for ids in lists])
+            if len(text) > first_reach and len(lists[row]) < most + 128:
+                lists[row] = self._ids([text[:MOST_CHARACTERS]])[0]
+            is_cut, lists[row] = len(lists[row]) >= most or len(text) > MOST_CHARACTERS, lists[row][:most]
+            if is_cut and windows > 1:
+                lists[row] += self._ids([text[-reach:]])[0][-self.max_length :]
+        return TokenLists.of(lists)
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
@@ -64,13 +72,20 @@ class Tokeniser:
             )
         return labels
 
+    @property
+    def room_alone(self) -> int:
+        return self.max_length - (len(self.single) - 1)
+
+    def room_beside(self, labels: TokenLists) -> np.ndarray:
+        return self.max_length - (len(self.pair) - 2) - labels.lengths
+
     def singles(self, texts: TokenLists, skip: int = 0) -> tuple[Sequences, np.ndarray]:
         """An input per text, and whether it was cut."""
-        room = self.max_length - (len(self.single) - 1)
+        room = self.room_alone
         return Sequences(self.single, [texts.cut(room)], self.pad_id, skip), texts.lengths > room
 
     def pairs(self, texts: TokenLists, labels: TokenLists, label_first: bool) -> tuple[Sequences, np.ndarray]:
         """An input per text and the label beside it, and whether the text was cut."""
-        room = self.max_length - (len(self.pair) - 2) - labels.lengths
+        room = self.room_beside(labels)
         parts = [labels, texts.cut(room)] if label_first else [texts.cut(room), labels]
         return Sequences(self.pair, parts, self.pad_id), texts.lengths > room

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from tokenizers import normalizers, pre_tokenizers
 
 from tars_model.tokens.sequences import TokenLists
-from tars_model.tokens.tokeniser import CHARACTERS_PER_TOKEN, Tokeniser
+from tars_model.tokens.tokeniser import CHARACTERS_PER_TOKEN, MOST_CHARACTERS, Tokeniser
 
 WORDS_PER_CALL = 256
 
@@ -23,6 +23,7 @@ def encode_wordwise(tokeniser: Tokeniser, texts: pa.Array) -> TokenLists:
         not words_stand_alone
         or len(texts) == 0
         or texts.nbytes > len(texts) * tokeniser.max_length * CHARACTERS_PER_TOKEN
+        or pc.max(pc.binary_length(texts)).as_py() > MOST_CHARACTERS
     ):
         return tokeniser.encode(texts.to_pylist())
 

@@ -1,6 +1,5 @@
 """Linear layers through oneDNN. torch's default, MKL, does not use AVX-512 on AMD CPUs and runs at half the rate."""
 
-import platform
 from functools import partial
 from typing import Any
 
@@ -33,9 +32,13 @@ def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return _Linear.apply(inputs, layer.weight, layer.bias)
 
 
+def onednn_is_faster() -> bool:
+    """With AVX2 alone, MKL is a fifth faster."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+
+
 def use_onednn(module: nn.Module) -> None:
     """For a float32 module on the CPU. The results are the same but for rounding."""
-    if platform.machine() == "x86_64" and torch.backends.mkldnn.is_available():
-        for layer in module.modules():
-            if type(layer) is nn.Linear:
-                layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+    for layer in module.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = partial(_forward, layer)  # type: ignore[method-assign]

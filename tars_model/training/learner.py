@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.training.dual import DualObjective
 from tars_model.training.examples import Example, LabelSpace
-from tars_model.training.fast_linear import use_onednn
+from tars_model.training.fast_linear import onednn_is_faster, use_onednn
 from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
 from tars_model.training.pair import PairObjective
 from tars_model.training.recipe import Recipe
@@ -35,7 +35,7 @@ class Learner:
         kind = PairObjective if recipe.architecture == "pair" else DualObjective
         self.objective: Objective = kind(base, space, recipe).to(device)
         self.recipe, self.device, self.half = recipe, device, half
-        if device.type == "cpu" and half is None:
+        if device.type == "cpu" and half is None and onednn_is_faster():
             use_onednn(self.objective)
         self.parallel: nn.Module = self.objective
         if rank_and_workers()[1] > 1:

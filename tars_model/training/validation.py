@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from tars_model.decisions import Decider, DecisionRule
-from tars_model.metrics import measure
+from tars_model.metrics import in_labelled_tasks, measure
 from tars_model.scores import Scores, sigmoid
 from tars_model.training.examples import Example
 from tars_model.training.objective import Objective, rank_and_workers
@@ -47,7 +47,8 @@ def validate(objective: Objective, batches: Iterable[Sequence[Example]]) -> dict
                 chosen = decider.decide(Scores(catalog, values, np.zeros(len(examples), np.int8)))["labels"]
                 seen[dataset].loss += loss.item() * len(examples)
                 seen[dataset].true += [example.labels for example in examples]
-                seen[dataset].predicted += [[catalog.positions[id_] for id_ in ids] for ids in chosen.to_pylist()]
+                predicted = [[catalog.positions[id_] for id_ in ids] for ids in chosen.to_pylist()]
+                seen[dataset].predicted += in_labelled_tasks(catalog, [e.labels for e in examples], predicted)
 
     everyone: list[Any] = [seen] * workers
     if workers > 1:
