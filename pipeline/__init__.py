@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pipeline.evaluation.run import EvaluateResult
     from pipeline.scoring.estimate import Estimate
     from pipeline.scoring.prediction import PredictResult
-    from pipeline.scoring.run import ScoreResult
+    from pipeline.scoring.results import ScoreResult
     from pipeline.training.run import FinetuneResult
 
 __all__ = [
@@ -48,7 +48,7 @@ def score(
     output: Location | None = None,
     **settings: Any,
 ) -> ScoreResult | Estimate:
-    """Score a Parquet corpus against a label catalog. Run it again to carry on after a stop."""
+    """Score a corpus against a label catalog. Run it again to carry on after a stop."""
     from pipeline.scoring.run import run_scoring
     from pipeline.settings.scoring import ScoreSettings
 

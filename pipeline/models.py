@@ -1,8 +1,13 @@
 """From a model reference to a checkpoint on this machine. An alias or a Hub branch is resolved once, here."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 
 from pipeline.output.manifest import ModelRecord
+from pipeline.storage.model_copies import download_model
+from pipeline.storage.place import Place, is_uri
+from tars_model.cache import cache_root
 from tars_model.checkpoints.checkpoint import Checkpoint
 
 REGISTRY_SCHEME = "models:/"
@@ -15,13 +20,30 @@ class Model:
     version: int | None = None
 
     @classmethod
-    def resolve(cls, reference: str) -> "Model":
-        if not reference.startswith(REGISTRY_SCHEME):
-            return cls(Checkpoint.open(reference))
-        from pipeline.tracking.registry import fetch_version
+    def resolve(cls, reference: str) -> Model:
+        if reference.startswith(REGISTRY_SCHEME):
+            from pipeline.tracking.registry import fetch_version
 
-        name, version, folder = fetch_version(reference)
-        return cls(replace(Checkpoint.open(folder), name=reference), name, version)
+            name, version, folder = fetch_version(reference)
+            return cls(replace(Checkpoint.open(folder), name=reference), name, version)
+        if is_uri(reference):
+            place = Place.of(reference)
+            return cls(replace(Checkpoint.open(download_model(place)), name=str(place)))
+        return cls(Checkpoint.open(reference.removeprefix("file://")))
+
+    @classmethod
+    def recall(cls, record: ModelRecord, reference: str) -> Model:
+        """What `reference` meant when it was recorded, if that can still be had. A cached copy needs no registry."""
+        if record.name != (str(Place.of(reference)) if is_uri(reference) else reference):
+            return cls.resolve(reference)
+        if record.cache_entry and (folder := cache_root() / record.cache_entry).is_dir():
+            checkpoint = Checkpoint.open(folder)
+        elif record.version:
+            checkpoint = cls.resolve(f"{REGISTRY_SCHEME}{record.registered_name}/{record.version}").checkpoint
+        else:
+            pinned = f"{reference.split('@')[0]}@{record.revision}" if record.revision else reference
+            checkpoint = cls.resolve(pinned).checkpoint
+        return cls(replace(checkpoint, name=record.name), record.registered_name, record.version)
 
     @property
     def record(self) -> ModelRecord:
@@ -33,4 +55,5 @@ class Model:
             revision=checkpoint.revision,
             registered_name=self.registered_name,
             version=self.version,
+            cache_entry=checkpoint.folder.name if checkpoint.folder.parent == cache_root() else None,
         )

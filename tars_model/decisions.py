@@ -33,7 +33,7 @@ def result_schema(catalog: Catalog) -> pa.Schema:
     return pa.schema([*RESULT_SCHEMA, *tasks])
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
     """Some cells of a score matrix, by row and then best first."""
 
     rows: np.ndarray
@@ -124,17 +124,17 @@ class Decider:
         order = np.argsort(rows, kind="stable")
         return rows[order], pa.Table.from_arrays(columns, schema=PAIR_SCHEMA).take(order)
 
-    def _rank(self, scores: Scores) -> tuple[_Cells, _Cells]:
+    def _rank(self, scores: Scores) -> tuple[Cells, Cells]:
         """The scores to keep and the labels that pass."""
         scored = np.flatnonzero(scores.scored)
         values = scores.values if len(scored) == len(scores) else scores.values[scored]
         positions = np.arange(len(self.ids))[None] if scores.positions is None else scores.positions[scored]
         top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
         top = self.id_order[ranks]
-        best = _Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
+        best = Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
         if not self.rule.multi_label and (len(self.catalog.tasks) == 1 or not len(scored)):
             rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
-            return best, _Cells(scored[rows], top[rows, 0], top_values[rows, 0])
+            return best, Cells(scored[rows], top[rows, 0], top_values[rows, 0])
         if not self.rule.multi_label:
             winners = [
                 best_first(values[:, columns], self.id_ranks[positions[:, columns]], 1)
@@ -145,7 +145,7 @@ class Decider:
         rows, columns = np.nonzero(values >= self.thresholds[positions])
         chosen, chosen_values = np.broadcast_to(positions, values.shape)[rows, columns], values[rows, columns]
         order = np.lexsort((self.id_ranks[chosen], -chosen_values, rows))
-        return best, _Cells(scored[rows], chosen[order], chosen_values[order])
+        return best, Cells(scored[rows], chosen[order], chosen_values[order])
 
 
 def best_first(values: np.ndarray, ranks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -33,6 +33,8 @@ class Scores:
     # Behind a shortlist, the catalog position of each value; otherwise the columns are the catalog.
     # Either way, all labels in one column are of one task.
     positions: np.ndarray | None = None
+    # How many of the values were recalled from an earlier run, or shown by it not to matter.
+    recalled: int = 0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -40,6 +42,10 @@ class Scores:
     @property
     def scored(self) -> np.ndarray:
         return self.status <= Status.TRUNCATED
+
+    @property
+    def computed(self) -> int:
+        return int(self.scored.sum()) * self.values.shape[1] - self.recalled
 
     @property
     def statuses(self) -> list[str]:
@@ -60,6 +66,7 @@ class Scores:
             np.concatenate([chunk.values for chunk in chunks]),
             np.concatenate([chunk.status for chunk in chunks]),
             np.concatenate(positions) if positions else None,
+            sum(chunk.recalled for chunk in chunks),
         )
 
 

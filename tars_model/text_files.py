@@ -4,9 +4,11 @@ import codecs
 import csv
 import re
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO, Any, Protocol
 
 from tars_model.errors import InputError
 
@@ -21,29 +23,47 @@ _BYTE_ORDER_MARKS = [
 ]
 
 
+class Openable(Protocol):
+    @property
+    def suffix(self) -> str: ...
+
+    def open(self, mode: str = "r", **options: Any) -> AbstractContextManager[IO[Any]]: ...
+
+
+TextFile = Path | Openable
+
+
 def detect_encoding(path: Path) -> str:
+    """The encoding in which all of the file decodes."""
     try:
+        encoding = guess_encoding(path)
         with path.open("rb") as file:
-            start = file.read(4096)
+            is_binary = b"\0" in file.read(4096) and not encoding.startswith(("utf-16", "utf-32"))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from error
-    marked = [encoding for mark, encoding in _BYTE_ORDER_MARKS if start.startswith(mark)]
-    if not marked and b"\0" in start:
-        # Unmarked UTF-16 shows as a zero in every other byte; zeros elsewhere mean a binary file.
-        marked = [name for at, name in [(1, "utf-16-le"), (0, "utf-16-be")] if start[at::2].count(0) > len(start) / 3]
-        candidates = marked
-    else:
-        candidates = marked[:1] or ["utf-8", "cp1252"]
-    for encoding in candidates:
+    if not is_binary:
         if _decodes(path, encoding):
             return encoding
-        # Read as Windows-1252, every accented letter of such a file would silently change.
         if encoding.startswith("utf-8") and (line := _first_stray_byte(path)):
             raise InputError(f"{path}, line {line}: not UTF-8, unlike the rest of the file. Retype that line.")
     raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
 
 
-def _first_stray_byte(path: Path) -> int | None:
+def guess_encoding(path: TextFile, legacy: bool = True) -> str:
+    """The encoding of most of the file. `legacy` admits Windows-1252."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+    marked = [encoding for mark, encoding in _BYTE_ORDER_MARKS if start.startswith(mark)]
+    # Unmarked UTF-16 shows as a zero in every other byte.
+    marked += [name for at, name in [(1, "utf-16-le"), (0, "utf-16-be")] if start[at::2].count(0) > len(start) / 3]
+    if marked:
+        return marked[0]
+    # Read as Windows-1252, every accented letter of a UTF-8 file with one stray byte would silently change.
+    is_utf8 = not legacy or _decodes(path, "utf-8") or _first_stray_byte(path) is not None
+    return "utf-8" if is_utf8 or not _decodes(path, "cp1252") else "cp1252"
+
+
+def _first_stray_byte(path: TextFile) -> int | None:
     """Its line, in a file where most lines that go beyond ASCII are UTF-8."""
     first, stray, sound = None, 0, 0
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
@@ -55,9 +75,9 @@ def _first_stray_byte(path: Path) -> int | None:
     return first if sound >= stray else None
 
 
-def _decodes(path: Path, encoding: str) -> bool:
+def _decodes(path: TextFile, encoding: str) -> bool:
     try:
-        with path.open(encoding=encoding) as file:
+        with path.open(encoding=encoding, errors="strict") as file:
             while file.read(1 << 20):
                 pass
     except UnicodeError:
@@ -80,14 +100,22 @@ def header_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class CsvLayout:
-    path: Path
+    path: TextFile
     encoding: str
     delimiter: str
     header: list[str]
     header_row: int
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row below the header that holds anything, with its line number."""
+    def names(self, wanted: Collection[str]) -> list[str]:
+        """The header, with each loosely typed name spelt as it is wanted."""
+        spellings = {header_key(name): name for name in wanted if name not in self.header}
+        return [spellings.get(header_key(name), name) for name in self.header]
+
+    def rows(self, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row below the header that holds anything, with its line number.
+
+        `keep_empty` is for a lone column of documents, where `""` or the header's own word is one too.
+        """
         csv.field_size_limit(2**31 - 1)
         with self.path.open(encoding=self.encoding, newline="") as file:
             unclosed = _EndOfFile(file)
@@ -98,7 +126,10 @@ class CsvLayout:
                 if unclosed.reached:
                     raise InputError(f"{self.path}, line {first}: a quote is opened and never closed. Close it.")
                 cells = [cell.strip() for cell in row]
-                if number <= self.header_row or all(map(is_filler, cells)) or cells == self.header:
+                is_document = keep_empty and len(self.header) == len(row) == 1
+                if number <= self.header_row or (
+                    not is_document and (cells == self.header or all(map(is_filler, cells)))
+                ):
                     continue
                 if any(cells[len(self.header) :]):
                     raise InputError(
@@ -119,9 +150,8 @@ class _EndOfFile:
         self.reached = True
 
 
-def find_csv_layout(path: Path, wanted: Collection[str]) -> CsvLayout | None:
+def find_csv_layout(path: TextFile, wanted: Collection[str], encoding: str) -> CsvLayout | None:
     """Find the header: the first row that names a wanted column, under whichever delimiter shows it."""
-    encoding = detect_encoding(path)
     keys = {header_key(name) for name in wanted}
     with path.open(encoding=encoding, newline="") as file:
         lines = [line[:10_000] for line in islice(file, ROWS_ABOVE_HEADER)]
@@ -136,6 +166,6 @@ def find_csv_layout(path: Path, wanted: Collection[str]) -> CsvLayout | None:
     return min(found, key=lambda candidate: candidate[0])[1] if found else None
 
 
-def first_text_line(path: Path) -> str:
-    with path.open(encoding=detect_encoding(path)) as file:
+def first_text_line(path: TextFile) -> str:
+    with path.open(encoding=guess_encoding(path), errors="replace") as file:
         return next((line.strip()[:200] for line in file if line.strip()), "")

@@ -49,7 +49,7 @@ def cluster():
     """Two real nodes of one CPU each, with this process connected."""
     import ray
 
-    from tests.services import local_cluster
+    from benchmarks.services import local_cluster
 
     with local_cluster(nodes=2) as running:
         ray.init(address=running.address, log_to_driver=False)

@@ -9,6 +9,7 @@ from pipeline.corpus.files import find_inputs
 from pipeline.corpus.reader import read_ranges
 from pipeline.corpus.sampling import sample_texts
 from pipeline.corpus.units import Unit, group_reads, split_units, unfinished
+from pipeline.storage.place import Place
 from tars_model import InputError
 from tests.tiny import write_parquet
 
@@ -30,7 +31,7 @@ def test_folders_and_globs_find_each_parquet_file_once(tmp_path):
         numbered(tmp_path / name, 0, 1)
     (tmp_path / "notes.txt").write_text("not data")
     for inputs in ([tmp_path], [tmp_path / "**/*"], [tmp_path, tmp_path / "x[1].parquet", tmp_path / "day=1"]):
-        files = find_inputs([str(path) for path in inputs], output=tmp_path / "out")
+        files = find_inputs([str(path) for path in inputs], output=Place.of(tmp_path / "out"))
         assert [file.name for file in files] == ["a.parquet", "day=1/b.pq", "day=1/part-0", "x[1].parquet"]
     assert next(read_ranges(files[1], ["text", "day"], [(0, 1)])).to_pylist() == [{"text": "0", "day": "1"}]
 
@@ -45,13 +46,13 @@ def test_ranges_are_read_across_row_groups_and_batches(tmp_path, row_group_size)
 
 def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):
     [file] = find_inputs([str(numbered(tmp_path / "a.parquet", 0, 5))])
-    numbered(file.path, 10, 500)
+    numbered(tmp_path / "a.parquet", 10, 500)
     with pytest.raises(InputError, match="changed while"):
         next(read_ranges(file, ["text"], [(0, 5)]))
 
 
 def test_units_cover_exactly_what_is_unfinished_and_reach_every_worker():
-    gaps = unfinished([100, 0, 50], [Unit(0, 10, 30), Unit(2, 0, 50), Unit(0, 30, 40)])
+    gaps = unfinished({0: 100, 1: 0, 2: 50}, [Unit(0, 10, 30), Unit(2, 0, 50), Unit(0, 30, 40)])
     assert gaps == [Unit(0, 0, 10), Unit(0, 40, 100)]
     units = split_units(gaps, {0: 1000}, workers=4)
     assert [row for unit in units for row in range(unit.start, unit.stop)] == [*range(10), *range(40, 100)]
@@ -62,7 +63,7 @@ def test_a_large_row_group_has_one_reader_and_many_groups_have_several(tmp_path)
     units = [Unit(0, start, stop) for start, stop in pairwise(range(0, 1001, 10))]
     for row_group_size, readers in [(1000, 1), (250, 4)]:
         files = find_inputs([str(numbered(tmp_path / "a.parquet", 0, 1000, row_group_size=row_group_size))])
-        reads = list(group_reads(units, files))
+        reads = list(group_reads(units, dict(enumerate(files))))
         assert (len(reads), [unit for read in reads for unit in read]) == (readers, units)
 
 
@@ -88,7 +89,7 @@ def test_ids_of_different_types_are_cast_without_loss_or_refused(tmp_path, first
     for name, ids in [("a", first), ("b", second)]:
         write_parquet(tmp_path / f"{name}.parquet", {"id": ids, "text": ["x"]})
     files = find_inputs([str(tmp_path)])
-    columns = Columns.choose(files, ["text"], None, [])
+    columns = Columns.choose(files, ["text"], "id", [])
     columns.check_fit(files[0])
     if common is None:
         with pytest.raises(InputError, match=r"b\.parquet .* without loss"):

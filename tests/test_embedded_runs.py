@@ -13,9 +13,10 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.services import wait_for
 from pipeline.tracking.store import mlflow_client
 from tars_model import Classifier
-from tests.services import LOOPBACK, addresses_in, command, tars, tars_json, traced, wait_for
+from tests.services import LOOPBACK, addresses_in, command, tars, tars_json, traced
 from tests.tiny import LABELS, WORDS, toy_rows, write_parquet
 
 

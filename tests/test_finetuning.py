@@ -11,10 +11,11 @@ import pytest
 import ray
 
 import pipeline
+from benchmarks.services import own_process_named, wait_for
 from pipeline.tracking.store import mlflow_client
 from pipeline.training.model_folder import ModelFolder
 from tars_model import Classifier, InputError, TarsError
-from tests.services import command, own_process_named, wait_for
+from tests.services import command
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 pytestmark = pytest.mark.usefixtures("cluster")

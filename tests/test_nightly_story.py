@@ -6,9 +6,10 @@ import subprocess
 import pyarrow.parquet as pq
 
 import pipeline
+from benchmarks.services import free_port, local_cluster
 from pipeline.output.manifest import Manifest
 from pipeline.tracking.store import mlflow_client
-from tests.services import BIN, CHECKOUT, free_port, local_cluster, mlflow_server, tars, tars_json
+from tests.services import BIN, CHECKOUT, mlflow_server, tars, tars_json
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 

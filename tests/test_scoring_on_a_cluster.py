@@ -12,9 +12,10 @@ import pytest
 import ray.data
 
 import pipeline
+from benchmarks.services import own_process_named, wait_for
 from pipeline.output.manifest import Manifest
+from pipeline.storage.place import Place
 from tars_model import Classifier, InputError, TarsError
-from tests.services import own_process_named, wait_for
 from tests.tiny import LABELS, WORDS, tiny_model, toy_rows, write_parquet
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -57,15 +58,17 @@ def test_every_row_comes_back_once_with_the_classifiers_scores(first_run, nli_mo
     assert table["label"][4:].to_pylist() == [LABELS[best] for best in expected.argmax(1)]
     assert (result.documents, result.scored, result.pairs, sum(result.labels.values())) == (300, 300, 891, 297)
     assert len(pd.read_parquet(folder / "out")) == len(duckdb.read_parquet(f"{folder}/out/**/*.parquet")) == 300
-    assert Manifest.read(folder / "out/_manifest.json").runtimes == [{"device": "cpu", "dtype": "float32"}]
+    assert Manifest.read(Place.of(folder / "out/_manifest.json")).runtimes == [{"device": "cpu", "dtype": "float32"}]
 
 
 def test_a_finished_run_does_nothing_even_if_moved_touched_or_spelt_differently(rerun, tmp_path, nli_model):
-    os.utime(tmp_path / "corpus/a.parquet")
     before = state_of(tmp_path / "out")
     moved = shutil.copytree(nli_model, tmp_path / "moved")
     result = rerun(model=moved, labels=LABELS[::-1], workers=7, template="This example is about {}.", top_k=3)
     assert (result.documents, result.scored, state_of(tmp_path / "out")) == (300, 0, before)
+    os.utime(tmp_path / "corpus/a.parquet")
+    assert rerun().scored == 0
+    assert [name for name, time in state_of(tmp_path / "out").items() if time != before[name]] == ["_manifest.json"]
 
 
 @pytest.mark.parametrize(
@@ -86,15 +89,9 @@ def test_a_changed_setting_is_refused_with_what_changed(rerun, tmp_path, change,
     assert state_of(tmp_path / "out") == before
 
 
-def test_a_changed_model_or_input_is_refused(rerun, tmp_path):
+def test_a_changed_model_is_refused(rerun, tmp_path):
     with pytest.raises(InputError, match="the model was"):
         rerun(model=tiny_model(tmp_path / "other", "deberta-v2", seed=5))
-    write_parquet(tmp_path / "corpus/a.parquet", toy_rows(300, seed=9))
-    with pytest.raises(InputError, match=r"have changed: 'a\.parquet'"):
-        rerun()
-    (tmp_path / "corpus/a.parquet").rename(tmp_path / "corpus/b.parquet")
-    with pytest.raises(InputError, match=r"are missing: 'a\.parquet'"):
-        rerun()
 
 
 def test_only_new_files_and_lost_or_damaged_parts_are_scored(rerun, tmp_path):
@@ -106,16 +103,6 @@ def test_only_new_files_and_lost_or_damaged_parts_are_scored(rerun, tmp_path):
     assert rerun().scored == missing + 5
     ids = pq.read_table(tmp_path / "out")["id"]
     assert (ids.type, ids.to_pylist()) == (pa.int32(), list(range(305)))
-
-
-def test_rescoring_redoes_a_changed_file_and_pruning_drops_a_missing_one(rerun, tmp_path):
-    for count in (5, 3):
-        write_parquet(tmp_path / "corpus/b.parquet", toy_rows(count) | {"id": range(300, 300 + count)})
-        assert rerun(on_change="rescore").scored == count
-    (tmp_path / "corpus/a.parquet").unlink()
-    assert rerun(prune=True).scored == 0
-    assert pq.read_table(tmp_path / "out")["id"].to_pylist() == [300, 301, 302]
-    assert rerun(labels=["art"], on_change="rescore").labels == {"art": 3}
 
 
 def test_overwrite_removes_only_what_this_tool_wrote(rerun, tmp_path, dual_model):
@@ -151,20 +138,6 @@ def test_an_empty_corpus_gives_a_readable_output_that_can_grow(tmp_path, nli_mod
     write_parquet(tmp_path / "corpus/more/b.parquet", {"text": ["goal", "soup"]})
     score(tmp_path / "corpus", tmp_path / "out", nli_model)
     assert pq.read_table(tmp_path / "out")["id"].to_pylist() == ["more/b.parquet:0", "more/b.parquet:1"]
-
-
-def test_a_file_with_damaged_pages_is_named_and_can_then_be_removed(tmp_path, nli_model):
-    write_parquet(tmp_path / "corpus/a.parquet", ROWS)
-    bad = write_parquet(tmp_path / "corpus/b.parquet", toy_rows(600), row_group_size=300)
-    with bad.open("r+b") as file:
-        file.seek(pq.read_metadata(bad).row_group(1).column(1).dictionary_page_offset)
-        file.write(b"\xff" * 200)
-    with pytest.raises(InputError, match=r"b\.parquet is not a readable Parquet file"):
-        score(tmp_path / "corpus", tmp_path / "out", nli_model)
-    assert not (tmp_path / "out/_SUCCESS").exists()
-    bad.unlink()
-    assert score(tmp_path / "corpus", tmp_path / "out", nli_model, prune=True).documents == 300
-    assert pq.read_table(tmp_path / "out")["id"].to_pylist() == ROWS["id"]
 
 
 def test_one_row_group_spreads_over_both_nodes_and_survives_a_killed_actor(tmp_path, nli_model):

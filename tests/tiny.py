@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.random_models import save_random_model
+from tars_model import Classifier
 
 TOPICS = {
     "sport": ["goal", "match", "team", "coach", "race", "league"],
@@ -58,3 +59,25 @@ def write_parquet(path, columns, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), path, **options)
     return path
+
+
+def assert_same_rows(found, expected):
+    """Scores may differ by rounding."""
+
+    def split(value, numbers):
+        if isinstance(value, float):
+            return numbers.append(value)
+        if isinstance(value, dict):
+            return {key: split(inner, numbers) for key, inner in value.items()}
+        return [split(inner, numbers) for inner in value] if isinstance(value, list) else value
+
+    ours, theirs = [], []
+    assert found.schema.names == expected.schema.names
+    assert split(found.to_pylist(), ours) == split(expected.to_pylist(), theirs)
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def predicted(model, rows, labels, **options):
+    """The output that a run must give, from a classifier in this process."""
+    results = Classifier.load(model).predict(rows["text"], labels, **options)
+    return pa.Table.from_pylist([{"id": id_, **result} for id_, result in zip(rows["id"], results, strict=True)])

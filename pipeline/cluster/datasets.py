@@ -1,13 +1,17 @@
 """Ray datasets whose rows are whole pieces of work."""
 
 import pickle
-from collections.abc import Sequence
+import queue
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import ray.data
 
 MOST_SOURCE_BLOCKS = 200
+STOPPING_SECONDS = 10
 COLUMN = "work"
 
 
@@ -28,7 +32,49 @@ def work_dataset(items: Sequence[Any], buffer_bytes: int) -> ray.data.Dataset:
     context.target_max_block_size = 1
     # Left alone, readers run ahead of the workers until much of the object store is full.
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=buffer_bytes)
+    # Ray would take a long unit, or a long validation, for a hang.
+    context.execution_no_progress_timeout_s = -1
     return dataset
+
+
+def rows_of(dataset: ray.data.Dataset, while_idle: Callable[[], None]) -> Generator[Any]:
+    """Runs the dataset. `while_idle` is called each second that no row comes, and may raise to stop it."""
+    arrivals: queue.SimpleQueue[pa.Table | BaseException | None] = queue.SimpleQueue()
+    # Ray offers no handle on a run until its first row is out.
+    executors, create = [], dataset._create_executor
+
+    def create_and_keep() -> Any:
+        executors.append(create())
+        return executors[-1]
+
+    def fetch() -> None:
+        try:
+            for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                arrivals.put(batch)
+            arrivals.put(None)
+        except BaseException as error:
+            arrivals.put(error)
+
+    dataset._create_executor = create_and_keep  # type: ignore[method-assign]
+    (fetching := threading.Thread(target=fetch, daemon=True)).start()
+    try:
+        while True:
+            try:
+                arrival = arrivals.get(timeout=1)
+            except queue.Empty:
+                while_idle()
+                continue
+            if arrival is None:
+                return
+            if isinstance(arrival, BaseException):
+                raise arrival
+            yield from unpack(arrival) if len(arrival) else []
+    finally:
+        deadline = time.monotonic() + STOPPING_SECONDS
+        while fetching.is_alive() and time.monotonic() < deadline:
+            for executor in executors:
+                executor.shutdown(force=True)
+            fetching.join(0.1)
 
 
 def quieten(dataset: ray.data.Dataset) -> ray.data.Dataset:

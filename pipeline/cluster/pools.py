@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.progress import counted
 from tars_model.engines.runtime import no_gpu
@@ -23,6 +23,11 @@ class Pool:
     cpus: float
     gpus: float
     threads: int
+    # How many more may join while the job runs, as nodes arrive.
+    spare: int = 0
+
+    def at_most(self, workers: int) -> "Pool":
+        return replace(self, workers=min(self.workers, workers), spare=max(0, min(self.spare, workers - self.workers)))
 
     def __str__(self) -> str:
         each = f"{self.gpus:g} GPU" if self.gpus else counted(self.threads, "core")
@@ -69,8 +74,6 @@ def scoring_pool(
         workers = workers or gpus * ACTORS_PER_GPU
         sharing = math.ceil(workers / max(gpus, min(limits["GPU"], math.ceil(workers / ACTORS_PER_GPU))))
         return Pool(workers, 0, math.floor(100 / sharing) / 100, 2)
-    if not limits.get("CPU"):
-        raise InputError("The Ray cluster has no CPUs to give. Add a node, or start one with --num-cpus.")
     cores = _count(nodes, "CPU") or [1]
     if workers is None:
         smallest = min(cores)
@@ -78,7 +81,7 @@ def scoring_pool(
         room = max(1, min(MOST_ACTORS_PER_NODE, memory / (MEMORY_PER_WEIGHT_BYTE * weight_bytes)))
         each = next(n for n in range(1, smallest + 1) if smallest % n == 0 and (smallest / n <= room or not threaded))
         return Pool(sum(node // each for node in cores), each, 0, each)
-    if workers > limits["CPU"]:
+    if workers > limits["CPU"] > 0:
         return Pool(workers, math.floor(100 / math.ceil(workers / limits["CPU"])) / 100, 0, 1)
     each = _cores_each(cores, workers)
     return Pool(workers, each, 0, each)

@@ -174,6 +174,6 @@ def _muted() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def warn_if_temporary(output: Path) -> None:
-    if "runtime_resources/working_dir_files" in output.as_posix():
+def warn_if_temporary(output: object) -> None:
+    if "runtime_resources/working_dir_files" in str(output):
         log.warning("%s is in the job's temporary working folder, which Ray deletes. Give an absolute path.", output)

@@ -73,18 +73,15 @@ class Columns:
         results: Sequence[str] = (),
     ) -> Columns:
         """`results` names any further columns that the output has, which kept ones give way to."""
-        keep = list(dict.fromkeys(keep))
-        if id_ is None and any("id" in file.schema.names for file in files):
-            id_ = "id"
-        for file in files:
-            require_text(file.schema, text, file.path)
 
-        def common(name: str, option: str) -> pa.DataType:
-            return _common_type([require_column(file.schema, name, file.path, option) for file in files])
+        def common(name: str) -> pa.DataType:
+            kinds = [file.schema.field(name).type for file in files if file.schema.names.count(name) == 1]
+            # A column of nothing but nulls will probably hold text one day.
+            return _common_type(kinds) if not all(map(pa.types.is_null, kinds)) else pa.string()
 
-        fields = [("id", pa.string() if id_ is None else common(id_, "--id-column"))]
+        fields = [("id", pa.string() if id_ is None else common(id_))]
         names = output_names(keep, [*OUR_COLUMNS, *results])
-        fields += [(written, common(name, "--keep")) for name, written in zip(keep, names, strict=True)]
+        fields += [(written, common(name)) for name, written in zip(keep, names, strict=True)]
         return cls(tuple(text), id_, tuple(keep), pa.schema(fields))
 
     @property
@@ -99,7 +96,7 @@ class Columns:
     def check_fit(self, file: InputFile) -> None:
         """Refuse, before any work, a file with a value that the output's types would change."""
         for name, field in self.sources:
-            kind = file.schema.field(name).type
+            kind = require_column(file.schema, name, file.path, "--id-column" if field.name == "id" else "--keep")
             if _WITHOUT_VIEWS.get(kind, kind) == field.type or pa.types.is_null(kind):
                 continue
             if not all(_survives(table[name], field.type) for _, table in read_batches(file, [name])):
@@ -107,6 +104,10 @@ class Columns:
                     f"The column {name!r} of {file.path} holds {kind}, which does not fit the output's {field.type} "
                     "without loss. Give it one type in all files, or score this file into another --output."
                 )
+
+    def differ_by_name(self, old: str, new: str) -> bool:
+        """Whether a file's rows change when it is renamed: they may hold its name, or a partition in it."""
+        return old != new and (self.id is None or any(f"/{name}=" in f"/{old}/{new}" for name in self.needed))
 
     def documents(self, table: pa.Table, file: InputFile, start: int) -> pa.Table:
         """Rows as a worker takes them: the carried columns, then the text."""

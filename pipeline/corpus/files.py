@@ -1,34 +1,40 @@
-"""From paths, folders and globs to a list of Parquet files."""
+"""What each input file holds: its format, its columns and how many rows."""
 
-import glob
+import hashlib
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
-from pathlib import Path
+from functools import cached_property
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tars_model.errors import InputError, first_line, listing
+from pipeline.corpus.listing import PARQUET_SUFFIXES, Listed, list_inputs, no_documents
+from pipeline.corpus.problems import NotDocuments, reading
+from pipeline.corpus.text_formats import CSV_SUFFIXES, JSON_SUFFIXES, CsvFormat, JsonFormat, TextSource
+from pipeline.storage.place import Place
+from pipeline.storage.retries import patiently
+from tars_model.errors import InputError, listing
+from tars_model.fingerprints import DIGITS
 
-PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+# Most of the time that a store takes is latency.
+THREADS = 16
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True)
-class InputFile:
-    path: Path
-    # Relative to the folder that holds all inputs, so that a corpus can move.
-    name: str
-    size: int
-    modified_ns: int
+class InputFile(Listed):
     row_groups: tuple[int, ...]
     stored_schema: pa.Schema
+    # None for Parquet.
+    text_format: CsvFormat | JsonFormat | None = None
+    # What the `datasets` library wrote of its features, which names the classes of a label column.
+    features: bytes = b"{}"
 
     @property
     def rows(self) -> int:
@@ -44,99 +50,94 @@ class InputFile:
             if key not in self.stored_schema.names
         }
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema([*self.stored_schema, *((key, pa.string()) for key in self.partitions)])
+        """With the partitions, and each field of a struct under a name such as `review.body`."""
+        nested = [inner for field in self.stored_schema for inner in _inner_fields(field)]
+        nested = [field for field in nested if field.name not in self.stored_schema.names]
+        return pa.schema([*self.stored_schema, *nested, *((key, pa.string()) for key in self.partitions)])
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
+def _inner_fields(field: pa.Field) -> Iterator[pa.Field]:
+    for inner in field.flatten() if pa.types.is_struct(field.type) else []:
+        yield from (inner, *_inner_fields(inner))
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    threads = ThreadPoolExecutor(THREADS)
     try:
-        yield
-    except FileNotFoundError as error:
-        raise InputError(
-            f"{path} does not exist. On a cluster, inputs must be on storage that all nodes see."
-        ) from error
-    except PermissionError as error:
-        raise InputError(f"{path} cannot be read: permission denied. Correct its permissions.") from error
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"{path} is not a readable Parquet file ({first_line(error)}). Convert, repair or remove it."
-        ) from error
+        return list(threads.map(work, items))
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
-def find_inputs(inputs: Sequence[str], output: Path | None = None) -> list[InputFile]:
-    """Each file once, in the order of their names. A folder's search leaves out `output`."""
-    roots: list[Path] = []
-    paths: dict[str, Path] = {}
-    for given in inputs:
-        root, found = _expand(given, output.resolve() if output else None)
-        roots.append(root)
-        for path in found:
-            paths.setdefault(os.path.realpath(path), path)
-    common = Path(os.path.commonpath(roots))
-    with ThreadPoolExecutor(8) as readers:
-        return list(readers.map(lambda path: _describe(path, common), sorted(paths.values())))
-
-
-def _expand(given: str, output: Path | None) -> tuple[Path, list[Path]]:
-    text = given.removeprefix("file://")
-    if not text or "://" in text:
-        raise InputError(f"The input {given!r} is not a path. Give a file on a local or mounted file system.")
-    path = Path(os.path.abspath(os.path.expanduser(text)))
-    if path.exists() and output and path.resolve().is_relative_to(output):
-        raise InputError(f"The input {given} is in the output folder. Choose another --output.")
-    if path.is_file():
-        return path.parent, [path]
-    if path.is_dir():
-        root, candidates = path, list(_walk(path, set()))
-    elif glob.has_magic(text):
-        root = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
-        candidates = [
-            file
-            for match in matches
-            if not any(map(_is_hidden, match.relative_to(root).parts))
-            for file in (_walk(match, set()) if match.is_dir() else [match])
-        ]
-    else:
-        raise InputError(f"The input {given} does not exist. Check the path.")
-    candidates = [file for file in dict.fromkeys(candidates) if not (output and file.resolve().is_relative_to(output))]
-    files = [file for file in candidates if is_parquet(file)]
+def find_inputs(
+    inputs: Sequence[str], output: Place | None = None, wanted: Sequence[str] = ("text",)
+) -> list[InputFile]:
+    """For commands that need every file to be sound."""
+    files, problems = describe_all(list_inputs(inputs, output), wanted)
+    for problem in problems.values():
+        raise problem
     if not files:
-        raise InputError(f"There is no Parquet file in {given}. Check the path, or convert the data to Parquet.")
-    if others := sorted(set(candidates) - set(files)):
-        log.warning("Left out of %s, as they are not Parquet: %s.", given, listing((file.name for file in others), 5))
-    return root, files
+        raise no_documents(", ".join(str(Place.of(given)) for given in inputs))
+    return [file for file in files if file.rows] or files
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+def describe_all(listed: Sequence[Listed], wanted: Sequence[str]) -> tuple[list[InputFile], dict[str, InputError]]:
+    """The files that can be read, and what is wrong with the others. `wanted` are columns, a text's first."""
+
+    def attempt(file: Listed) -> InputFile | InputError | None:
+        try:
+            return _describe(file, wanted)
+        except NotDocuments as error:
+            suffix = TextSource(file.path, False).suffix
+            is_expected = file.role == "found" and suffix in CSV_SUFFIXES + JSON_SUFFIXES and suffix != ".json"
+            return error if file.role == "named" or is_expected else None
+        except InputError as error:
+            return error
+
+    outcomes = dict(zip((file.name for file in listed), in_parallel(attempt, listed), strict=True))
+    if others := [name for name, outcome in outcomes.items() if outcome is None]:
+        log.warning("Left out, as they are not documents with a column %r: %s.", wanted[0], listing(others, 5))
+    files = [outcome for outcome in outcomes.values() if isinstance(outcome, InputFile)]
+    return files, {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, InputError)}
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in seen:
-        return
-    seen.add(folder.resolve())
-    with reading(folder):
-        entries = sorted(entry for entry in folder.iterdir() if not _is_hidden(entry.name))
-    for entry in entries:
-        yield from _walk(entry, seen) if entry.is_dir() else [entry]
+def _describe(file: Listed, wanted: Sequence[str]) -> InputFile:
+    if not file.size:
+        return InputFile(**vars(file), row_groups=(), stored_schema=pa.schema([]))
+    with reading(file.path):
+        if is_parquet(file.path):
+            return patiently(_describe_parquet, file)
+        source = TextSource(file.path, gzipped=file.path.read(2) == b"\x1f\x8b")
+    kind: Any = CsvFormat if source.suffix in CSV_SUFFIXES else JsonFormat
+    if source.suffix not in ("", *CSV_SUFFIXES, *JSON_SUFFIXES):
+        raise NotDocuments(f"{file.path} is not a Parquet, JSON Lines or CSV file. Convert it to one of those.")
+    with reading(file.path, kind.kind):
+        found = patiently(kind.survey, source, wanted)
+    return InputFile(**vars(file), row_groups=(found.rows,), stored_schema=found.schema, text_format=found)
 
 
-def is_parquet(path: Path) -> bool:
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        return True
-    if not path.is_file():
-        return False
-    with reading(path), path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+def _describe_parquet(file: Listed) -> InputFile:
+    with file.path.open() as stored:
+        parquet = pq.ParquetFile(stored)
+        groups = tuple(parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
+    schema = parquet.schema_arrow
+    features = (schema.metadata or {}).get(b"huggingface", b"{}")
+    return InputFile(**vars(file), row_groups=groups, stored_schema=schema.remove_metadata(), features=features)
 
 
-def _describe(path: Path, root: Path) -> InputFile:
-    with reading(path):
-        stat = path.stat()
-        with pq.ParquetFile(path) as file:
-            groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
-            schema = file.schema_arrow.remove_metadata()
-    return InputFile(path, path.relative_to(root).as_posix(), stat.st_size, stat.st_mtime_ns, groups, schema)
+def is_parquet(file: Place) -> bool:
+    return file.name.lower().endswith(PARQUET_SUFFIXES) or file.read(4) == b"PAR1"
+
+
+def fingerprint_content(file: Listed) -> str:
+    def attempt() -> str:
+        digest = hashlib.sha256()
+        with file.path.open() as stored:
+            while block := stored.read_buffer(min(8 << 20, file.size + 1)):
+                digest.update(block)
+        return digest.hexdigest()[:DIGITS]
+
+    with reading(file.path):
+        return patiently(attempt)

@@ -1,15 +1,16 @@
-"""Streams rows out of a Parquet file, in memory that does not depend on the size of its row groups."""
+"""Streams rows out of an input file, in memory that does not depend on the size of its row groups."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.corpus.files import InputFile, reading
-from tars_model.errors import InputError
-
-BATCH_ROWS = 2048
+from pipeline.corpus.files import InputFile
+from pipeline.corpus.problems import BadFile, reading
+from pipeline.corpus.text_formats import BATCH_CHARACTERS, BATCH_ROWS
+from pipeline.storage.retries import patiently
 
 
 def read_batches(
@@ -17,25 +18,61 @@ def read_batches(
 ) -> Iterator[tuple[int, pa.Table]]:
     """Rows `start` to `stop` in pieces, each with the number of its first row."""
     stop = file.rows if stop is None else stop
-    bounds = np.concatenate([[0], np.cumsum(file.row_groups)])
     partitions = {name: value for name, value in file.partitions.items() if name in columns}
-    stored = [name for name in dict.fromkeys(columns) if name not in partitions]
-    with reading(file.path), pq.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as parquet:
-        _check_unchanged(file)
-        for group in np.flatnonzero((bounds[1:] > start) & (bounds[:-1] < stop)):
-            row = int(bounds[group])
-            for batch in parquet.iter_batches(BATCH_ROWS, [int(group)], stored, use_threads=False):
-                first, row = max(row, start), row + batch.num_rows
-                if first < min(row, stop):
-                    table = pa.table(batch).slice(first - row + batch.num_rows, min(row, stop) - first)
-                    for name, value in partitions.items():
-                        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
-                    _check_unchanged(file)
-                    yield first, table
-                if row >= stop:
-                    return
+    stored = [name for name in dict.fromkeys(columns) if name not in partitions] or file.stored_schema.names[:1]
+    pieces = None
+
+    def next_piece() -> tuple[int, pa.Table] | None:
+        """After a store's error, the next try opens the file again at the row that was reached."""
+        nonlocal pieces
+        current, pieces = pieces or _pieces(file, stored, start), None
+        piece, pieces = next(current, None), current
+        return piece
+
+    with reading(file.path, file.text_format.kind if file.text_format else "Parquet"):
+        while start < stop:
+            piece = patiently(next_piece)
+            _check_unchanged(file)
+            if piece is None:
+                raise pa.ArrowInvalid("it holds fewer rows than it says")
+            row, table = piece
+            if row + len(table) > start:
+                table = table.slice(start - row, stop - start)
+                for name, value in partitions.items():
+                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+                yield start, table
+                start += len(table)
+
+
+def _pieces(file: InputFile, columns: list[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+    """From the last place at or before `start` where reading can begin."""
+    if file.text_format:
+        row = 0
+        for table in file.text_format.tables(columns):
+            yield row, table
+            row += len(table)
+        return
+    bounds = np.concatenate([[0], np.cumsum(file.row_groups)])
+    with file.path.open() as stored:
+        parquet = pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
+        for group in map(int, np.flatnonzero((bounds[1:] > start) & (bounds[1:] > bounds[:-1]))):
+            row, row_bytes = (
+                int(bounds[group]),
+                parquet.metadata.row_group(group).total_byte_size / file.row_groups[group],
+            )
+            rows = int(np.clip(BATCH_CHARACTERS / max(1, row_bytes), 1, BATCH_ROWS))
+            for batch in parquet.iter_batches(rows, [group], columns, use_threads=False):
+                yield row, pa.table({name: _column(batch, name) for name in columns})
+                row += batch.num_rows
             if row != bounds[group + 1]:
-                raise pa.ArrowInvalid("it holds fewer rows than its footer says")
+                raise pa.ArrowInvalid("it holds fewer rows than it says")
+
+
+def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    if name in batch.schema.names:
+        return batch[name]
+    outer, *inner = name.split(".")
+    return pc.struct_field(batch[outer], inner)
 
 
 def read_ranges(file: InputFile, columns: Sequence[str], ranges: Sequence[tuple[int, int]]) -> Iterator[pa.Table]:
@@ -54,6 +91,7 @@ def read_ranges(file: InputFile, columns: Sequence[str], ranges: Sequence[tuple[
 
 
 def _check_unchanged(file: InputFile) -> None:
-    stat = file.path.stat()
-    if (stat.st_size, stat.st_mtime_ns) != (file.size, file.modified_ns):
-        raise InputError(f"{file.path} changed while it was being read. Run again when it is complete.")
+    if (entry := file.path.entry()) is None:
+        raise FileNotFoundError
+    if (entry.size, entry.modified_ns) != (file.size, file.modified_ns):
+        raise BadFile(f"{file.path} changed while it was being read. Run again when it is complete.")

@@ -12,7 +12,7 @@ UNITS_PER_READ = 16
 
 
 class Unit(NamedTuple):
-    # The file's place in the manifest.
+    # The file's number in the manifest.
     file: int
     start: int
     stop: int
@@ -22,10 +22,11 @@ class Unit(NamedTuple):
         return self.stop - self.start
 
 
-def unfinished(wanted: Sequence[int], finished: Iterable[Unit]) -> list[Unit]:
-    """What the finished units leave of the first `wanted[i]` rows of each file."""
-    gaps, reached = [], [0] * len(wanted)
-    for unit in [*sorted(finished), *(Unit(file, rows, rows) for file, rows in enumerate(wanted))]:
+def unfinished(wanted: Mapping[int, int], finished: Iterable[Unit]) -> list[Unit]:
+    """What the finished units leave of the first `wanted[file]` rows of each file."""
+    gaps, reached = [], dict.fromkeys(wanted, 0)
+    ends = (Unit(file, rows, rows) for file, rows in wanted.items())
+    for unit in [*sorted(unit for unit in finished if unit.file in wanted), *ends]:
         if unit.start > reached[unit.file]:
             gaps.append(Unit(unit.file, reached[unit.file], unit.start))
         reached[unit.file] = unit.stop
@@ -47,7 +48,7 @@ def split_units(gaps: Sequence[Unit], most_rows: Mapping[int, int], workers: int
     return units
 
 
-def group_reads(units: Sequence[Unit], files: Sequence[InputFile]) -> Iterator[list[Unit]]:
+def group_reads(units: Sequence[Unit], files: Mapping[int, InputFile]) -> Iterator[list[Unit]]:
     """Units for one reader each. Reading cannot start inside a row group, so a large group has a single reader."""
     read: list[Unit] = []
     group_ends, first_group = np.zeros(0), 0

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.durable import commit, writing_to
 from pipeline.scoring.run import run_scoring
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings
+from pipeline.storage.durable import reaching, writing_to
+from pipeline.storage.place import Place
 from tars_model.decisions import Decider, DecisionRule
 from tars_model.training.examples import EXAMPLE_SCHEMA, Example
 
@@ -37,17 +37,21 @@ class Lesson:
         return pa.Table.from_pylist([example._asdict() for example in self.examples], EXAMPLE_SCHEMA)
 
 
-def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Path, workers: int | None) -> Lesson:
+def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Place, workers: int | None) -> Lesson:
     """An ordinary scoring run in `folder`, so it uses the actor pool and carries on after a stop."""
     sample, output = folder / "sample.parquet", folder / "scores"
     if not sample.exists():
-        with writing_to(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), folder / "sample.partial")
-            commit(folder / "sample.partial", sample)
-    settings = ScoreSettings.gather(inputs=sample, labels=scorer.catalog, output=output, workers=workers, track=False)
+        pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), sink := pa.BufferOutputStream())
+        with writing_to(folder), sample.whole() as partial:
+            folder.make()
+            partial.write(sink.getvalue())
+    settings = ScoreSettings.gather(
+        inputs=sample.uri, labels=scorer.catalog, output=output, workers=workers, track=False
+    )
     run_scoring(settings, replace(scorer, rule=_rule(scorer)))
-    return _lesson(scorer, texts, [pq.read_table(output).sort_by("id")])
+    with reaching(output):
+        scores = pq.read_table(output.path, filesystem=output.filesystem)
+    return _lesson(scorer, texts, [scores.sort_by("id")])
 
 
 def score_here(scorer: Scorer, texts: pa.Array) -> Lesson:

@@ -21,11 +21,12 @@ from pipeline.scoring.scorer import Scorer
 from pipeline.scoring.timing import time_scorer
 from pipeline.settings.shared import ScorerSettings
 from pipeline.settings.training import STATIC, DistillSettings
+from pipeline.storage.copies import load_catalog
+from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
-from pipeline.training.delivery import Delivered, deliver
-from pipeline.training.model_folder import ModelFolder
+from pipeline.training.delivery import Delivered, deliver, open_storage
 from pipeline.training.run import own_template
-from pipeline.training.storage import Place
+from pipeline.training.stored_model_folder import model_folder
 from pipeline.training.trainer import Course, Examples, check_trainable, train
 from tars_model import Catalog, InputError, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
@@ -58,7 +59,7 @@ class DistillResult(Delivered):
 
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
-    catalog = Catalog.load(settings.labels)
+    catalog = load_catalog(settings.labels)
     sample, further = _draw(settings)
     teacher = _teacher(settings, catalog)
     base = Model.resolve(settings.encoder if settings.student == STATIC else settings.student).checkpoint
@@ -84,7 +85,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
     def make(place: Place, run: TrainingLog, scratch: Path) -> tuple[Path, dict[str, Any]]:
         run.describe_sources(teacher=teacher.model.checkpoint.name, model=base.name, data=", ".join(settings.inputs))
         # Kept after the run: the teacher's scores are the costly part, and serve any other student.
-        scored = _shared_folder(settings) / "teacher-scores" / fingerprint_json(teaching)[:16]
+        scored = open_storage(settings) / "teacher-scores" / fingerprint_json(teaching)[:16]
         whole = score_on_pool(teacher, sample, scored, settings.workers)
         if len(whole.examples) < FEWEST_DOCUMENTS:
             raise TarsError(f"The teacher scored only {len(whole.examples)} documents. Check it with `tars predict`.")
@@ -94,7 +95,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         examples = Examples([lesson.table()], len(lesson.examples))
         course = Course(base=base, space=space, recipe=recipe, train=examples, validation=Examples([], 0))
         # Kept too: it is the way to a static student, whether that is made now, after a stop, or next week.
-        dual = ModelFolder(scored / f"dual-{fingerprint_json([base.fingerprint, asdict(recipe)])[:16]}")
+        dual = model_folder(scored / f"dual-{fingerprint_json([base.fingerprint, asdict(recipe)])[:16]}")
         if not dual.record():
             dual.install(train(course, settings, place, run, scratch).model, {})
         model = dual.path
@@ -113,7 +114,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
 
 def _draw(settings: DistillSettings) -> tuple[pa.Array, pa.Array]:
     """Texts for the teacher, and others for a static student. All differ, so none is both held out and seen."""
-    files = find_inputs(settings.inputs, settings.output)
+    files = find_inputs(settings.inputs, settings.output, settings.text_column)
     for file in files:
         require_text(file.schema, settings.text_column, file.path)
     sample = pc.unique(sample_texts(files, settings.text_column, 2 * settings.sample, settings.seed))[: settings.sample]
@@ -137,12 +138,6 @@ def _teacher(settings: DistillSettings, catalog: Catalog) -> Scorer:
         )
         teacher = replace(teacher, shortlist=LARGE_CATALOG_SHORTLIST, picker=Model.resolve(settings.shortlist_model))
     return teacher
-
-
-def _shared_folder(settings: DistillSettings) -> Path:
-    """Scoring needs a file system, so with object storage the teacher's scores go beside the output."""
-    storage = Place.open(settings.storage)
-    return Path(storage.path) if storage.is_local else settings.output.parent
 
 
 def _student(teacher: Scorer, folder: Path) -> Scorer:

@@ -18,7 +18,8 @@ from pipeline.progress import Progress, counted
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.evaluation import EvaluateSettings, MeasuringSettings
 from pipeline.settings.shared import ScorerSettings
-from tars_model import Catalog, DecisionRule
+from pipeline.storage.copies import load_catalog
+from tars_model import DecisionRule
 from tars_model.decisions import Decider
 from tars_model.metrics import Metrics, in_labelled_tasks, measure
 
@@ -41,7 +42,7 @@ class Exam:
     """Labelled data, read once, so that every model is measured on the same rows."""
 
     def __init__(self, settings: MeasuringSettings) -> None:
-        self.settings, self.catalog = settings, Catalog.load(settings.labels)
+        self.settings, self.catalog = settings, load_catalog(settings.labels)
         self.data = LabelledData(
             settings.data,
             self.catalog,

@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pipeline.corpus.files import InputFile, find_inputs
-from pipeline.corpus.reader import BATCH_ROWS, read_batches
+from pipeline.corpus.reader import read_batches
+from pipeline.corpus.text_formats import BATCH_ROWS, CSV_SUFFIXES, JSON_SUFFIXES
 from pipeline.environment import environment
+from pipeline.storage.copies import local_copy
+from pipeline.storage.place import Place, is_uri
 from tars_model.errors import InputError, first_line
-from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key
+from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line
 
-_CSV, _JSON = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json")
+_TEXT_SUFFIXES = CSV_SUFFIXES + JSON_SUFFIXES
 _FILE_SUFFIX = re.compile(r"\.(parquet|pq|csv|tsv|jsonl?|ndjson|txt|xlsx?|gz)$", re.IGNORECASE)
 _HUB_DATASET = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<config>[^:]+)(?=:))?(:(?P<split>[^:]+))?")
 
@@ -37,23 +39,28 @@ class Source:
 
 def open_sources(given: str, wanted: Sequence[str], split: str) -> list[Source]:
     """`wanted` are the columns that a CSV header may name; `split` is for a dataset that has several."""
+    if is_uri(given) and not given.startswith("hf://"):
+        if (place := Place.of(given)).name.lower().endswith(_TEXT_SUFFIXES) and not glob.has_magic(place.path):
+            with local_copy(place) as copy:
+                return [_from_datasets(str(place), lambda datasets: _read_text_file(datasets, copy, wanted))]
+        return [_from_corpus_file(file) for file in find_inputs([given], wanted=wanted)]
     path = Path(given.removeprefix("file://")).expanduser()
-    if path.is_file() and path.suffix.lower() in _CSV + _JSON:
+    if path.is_file() and path.suffix.lower() in _TEXT_SUFFIXES:
         return [_from_datasets(given, lambda datasets: _read_text_file(datasets, path, wanted))]
     if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
         return [_from_datasets(given, lambda datasets: _pick(datasets.load_from_disk(str(path)), split))]
     if not path.exists():
         matches = sorted(glob.glob(str(path), recursive=True))
-        if matches and all(match.lower().endswith(_CSV + _JSON) for match in matches):
+        if matches and all(match.lower().endswith(_TEXT_SUFFIXES) for match in matches):
             return [source for match in matches for source in open_sources(match, wanted, split)]
         hub = _HUB_DATASET.fullmatch(given.removeprefix("hf://datasets/"))
         if hub and not _FILE_SUFFIX.search(given) and not ("/" in given and os.path.isdir(given.split("/")[0])):
             return [_from_datasets(given, lambda datasets: _read_hub(datasets, hub, split))]
-    return [_from_parquet(file) for file in find_inputs([given])]
+    return [_from_corpus_file(file) for file in find_inputs([given], wanted=wanted)]
 
 
-def _from_parquet(file: InputFile) -> Source:
-    metadata = json.loads((pq.read_schema(file.path).metadata or {}).get(b"huggingface", "{}"))
+def _from_corpus_file(file: InputFile) -> Source:
+    metadata = json.loads(file.features)
     return Source(
         str(file.path),
         file.schema,
@@ -129,16 +136,15 @@ def _read_text_file(datasets: Any, path: Path, wanted: Sequence[str]) -> Any:
         raise InputError(f"{path} is empty, so there are no usable rows. Add some.")
     # A private cache: the usual one could serve an earlier version of the file. Its files stay mapped once removed.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        if path.suffix.lower() in _JSON:
+        if path.suffix.lower() in JSON_SUFFIXES:
             return datasets.Dataset.from_json(glob.escape(str(path)), cache_dir=cache, encoding=detect_encoding(path))
-        layout = find_csv_layout(path, wanted)
+        layout = find_csv_layout(path, wanted, detect_encoding(path))
         if layout is None:
             raise InputError(
                 f"{path} has no header with the column {wanted[0]!r}; it starts with {start!r}. "
                 "Add a header row, or name the columns with --text-column and --label-column."
             )
-        spellings = {header_key(name): name for name in wanted}
-        names = [name if name in wanted else spellings.get(header_key(name), name) for name in layout.header]
+        names = layout.names(wanted)
         if repeated := [name for name in wanted if names.count(name) > 1]:
             raise InputError(f"{path} has several columns named {repeated[0]!r}. Rename all but one.")
         if next(layout.rows(), None) is None:

@@ -1,111 +1,117 @@
 """The output folder, and the order of changes that keeps it true whenever a run is killed.
 
-1. A run holds the lock, and removes the staging folders of earlier runs. Their workers, if any are left, can then
+1. A run holds the lock, and closes the staging folders of earlier runs. Their workers, if any are left, can then
    commit nothing.
 2. `_SUCCESS` goes before any part changes, and the manifest is written before any part that it describes.
-3. A part is written in staging and renamed into place. The parts that are there are the only record of progress.
+3. A part is written in staging and moved into place, over the outdated one for the same rows if there is one. The parts
+   that are there are the only record of progress.
 4. `_SUCCESS` is written once a listing shows that the parts cover every row once.
 """
 
-import logging
-import shutil
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from pathlib import Path
 
-import pyarrow as pa
-
-from pipeline.corpus.files import is_parquet
+from pipeline.corpus.files import in_parallel, is_parquet
+from pipeline.corpus.listing import PARQUET_SUFFIXES, is_hidden
 from pipeline.corpus.units import Unit, unfinished
-from pipeline.durable import sync, write_whole, writing_to
 from pipeline.output.manifest import START_AGAIN, Manifest
-from pipeline.output.parts import Tally, part_name, unit_of, write_part
+from pipeline.output.parts import Footer, part_name, unit_of
+from pipeline.output.staging import PREFIX, Staging
+from pipeline.storage.durable import reaching, writing_to
+from pipeline.storage.place import Entry, Place
 from tars_model.errors import InputError, TarsError, listing
+from tars_model.fingerprints import fingerprint_json
 
 # Gives a corpus with no rows a schema that readers can find.
 EMPTY_UNIT = Unit(0, 0, 0)
-log = logging.getLogger("tars")
+Parts = dict[Unit, Entry]
 
 
 class OutputFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path = path
         self.manifest_path, self.success, self.lock = path / "_manifest.json", path / "_SUCCESS", path / "_lock"
-        if path.exists() and not path.is_dir():
+        with reaching(path):
+            entry = path.entry()
+        if entry and not entry.is_folder:
             raise InputError(f"The output {path} is a file. Give --output a folder.")
 
-    def units(self) -> list[Unit]:
-        names = [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
-        return sorted(unit for name in names if (unit := unit_of(name)))
+    def parts(self) -> Parts:
+        return {unit: entry for entry in self._entries() if (unit := unit_of(entry.place.name))}
 
-    def finished(self) -> dict[Unit, Tally]:
-        """The parts that are whole."""
-        tallies = {unit: Tally.read(self.path / part_name(unit)) for unit in self.units()}
-        return {unit: tally for unit, tally in tallies.items() if tally and tally.documents == unit.rows > 0}
+    def footers(self, units: Iterable[Unit]) -> dict[Unit, Footer]:
+        """Of the parts that are whole."""
+        units = sorted(units)
+        with reaching(self.path):
+            footers = in_parallel(Footer.read, [self.path / part_name(unit) for unit in units])
+        return {unit: f for unit, f in zip(units, footers, strict=True) if f and f.tally.documents == unit.rows > 0}
+
+    def manifest(self) -> Manifest | None:
+        with reaching(self.path):
+            return Manifest.read(self.manifest_path) if self.manifest_path.exists() else None
 
     def stored_manifest(self, overwrite: bool) -> Manifest | None:
-        """The manifest to carry on from, after checking that the folder is ours to write to."""
-        entries = [entry for entry in self.path.glob("[!_.]*") if not unit_of(entry.name)]
-        foreign = [e.name for e in entries if (any(e.rglob("*.parquet")) if e.is_dir() else is_parquet(e))]
+        """The manifest that describes the rows here, after checking that the folder is ours to write to."""
+        entries = self._entries()
+        units = [unit for entry in entries if (unit := unit_of(entry.place.name))]
+        with reaching(self.path):
+            foreign = [entry.place.name for entry in entries if _is_foreign(entry)]
         if foreign:
             raise InputError(
-                f"{self.path} holds data that tars did not write ({listing(sorted(foreign), 3)}), which readers would "
+                f"{self.path} holds data that tars did not write ({listing(foreign, 3)}), which readers would "
                 "mix with the scores. Choose another --output, or move that data."
             )
-        if overwrite:
-            return None
-        if self.manifest_path.exists():
-            return Manifest.read(self.manifest_path)
-        if self.units():
+        manifest = None if overwrite else self.manifest()
+        if units and not overwrite and not manifest:
             raise InputError(f"{self.path} has scores but no {self.manifest_path.name}. {START_AGAIN}")
-        return None
-
-    @contextmanager
-    def open_for_parts(self, manifest: Manifest, keep: Sequence[Unit]) -> Iterator[Path]:
-        """Remove every part but `keep`, and give the staging folder for new ones. The caller holds the lock."""
-        staging = self.path / f"_staging-{uuid.uuid4().hex}"
-        with writing_to(self.path):
-            self.success.unlink(missing_ok=True)
-            sync(self.path)
-            for unit in set(self.units()) - set(keep):
-                (self.path / part_name(unit)).unlink()
-            self.write_manifest(manifest)
-            staging.mkdir()
-        try:
-            yield staging
-        finally:
-            self.fence()
+        return manifest
 
     def fence(self) -> None:
-        for staging in self.path.glob("_staging-*"):
-            # Renamed first, which is atomic: a worker could add a file while the folder is being emptied.
-            with writing_to(self.path):
-                staging.rename(self.path / f"_discarded-{uuid.uuid4().hex}")
-        for discarded in self.path.glob("_discarded-*"):
-            shutil.rmtree(discarded, ignore_errors=True)
+        for entry in self._entries():
+            if entry.place.name.startswith(PREFIX):
+                Staging(entry.place).close()
 
-    def write_manifest(self, manifest: Manifest) -> None:
+    def begin(self, staging: Staging, manifest: Manifest, discarded: Iterable[Unit]) -> None:
+        """The caller holds the lock."""
         with writing_to(self.path):
-            write_whole(self.manifest_path, manifest.model_dump_json(indent=1))
+            staging.check_open()
+            self.success.delete()
+        self.discard(staging, discarded)
+        self.write_manifest(staging, manifest)
 
-    def write_empty_part(self, staging: Path, schema: pa.Schema) -> None:
+    def discard(self, staging: Staging, units: Iterable[Unit]) -> None:
         with writing_to(self.path):
-            write_part(staging, self.path / part_name(EMPTY_UNIT), schema, [])
+            staging.check_open()
+            in_parallel(Place.delete, [self.path / part_name(unit) for unit in units])
 
-    def check_no_overlap(self, units: Sequence[Unit]) -> None:
+    def write_manifest(self, staging: Staging, manifest: Manifest) -> None:
+        staging.commit(self.manifest_path.name, manifest.model_dump_json(indent=1).encode())
+
+    def check_no_overlap(self, units: Iterable[Unit]) -> None:
         for before, after in pairwise(sorted(units)):
             if before.file == after.file and after.start < before.stop:
                 raise InputError(f"{self.path} has rows twice, in {part_name(before)} and the next. {START_AGAIN}")
 
-    def mark_success(self, wanted: Sequence[int]) -> None:
-        units = self.units()
-        self.check_no_overlap(units)
-        if gaps := unfinished(wanted, units):
+    def check_complete(self, parts: Parts, wanted: Mapping[int, int]) -> None:
+        self.check_no_overlap(parts)
+        if gaps := unfinished(wanted, parts):
             raise TarsError(
                 f"{sum(gap.rows for gap in gaps):,} documents have no part in {self.path}. On a cluster, check that "
                 "all nodes share this folder. Then run the same command to carry on."
             )
-        with writing_to(self.path):
-            write_whole(self.success, "")
+
+    def _entries(self) -> list[Entry]:
+        with reaching(self.path):
+            return self.path.entries()
+
+
+def fingerprint_parts(parts: Parts) -> str:
+    return fingerprint_json(sorted([*unit, entry.size, entry.modified_ns] for unit, entry in parts.items()))
+
+
+def _is_foreign(entry: Entry) -> bool:
+    if is_hidden(entry.place.name) or unit_of(entry.place.name):
+        return False
+    if entry.is_folder:
+        return any(inner.place.name.endswith(PARQUET_SUFFIXES) for inner in entry.place.entries(recursive=True))
+    return is_parquet(entry.place)

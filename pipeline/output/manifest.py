@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import base64
 import json
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from pipeline.corpus.files import InputFile, reading
+from pipeline.output.parts import Tally
 from pipeline.settings.base import flag
+from pipeline.storage.place import Place
 from tars_model.errors import InputError, first_line, listing
-from tars_model.fingerprints import fingerprint_file
+from tars_model.fingerprints import fingerprint_json
 
 FORMAT_VERSION = 1
 START_AGAIN = "Use another --output, or --overwrite to score everything again."
@@ -26,75 +26,107 @@ class ModelRecord(BaseModel):
     revision: str | None = None
     registered_name: str | None = None
     version: int | None = None
+    # The name of its downloaded copy under TARS_HOME.
+    cache_entry: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name} (version {self.version})" if self.version else f"{self.name} ({self.fingerprint[:8]})"
 
 
 class InputRecord(BaseModel):
+    # What the file's parts are named after.
+    number: int
     name: str
     size: int
     modified_ns: int
     rows: int
-    fingerprint: str
-
-    @classmethod
-    def of(cls, file: InputFile) -> InputRecord:
-        with reading(file.path):
-            content = fingerprint_file(file.path)
-        return cls(name=file.name, size=file.size, modified_ns=file.modified_ns, rows=file.rows, fingerprint=content)
-
-    def describes(self, file: InputFile) -> bool:
-        if (self.size, self.rows) != (file.size, file.rows):
-            return False
-        return self.modified_ns == file.modified_ns or self.fingerprint == InputRecord.of(file).fingerprint
+    # Of its content; empty until some of it is to be scored.
+    fingerprint: str = ""
+    # The file is gone, and the user has said that its rows stay.
+    kept: bool = False
+    # Why it was skipped partway through. It is not tried again until it changes.
+    problem: str | None = None
 
 
-class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+class Recipe(BaseModel):
+    """Everything that decides a part's rows, beside its documents."""
+
     model: ModelRecord
     shortlist_model: ModelRecord | None
     catalog_fingerprint: str
     settings_fingerprint: str
     settings: dict[str, Any]
-    # Each device and dtype that has written parts. They differ by rounding only, so they may be mixed.
-    runtimes: list[dict[str, str]] = []
     # The id and kept columns, as a serialised Arrow schema.
-    carried_schema: str
-    # A part is named after its file's place in this list, so files are only ever appended.
-    inputs: list[InputRecord] = []
+    carried_schema: str = ""
     catalog: list[dict[str, Any]]
 
-    @classmethod
-    def read(cls, path: Path) -> Manifest:
-        try:
-            stored = json.loads(path.read_text(encoding="utf-8"))
-            if stored["format_version"] <= FORMAT_VERSION:
-                return cls.model_validate(stored)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({first_line(error)}). {START_AGAIN}") from error
-        raise InputError(f"{path} has format version {stored['format_version']}. Upgrade tars-pipeline to use it.")
+    @property
+    def fingerprint(self) -> str:
+        models = [model and model.fingerprint for model in (self.model, self.shortlist_model)]
+        return fingerprint_json([*models, self.catalog_fingerprint, self.settings_fingerprint, self.carried_schema])
 
     @property
     def carried(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.carried_schema)))
 
-    def changes(self, new: Manifest) -> list[str]:
+    def changes(self, new: Recipe) -> list[str]:
         """What would make the new run's rows differ from these."""
-        found = []
-        for role, before, now in [
-            ("model", self.model, new.model),
-            ("shortlist model", self.shortlist_model, new.shortlist_model),
-        ]:
-            if before and now and before.fingerprint != now.fingerprint:
-                found.append(f"the {role} was {before} and is now {now}")
+        found = self._model_change("shortlist model", self.shortlist_model, new.shortlist_model)
         if self.catalog_fingerprint != new.catalog_fingerprint:
             found.append(f"the label catalog changed ({_catalog_changes(self.catalog, new.catalog)})")
-        return found + [
-            f"{flag(name)} was {self.settings.get(name)!r} and is now {value!r}"
-            for name, value in new.settings.items()
-            if self.settings.get(name) != value
+        return self._model_change("model", self.model, new.model) + found + self._setting_changes(new, *new.settings)
+
+    def obstacles_to_reuse(self, new: Recipe) -> list[str]:
+        """What would change the score of the same words on the same document."""
+        settings = self._setting_changes(new, "text_column", "long_text")
+        return self._model_change("model", self.model, new.model) + settings
+
+    @staticmethod
+    def _model_change(role: str, before: ModelRecord | None, now: ModelRecord | None) -> list[str]:
+        differs = before and now and before.fingerprint != now.fingerprint
+        return [f"the {role} was {before} and is now {now}"] if differs else []
+
+    def _setting_changes(self, new: Recipe, *names: str) -> list[str]:
+        return [
+            f"{flag(name)} was {self.settings.get(name)!r} and is now {new.settings[name]!r}"
+            for name in names
+            if self.settings.get(name) != new.settings[name]
         ]
+
+
+class Summary(BaseModel):
+    """Spares a later run the reading of every part, while the parts' names, sizes and times are the same."""
+
+    parts_fingerprint: str
+    tally: Tally
+
+
+class Manifest(Recipe):
+    format_version: int = FORMAT_VERSION
+    # A run began and has not come to its end.
+    running: bool = False
+    summary: Summary | None = None
+    # Each device and dtype that has written parts. They differ by rounding only, so they may be mixed.
+    runtimes: list[dict[str, str]] = []
+    inputs: list[InputRecord] = []
+    # Those of parts that are not yet up to date.
+    earlier: list[Recipe] = []
+
+    @classmethod
+    def read(cls, path: Place) -> Manifest:
+        text = path.read()
+        try:
+            stored = json.loads(text)
+            if stored["format_version"] <= FORMAT_VERSION:
+                return cls.model_validate(stored)
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}). {START_AGAIN}") from error
+        raise InputError(f"{path} has format version {stored['format_version']}. Upgrade tars-pipeline to use it.")
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        own = Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+        return {recipe.fingerprint: recipe for recipe in [*self.earlier, own]}
 
 
 def encode_schema(schema: pa.Schema) -> str:

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import re
-import uuid
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from pipeline.corpus.units import Unit
-from pipeline.durable import commit
+from pipeline.storage.place import Place
+from pipeline.storage.retries import is_store_error, patiently
 from tars_model import Catalog
 from tars_model.decisions import PAIR_SCHEMA, Decider, result_schema
 from tars_model.scores import STATUS_NAMES, Scores
 
 _NAME = re.compile(r"part-(\d{6,})-(\d{12})-(\d{12})\.parquet")
-_TALLY_KEY = "tars.tally"
+_FOOTER_KEY = b"tars"
 
 
 def part_name(unit: Unit) -> str:
@@ -37,13 +36,12 @@ def output_schema(carried: pa.Schema, catalog: Catalog, layout: str) -> pa.Schem
     return pa.schema([*carried, *(PAIR_SCHEMA if layout == "pairs" else result_schema(catalog))])
 
 
-@dataclass
-class Tally:
+class Tally(BaseModel):
     """Counts that add up across parts."""
 
     pairs: int = 0
-    labels: Counter[str] = field(default_factory=Counter)
-    statuses: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = Counter()
+    statuses: Counter[str] = Counter()
 
     @property
     def documents(self) -> int:
@@ -55,16 +53,52 @@ class Tally:
         self.statuses.update(other.statuses)
 
     @classmethod
-    def read(cls, part: Path) -> Tally | None:
+    def of(cls, tallies: Iterable[Tally]) -> Tally:
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+
+class Footer(BaseModel):
+    # Fingerprints, and the name that the input had.
+    recipe: str
+    content: str
+    input: str
+    tally: Tally = Tally()
+    # In the pairs layout, where ids may repeat: runs of [rows in a document, documents].
+    document_rows: list[tuple[int, int]] = []
+
+    @classmethod
+    def read(cls, part: Place) -> Footer | None:
         """None for a damaged part."""
+
+        def attempt() -> pq.FileMetaData:
+            with part.open() as file:
+                return pq.read_metadata(file)
+
         try:
-            stored = json.loads(pq.read_metadata(part).metadata[_TALLY_KEY.encode()])
-        except (pa.ArrowInvalid, LookupError, TypeError):
+            return cls.of(patiently(attempt))
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            if is_store_error(error) or isinstance(error, PermissionError):
+                raise
             return None
-        return cls(stored["pairs"], Counter(stored["labels"]), Counter(stored["statuses"]))
+
+    @classmethod
+    def of(cls, metadata: pq.FileMetaData) -> Footer:
+        return cls.model_validate_json(metadata.metadata[_FOOTER_KEY])
 
 
-def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str) -> tuple[pa.Table, Tally]:
+class Piece(NamedTuple):
+    """The output for some consecutive documents."""
+
+    table: pa.Table
+    tally: Tally
+    document_rows: np.ndarray
+
+
+def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str) -> Piece:
+    rows = np.zeros(0, int)
     if layout == "pairs":
         rows, results = decider.decide_pairs(scores)
         carried, chosen = carried.take(rows), results["label"].filter(results["selected"])
@@ -72,24 +106,23 @@ def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str
         results = decider.decide(scores)
         chosen = pc.list_flatten(results["labels"])
     tally = Tally(
-        int(scores.scored.sum()) * scores.values.shape[1],
-        Counter({count["values"]: count["counts"] for count in pc.value_counts(chosen).to_pylist()}),
-        Counter({STATUS_NAMES[status]: int(count) for status, count in enumerate(np.bincount(scores.status)) if count}),
+        pairs=scores.computed,
+        labels=Counter({count["values"]: count["counts"] for count in pc.value_counts(chosen).to_pylist()}),
+        statuses=Counter({STATUS_NAMES[code]: int(n) for code, n in enumerate(np.bincount(scores.status)) if n}),
     )
     schema = pa.schema([*carried.schema, *results.schema])
-    return pa.Table.from_arrays(carried.columns + results.columns, schema=schema), tally
+    return Piece(pa.Table.from_arrays(carried.columns + results.columns, schema=schema), tally, np.bincount(rows))
 
 
-def write_part(staging: Path, final: Path, schema: pa.Schema, pieces: Iterable[tuple[pa.Table, Tally]]) -> Tally:
-    """The part appears whole or not at all, and writing it twice leaves it there once."""
-    partial, total = staging / f"{uuid.uuid4().hex}.partial", Tally()
-    try:
-        with pq.ParquetWriter(partial, schema) as writer:
-            for table, tally in pieces:
-                writer.write_table(table)
-                total.add(tally)
-            writer.add_key_value_metadata({_TALLY_KEY: json.dumps(vars(total))})
-        commit(partial, final)
-    finally:
-        partial.unlink(missing_ok=True)
-    return total
+def encode_part(schema: pa.Schema, pieces: Sequence[Piece], footer: Footer) -> tuple[pa.Buffer, Tally]:
+    """`footer` is completed from the pieces."""
+    tally, counts = Tally.of(piece.tally for piece in pieces), np.hstack([[], *(p.document_rows for p in pieces)])
+    starts = np.flatnonzero(np.diff(counts, prepend=0))
+    runs = [(int(rows), int(n)) for rows, n in zip(counts[starts], np.diff(starts, append=len(counts)), strict=True)]
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, schema) as writer:
+        if pieces:
+            writer.write_table(pa.concat_tables(piece.table for piece in pieces))
+        completed = footer.model_copy(update={"tally": tally, "document_rows": runs})
+        writer.add_key_value_metadata({_FOOTER_KEY: completed.model_dump_json()})
+    return sink.getvalue(), tally

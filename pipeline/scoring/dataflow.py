@@ -5,54 +5,49 @@ Errors travel as rows, so that they reach the driver with their message and with
 
 from __future__ import annotations
 
-import time
 import traceback
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import ray
 import ray.data
 
-from pipeline.cluster.datasets import pack, unpack, work_dataset
-from pipeline.corpus.columns import TEXT, Columns
+from pipeline.cluster.datasets import pack, rows_of, unpack, work_dataset
+from pipeline.cluster.stalls import StallWatch
+from pipeline.corpus.columns import Columns
 from pipeline.corpus.files import InputFile
+from pipeline.corpus.problems import BadFile
 from pipeline.corpus.reader import read_ranges
-from pipeline.corpus.units import Unit, group_reads
-from pipeline.durable import writing_to
-from pipeline.output.parts import Tally, output_rows, output_schema, part_name, write_part
+from pipeline.corpus.units import group_reads
+from pipeline.output.staging import Staging
+from pipeline.scoring.narrowing import forget
 from pipeline.scoring.sizing import MOST_UNIT_BYTES
-from pipeline.scoring.worker import WorkerKit
+from pipeline.scoring.worker import Job, Task, UnitReport, Worker
 from tars_model.errors import TarsError, first_line
 
 ACTORS_PER_READER = 8
-# Ray restarts a dead actor for ever; a unit that kills this many in a row ends the run instead.
-MOST_ATTEMPTS = 4
 
 
-@dataclass(frozen=True)
-class UnitReport:
-    tally: Tally
-    seconds: float
-    runtime: dict[str, str]
-    actor: str
-    node: str
-    gpus: tuple[str, ...]
+class Unreadable(NamedTuple):
+    file: int
+    problem: BadFile
 
 
 def score_units(
-    units: Sequence[Unit], files: Sequence[InputFile], columns: Columns, kit: WorkerKit, layout: str, staging: Path
-) -> Generator[UnitReport]:
+    tasks: Sequence[Task], files: Mapping[int, InputFile], columns: Columns, job: Job, most_wait: float
+) -> Generator[UnitReport | Unreadable]:
     """A report for each unit, after its part is committed."""
-    pool = kit.pool
-    reads = [(files[read[0].file], columns, read) for read in group_reads(units, files)]
-    dataset = work_dataset(reads, buffer_bytes=2 * MOST_UNIT_BYTES * pool.workers)
+    pool, by_unit = job.kit.pool, {task.unit: task for task in tasks}
+    reads = [(files[read[0].file], [by_unit[unit] for unit in read]) for read in group_reads(list(by_unit), files)]
+    dataset = work_dataset(reads, buffer_bytes=2 * MOST_UNIT_BYTES * (pool.workers + pool.spare))
     dataset = dataset.map_batches(
-        _read_units,
+        partial(_read_units, columns=columns, staging=job.staging),
         batch_size=1,
         batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=-(-pool.workers // ACTORS_PER_READER)),
+        compute=ray.data.TaskPoolStrategy(size=-(-(pool.workers + pool.spare) // ACTORS_PER_READER)),
         # The actors hold every core, so a reader that asked for one would never start.
         num_cpus=0,
         # Asking for something that the actors do not keeps Ray from fusing the reader into one of them.
@@ -60,24 +55,31 @@ def score_units(
     )
     dataset = dataset.map_batches(
         UnitScorer,
-        fn_constructor_args=(kit, layout, staging),
+        fn_constructor_args=(job,),
         batch_size=1,
         batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(size=pool.workers, max_tasks_in_flight_per_actor=2),
+        compute=ray.data.ActorPoolStrategy(
+            min_size=pool.workers, max_size=pool.workers + pool.spare, max_tasks_in_flight_per_actor=2
+        ),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
     )
+    watch = StallWatch(UnitScorer.__name__, pool, most_wait)
     try:
-        for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            for report in unpack(batch) if len(batch) else []:
+        with closing(rows_of(dataset, while_idle=watch.look)) as reports:
+            for report in reports:
                 if isinstance(report, TarsError):
                     raise report
+                watch.reset()
                 yield report
     except (ray.exceptions.RayError, TimeoutError) as error:
         raise TarsError(
             f"Ray stopped the run: {first_line(getattr(error, 'cause', None) or error)} "
             "Finished work is kept: run the same command to carry on, with --verbose for Ray's own messages."
         ) from error
+    finally:
+        with suppress(ray.exceptions.RayError):
+            forget(job.staging.place.name)
 
 
 def _as_ours(error: Exception) -> TarsError:
@@ -88,12 +90,19 @@ def _as_ours(error: Exception) -> TarsError:
     return failure
 
 
-def _read_units(batch: pa.Table) -> Iterator[pa.Table]:
-    [(file, columns, units)] = unpack(batch)
+def _read_units(batch: pa.Table, columns: Columns, staging: Staging) -> Iterator[pa.Table]:
+    [(file, tasks)] = unpack(batch)
     try:
-        tables = read_ranges(file, columns.needed, [(unit.start, unit.stop) for unit in units])
-        for unit, table in zip(units, tables, strict=True):
-            yield pack((unit, file.path, _serialise(columns.documents(table, file, unit.start))))
+        # A node that does not share the storage must not take that for a fault of the file.
+        staging.check_open()
+        tables = read_ranges(file, columns.needed, [(task.unit.start, task.unit.stop) for task in tasks])
+        for task in tasks:
+            with (trail := task.trail(staging, "reading")).step("reading"):
+                work = pack((task, _serialise(columns.documents(next(tables), file, task.unit.start))))
+            trail.end()
+            yield work
+    except BadFile as error:
+        yield pack(Unreadable(tasks[0].unit.file, error))
     except Exception as error:
         yield pack(_as_ours(error))
 
@@ -107,54 +116,19 @@ def _serialise(table: pa.Table) -> pa.Buffer:
 
 
 class UnitScorer:
-    def __init__(self, kit: WorkerKit, layout: str, staging: Path) -> None:
-        self.encoded, self.layout, self.staging = kit.encoded, layout, staging
+    def __init__(self, job: Job) -> None:
         self.failure: TarsError | None = None
         try:
-            self.classifier, self.decider = kit.start()
+            self.worker = Worker(job)
         except Exception as error:
             self.failure = _as_ours(error)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         [work] = unpack(batch)
-        if self.failure or isinstance(work, TarsError):
+        if self.failure or isinstance(work, TarsError | Unreadable):
             return pack(self.failure or work)
-        unit, source, documents = work
+        task, documents = work
         try:
-            return pack(self._score(unit, source, pa.ipc.open_stream(documents).read_all()))
+            return pack(self.worker.commit(task, pa.ipc.open_stream(documents).read_all()))
         except Exception as error:
             return pack(_as_ours(error))
-
-    def _score(self, unit: Unit, source: Path, documents: pa.Table) -> UnitReport:
-        began, output = time.monotonic(), self.staging.parent
-        if not self.staging.is_dir():
-            raise TarsError(f"A worker cannot see {output}. On a cluster, it must be on storage that all nodes share.")
-        carried = documents.drop_columns(TEXT)
-
-        def pieces() -> Iterator[tuple[pa.Table, Tally]]:
-            start = 0
-            for scores in self.classifier.stream(documents[TEXT], self.encoded):
-                yield output_rows(carried.slice(start, len(scores)), scores, self.decider, self.layout)
-                start += len(scores)
-
-        with writing_to(output):
-            attempts = self.staging / f"{part_name(unit)}.attempts"
-            with attempts.open("a") as file:
-                if file.tell() >= MOST_ATTEMPTS:
-                    raise TarsError(
-                        f"{MOST_ATTEMPTS} workers died on rows {unit.start:,} to {unit.stop - 1:,} of {source}, "
-                        "probably for lack of memory. Finished work is kept: run again with fewer --workers."
-                    )
-                file.write(".")
-            schema = output_schema(carried.schema, self.encoded.catalog, self.layout)
-            tally = write_part(self.staging, output / part_name(unit), schema, pieces())
-            attempts.unlink(missing_ok=True)
-        runtime, context = self.classifier.runtime, ray.get_runtime_context()
-        return UnitReport(
-            tally,
-            time.monotonic() - began,
-            {"device": runtime.device, "dtype": runtime.dtype},
-            str(context.get_actor_id()),
-            context.get_node_id(),
-            tuple(context.get_accelerator_ids().get("GPU", ())),
-        )

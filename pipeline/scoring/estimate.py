@@ -44,9 +44,9 @@ class Estimate:
 
 def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
     result = Estimate(documents=plan.remaining, pairs=plan.remaining * scorer.scored_per_text)
-    if not plan.gaps:
+    if not plan.work:
         return result
-    files = [plan.files[place] for place in sorted({gap.file for gap in plan.gaps})]
+    files = [plan.inventory.described[number] for number in sorted({unit.file for unit in plan.work})]
     texts = sample_texts(files, plan.columns.text, SAMPLE_ROWS, seed=0)
     if not len(texts):
         return result
@@ -68,8 +68,8 @@ def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
 
 def _bytes_per_document(settings: ScoreSettings, scorer: Scorer, plan: Plan, sample: Scores) -> float:
     """Writes real rows with scores drawn from the sample, which is often too small to fill a part."""
-    gap, generator = plan.gaps[0], np.random.default_rng(0)
-    file, labels, width = plan.files[gap.file], len(scorer.catalog), scorer.scored_per_text
+    gap, generator = plan.work[0], np.random.default_rng(0)
+    file, labels, width = plan.inventory.described[gap.file], len(scorer.catalog), scorer.scored_per_text
     _, table = next(read_batches(file, plan.columns.needed, gap.start, min(gap.stop, gap.start + 512)))
     values = generator.choice(sample.values.ravel(), (len(table), width))
     values = (np.nan_to_num(values) * generator.uniform(0.9, 1, values.shape)).astype(np.float32)
@@ -77,7 +77,7 @@ def _bytes_per_document(settings: ScoreSettings, scorer: Scorer, plan: Plan, sam
     scores = Scores(scorer.catalog, values, np.zeros(len(table), np.int8), positions)
     carried = plan.columns.documents(table, file, gap.start).drop_columns(TEXT)
     sink = pa.BufferOutputStream()
-    pq.write_table(output_rows(carried, scores, Decider(scorer.catalog, scorer.rule), settings.layout)[0], sink)
+    pq.write_table(output_rows(carried, scores, Decider(scorer.catalog, scorer.rule), settings.layout).table, sink)
     return sink.tell() / len(table)
 
 

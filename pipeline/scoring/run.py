@@ -4,168 +4,178 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import Counter
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 from pipeline.cluster.session import ray_session, warn_if_temporary
-from pipeline.corpus.columns import Columns
-from pipeline.corpus.files import find_inputs
-from pipeline.corpus.units import split_units
-from pipeline.durable import exclusive
-from pipeline.output.folder import OutputFolder
-from pipeline.output.manifest import Manifest
-from pipeline.output.parts import Tally, output_schema
-from pipeline.progress import Progress, counted
+from pipeline.corpus.problems import DamagedFile
+from pipeline.output.folder import EMPTY_UNIT, OutputFolder, fingerprint_parts
+from pipeline.output.manifest import Manifest, Summary
+from pipeline.output.parts import Footer, Tally, encode_part, output_schema, part_name
+from pipeline.output.staging import Staging
+from pipeline.progress import counted
 from pipeline.scoring.estimate import Estimate, estimate
+from pipeline.scoring.inventory import Inventory
 from pipeline.scoring.plan import Plan, make_plan
+from pipeline.scoring.results import ScoreResult, Work
+from pipeline.scoring.reuse import OldOutput
 from pipeline.scoring.scorer import Scorer
-from pipeline.scoring.sizing import UnitSizer, size_pool
 from pipeline.settings.scoring import ScoreSettings
+from pipeline.storage.copies import load_catalog
+from pipeline.storage.locks import exclusive
 from pipeline.tracking.scoring_log import ScoringLog
-from tars_model import Catalog, EncodedCatalog
-from tars_model.decisions import result_schema
+from tars_model.errors import TarsError, listing
 
-if TYPE_CHECKING:
-    from pipeline.scoring.dataflow import UnitReport
-
-# An actor, its node and its GPUs.
-Worker = tuple[str, str, tuple[str, ...]]
+MOST_FILES_NAMED = 10
 log = logging.getLogger("tars")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScoreResult:
-    output: str
-    # `documents`, `labels` and `statuses` count the whole output; the rest is this run's share.
-    documents: int
-    labels: dict[str, int]
-    statuses: dict[str, int]
-    scored: int
-    pairs: int
-    seconds: float
-    # Over all workers, each from the start of its first unit to the end of the run's last.
-    documents_per_second: float
-    workers: list[dict[str, Any]]
-    model: dict[str, Any]
-
-
-@dataclass
-class _Work:
-    tally: Tally = field(default_factory=Tally)
-    by_worker: Counter[Worker] = field(default_factory=Counter)
-    began: dict[Worker, float] = field(default_factory=dict)
-    ended: float = 0.0
-
-    def add(self, report: UnitReport) -> None:
-        worker, self.ended = (report.actor, report.node, report.gpus), time.monotonic()
-        self.tally.add(report.tally)
-        self.by_worker[worker] += report.tally.documents
-        self.began.setdefault(worker, self.ended - report.seconds)
-
-    @property
-    def rate(self) -> float:
-        return sum(count / max(1e-6, self.ended - self.began[worker]) for worker, count in self.by_worker.items())
 
 
 def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreResult | Estimate:
     """`scorer` stands in for the settings that describe one, where the caller has resolved them already."""
-    began = time.monotonic()
-    catalog = Catalog.load(settings.labels)
-    folder = OutputFolder(settings.output)
-    files = find_inputs(settings.inputs, settings.output)
-    columns = Columns.choose(
-        files, settings.text_column, settings.id_column, settings.keep, result_schema(catalog).names
-    )
-    scorer = scorer or Scorer.resolve(settings, catalog)
+    if settings.reuse and settings.reuse.real == settings.output.real:
+        settings = settings.model_copy(update={"reuse": None, "on_change": "rescore"})
+    began, catalog = time.monotonic(), load_catalog(settings.labels)
+    run = _Run(settings, began)
+    resumed = None if scorer else Scorer.of_unfinished(run.stored, settings, catalog)
+    scorer = scorer or resumed or Scorer.resolve(settings, catalog)
     if settings.dry_run:
-        return estimate(settings, scorer, make_plan(settings, scorer, files, columns, folder))
-
-    # A first run leaves no folder behind for an error that the model finds in the catalog.
-    encoded = None if folder.path.exists() else scorer.prepare()
-    if not folder.lock.exists():
-        folder.stored_manifest(settings.overwrite)
-    with exclusive(folder.lock, folder.path):
-        folder.fence()
-        plan, work = make_plan(settings, scorer, files, columns, folder), _Work()
-        if plan.is_done:
-            return _result(settings, scorer, plan, work, time.monotonic() - began)
-
-        warn_if_temporary(folder.path)
-        encoded = (encoded or scorer.prepare()) if plan.gaps else None
-        manifest = plan.manifest_with_inputs()
-        with ScoringLog(settings.output, manifest) if settings.track else nullcontext() as tracking:
-            with folder.open_for_parts(manifest, keep=list(plan.finished)) as staging:
-                if encoded:
-                    work = _score_gaps(settings, scorer, encoded, plan, manifest, folder, staging)
-                elif not plan.finished:
-                    folder.write_empty_part(staging, output_schema(plan.columns.carried, catalog, settings.layout))
-            folder.mark_success(plan.wanted)
-            result = _result(settings, scorer, plan, work, time.monotonic() - began)
-            if tracking:
-                tracking.add(result)
-        return result
+        return estimate(settings, scorer, run.plan(scorer))
+    result = run.complete(scorer)
+    if resumed and settings.on_change == "rescore":
+        try:
+            latest = Scorer.resolve(settings, catalog)
+        except TarsError as error:
+            log.warning(
+                "The output is complete with %s, but a newer model was not looked for. %s", scorer.model.record, error
+            )
+        else:
+            if [model.fingerprint for model in latest.checkpoints] != [
+                model.fingerprint for model in scorer.checkpoints
+            ]:
+                first, result = result, _Run(settings, began).complete(latest)
+                result = replace(result, pairs=first.pairs + result.pairs)
+    _report_gaps(result, settings)
+    return result
 
 
-def _score_gaps(
-    settings: ScoreSettings,
-    scorer: Scorer,
-    encoded: EncodedCatalog,
-    plan: Plan,
-    manifest: Manifest,
-    folder: OutputFolder,
-    staging: Path,
-) -> _Work:
-    work, total = _Work(), sum(plan.wanted)
-    with ray_session():
-        from pipeline.scoring.dataflow import score_units
-        from pipeline.scoring.worker import WorkerKit
+class _Run:
+    """It looks at the inputs before it takes the lock, so that a mistake in them leaves no folder behind."""
 
-        pool = size_pool(scorer, settings.workers)
-        sizer = UnitSizer(scorer, pool)
-        most_rows = {place: sizer.rows_of(plan.files[place], plan.columns) for place in {gap.file for gap in plan.gaps}}
-        units = split_units(plan.gaps, most_rows, pool.workers)
-        pool = replace(pool, workers=min(pool.workers, len(units)))
-        log.info(
-            "Scoring %s%s against %s with %s, on %s.",
-            counted(plan.remaining, "document"),
-            f" (of {total:,}; the rest are done)" if plan.finished else "",
-            counted(len(scorer.catalog), "label"),
-            scorer.model.checkpoint.name,
-            pool,
+    def __init__(self, settings: ScoreSettings, began: float) -> None:
+        self.settings, self.began, self.folder = settings, began, OutputFolder(settings.output)
+        self._take_stock(self.folder.stored_manifest(settings.overwrite))
+
+    def _take_stock(self, stored: Manifest | None) -> None:
+        self.stored, self.inventory = stored, Inventory(self.settings, stored.inputs if stored else [])
+
+    def plan(self, scorer: Scorer) -> Plan:
+        return make_plan(self.settings, scorer, self.inventory, self.stored, self.folder)
+
+    def complete(self, scorer: Scorer) -> ScoreResult:
+        settings, folder = self.settings, self.folder
+        encoded = None if self.stored else scorer.prepare()
+        old = None if self.stored else self._old_output(scorer)
+        with exclusive(folder.lock, folder.path):
+            folder.fence()
+            if (stored := folder.stored_manifest(settings.overwrite)) != self.stored:
+                self._take_stock(stored)
+            plan = self.plan(scorer)
+            if plan.is_done and folder.success.exists() == self._may_succeed:
+                self._refresh_manifest(plan)
+                return ScoreResult.of(folder.path, plan, plan.tally, Work(), self.began)
+
+            warn_if_temporary(folder.path)
+            if plan.work:
+                encoded, old = encoded or scorer.prepare(), old or self._old_output(scorer)
+            with (
+                ScoringLog(folder.path, plan.manifest) if settings.track else nullcontext() as tracking,
+                closing(Staging.open(folder.path)) as staging,
+            ):
+                if encoded and plan.work:
+                    with ray_session():
+                        from pipeline.scoring.dispatch import Dispatch
+
+                        work = Dispatch(settings, scorer, plan, folder, staging).run(encoded, old)
+                else:
+                    work = Work()
+                    folder.begin(staging, plan.manifest_to_write(running=True), plan.discarded)
+                result = ScoreResult.of(folder.path, plan, self._finish(plan, scorer, work, staging), work, self.began)
+                if tracking:
+                    tracking.add(result, self._may_succeed)
+            return result
+
+    @property
+    def _may_succeed(self) -> bool:
+        return self.settings.skip_bad_files or not self.inventory.bad
+
+    def _old_output(self, scorer: Scorer) -> OldOutput | None:
+        if (reuse := self.settings.reuse) is None:
+            return None
+        return OldOutput.open(reuse, scorer.manifest(self.settings, None), self.settings.on_change == "refuse")
+
+    def _refresh_manifest(self, plan: Plan) -> None:
+        """So that a corpus which was copied is compared by content only once."""
+        if self.stored and self.stored.inputs != (inputs := plan.manifest_to_write(running=False).inputs):
+            with closing(Staging.open(self.folder.path)) as staging:
+                self.folder.write_manifest(staging, self.stored.model_copy(update={"inputs": inputs}))
+
+    def _finish(self, plan: Plan, scorer: Scorer, work: Work, staging: Staging) -> Tally:
+        folder, inventory, current = self.folder, self.inventory, plan.manifest.fingerprint
+        whole, parts = Tally.of([plan.tally, work.tally]), folder.parts()
+        if work.unreadable:
+            whole, parts = self._leave_out(work.unreadable, current, staging), folder.parts()
+        for number in inventory.present:
+            if inventory.records[number].problem:
+                inventory.update(number, problem=None)
+        if not parts:
+            schema = output_schema(plan.columns.carried, scorer.catalog, self.settings.layout)
+            staging.commit(
+                part_name(EMPTY_UNIT), encode_part(schema, [], Footer(recipe=current, content="", input=""))[0]
+            )
+        folder.check_complete(parts, {n: rows for n, rows in plan.wanted.items() if n not in work.unreadable})
+        if whole.documents != sum(unit.rows for unit in parts):
+            raise TarsError(f"Some parts in {folder.path} were not reported. Run the same command to carry on.")
+
+        manifest = plan.manifest_to_write(running=False)
+        if not plan.stranded:
+            manifest.earlier, manifest.summary = [], Summary(parts_fingerprint=fingerprint_parts(parts), tally=whole)
+        folder.write_manifest(staging, manifest)
+        if self._may_succeed:
+            staging.commit(folder.success.name, b"")
+        if failed := work.tally.statuses["failed"]:
+            log.warning("The model gave no score for %s, whose status is 'failed'.", counted(failed, "document"))
+        return whole
+
+    def _leave_out(self, files: set[int], current: str, staging: Staging) -> Tally:
+        """A damaged file gives no rows at all, so that the output does not depend on where its units end."""
+        problems = {number: self.inventory.bad[self.inventory.records[number].name] for number in files}
+        damaged = {number for number in files if isinstance(problems[number], DamagedFile)}
+        for number in damaged:
+            self.inventory.update(number, problem=str(problems[number]))
+        footers = self.folder.footers(self.folder.parts())
+        gone = {
+            u for u, footer in footers.items() if u.file in damaged or (u.file in files and footer.recipe != current)
+        }
+        self.folder.discard(staging, gone)
+        return Tally.of(footer.tally for unit, footer in footers.items() if unit not in gone)
+
+
+def _report_gaps(result: ScoreResult, settings: ScoreSettings) -> None:
+    if result.missing_files:
+        outdated = f" {result.outdated:,} of the rows are from an earlier model or catalog." if result.outdated else ""
+        log.warning(
+            "Kept the rows of %s, now missing: %s.%s --prune drops them.",
+            counted(len(result.missing_files), "input file"),
+            listing(result.missing_files, 5),
+            outdated,
         )
-        kit = WorkerKit.pack(scorer, encoded, pool)
-        reports = score_units(units, plan.files, plan.columns, kit, settings.layout, staging)
-        with Progress("documents", total, total - plan.remaining) as progress, closing(reports):
-            for report in reports:
-                work.add(report)
-                progress.advance(report.tally.documents, report.seconds)
-                if report.runtime not in manifest.runtimes:
-                    manifest.runtimes.append(report.runtime)
-                    folder.write_manifest(manifest)
-    if work.tally.statuses["failed"]:
-        log.warning("The model gave no score for %s.", counted(work.tally.statuses["failed"], "document"))
-    return work
-
-
-def _result(settings: ScoreSettings, scorer: Scorer, plan: Plan, work: _Work, seconds: float) -> ScoreResult:
-    whole = Tally()
-    for tally in [*plan.finished.values(), work.tally]:
-        whole.add(tally)
-    return ScoreResult(
-        output=str(settings.output),
-        documents=whole.documents,
-        labels=dict(sorted(whole.labels.items(), key=lambda item: (-item[1], item[0]))),
-        statuses=dict(whole.statuses.most_common()),
-        scored=work.tally.documents,
-        pairs=work.tally.pairs,
-        seconds=round(seconds, 3),
-        documents_per_second=work.rate,
-        workers=[
-            {"node": node, "gpus": list(gpus), "documents": documents}
-            for (_, node, gpus), documents in work.by_worker.items()
-        ],
-        model=scorer.model.record.model_dump(exclude_none=True),
-    )
+    if not result.bad_files:
+        return
+    problems = list(result.bad_files.values())
+    named = " ".join(problems[:MOST_FILES_NAMED]) + (" And more." if len(problems) > MOST_FILES_NAMED else "")
+    if not settings.skip_bad_files:
+        raise TarsError(
+            f"{counted(len(problems), 'input file')} could not be read. {named} The other files are scored, but "
+            f"{result.output} has no _SUCCESS. Run the same command when that is mended, or add --skip-bad-files."
+        )
+    log.warning("Skipped %s. %s", counted(len(problems), "input file"), named)

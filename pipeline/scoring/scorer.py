@@ -8,12 +8,17 @@ from typing import Any
 
 from pipeline.cluster.session import has_cluster
 from pipeline.models import Model
+from pipeline.output.manifest import Manifest, ModelRecord
+from pipeline.settings.scoring import ScoreSettings
 from pipeline.settings.shared import ScorerSettings
+from pipeline.storage.copies import load_catalog
 from tars_model import Catalog, Classifier, DecisionRule, EncodedCatalog
 from tars_model.catalog import check_template
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.classifiers.shortlist import shortlisted
 from tars_model.engines.runtime import Device, Dtype, Runtime
+from tars_model.errors import InputError
+from tars_model.fingerprints import fingerprint_json
 from tars_model.tokens.windows import LongText
 
 
@@ -30,17 +35,21 @@ class Scorer:
     long_text: LongText
 
     @classmethod
-    def resolve(cls, settings: ScorerSettings, catalog: Catalog | None = None) -> Scorer:
+    def resolve(cls, settings: ScorerSettings, catalog: Catalog | None = None, as_in: Manifest | None = None) -> Scorer:
         """Check the catalog, the template and the models, the cheapest first."""
-        catalog = catalog or Catalog.load(settings.labels)
+
+        def find(reference: str, record: ModelRecord | None) -> Model:
+            return Model.recall(record, reference) if record else Model.resolve(reference)
+
+        catalog = catalog or load_catalog(settings.labels)
         catalog.check_tasks(settings.labels if isinstance(settings.labels, str | os.PathLike) else "The catalog")
         if settings.template is not None:
             check_template(settings.template)
-        model = Model.resolve(settings.model)
+        model = find(settings.model, as_in.model if as_in else None)
         model.checkpoint.require_head()
         return cls(
             model,
-            Model.resolve(settings.shortlist_model) if settings.shortlist else None,
+            find(settings.shortlist_model, as_in.shortlist_model if as_in else None) if settings.shortlist else None,
             settings.shortlist,
             catalog,
             settings.template or model.checkpoint.card.template,
@@ -48,6 +57,44 @@ class Scorer:
             settings.device,
             settings.dtype,
             settings.long_text,
+        )
+
+    @classmethod
+    def of_unfinished(cls, stored: Manifest | None, settings: ScoreSettings, catalog: Catalog) -> Scorer | None:
+        """The scorer that a stopped run began with, if this is the same command, wherever an alias points now."""
+        if not stored or not stored.running or stored.catalog_fingerprint != catalog.fingerprint:
+            return None
+        try:
+            scorer = cls.resolve(settings, catalog, as_in=stored)
+        except InputError:  # that version has been deleted
+            return None
+        return (
+            None
+            if stored.changes(scorer.manifest(settings, settings.id_column or stored.settings["id_column"]))
+            else scorer
+        )
+
+    def manifest(self, settings: ScoreSettings, id_column: str | None) -> Manifest:
+        # As they take effect, so that spelling out a default is no change.
+        effective = {
+            "template": self.template,
+            "multi_label": self.rule.multi_label,
+            "threshold": self.rule.default_threshold or None,
+            "top_k": kept if (kept := self.rule.scores_kept(len(self.catalog))) < len(self.catalog) else None,
+            "shortlist": self.shortlist,
+            "long_text": self.long_text,
+            "layout": settings.layout,
+            "text_column": list(settings.text_column),
+            "id_column": id_column,
+            "keep": list(dict.fromkeys(settings.keep)),
+        }
+        return Manifest(
+            model=self.model.record,
+            shortlist_model=self.picker.record if self.picker else None,
+            catalog=self.catalog.records(),
+            catalog_fingerprint=self.catalog.fingerprint,
+            settings=effective,
+            settings_fingerprint=fingerprint_json(effective),
         )
 
     @property

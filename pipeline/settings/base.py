@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
 from pydantic.fields import FieldInfo
 
+from pipeline.storage.copies import local_copy
+from pipeline.storage.place import Place
 from tars_model.errors import InputError
 from tars_model.text_files import read_text
 
@@ -32,18 +34,16 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike) else value
 
 
-def _as_folder(value: Any) -> Any:
-    if not isinstance(value, str | os.PathLike):
-        return value
-    text = os.fspath(value).removeprefix("file://")
-    if not text or "://" in text:
-        raise ValueError("it must be a path on a local or mounted file system")
-    return Path(os.path.abspath(os.path.expanduser(text)))
+def _as_place(value: Any) -> Place:
+    try:
+        return Place.of(value)
+    except (InputError, TypeError):
+        raise ValueError("it must be a path, or an s3:// or gs:// URI") from None
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
-Folder = Annotated[Path, BeforeValidator(_as_folder)]
+Folder = Annotated[Place, PlainValidator(_as_place)]
 
 
 class Settings(BaseModel):
@@ -52,7 +52,10 @@ class Settings(BaseModel):
     @classmethod
     def gather(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
         """Arguments win over the `config` file; None means not given."""
-        stored = read_config(Path(config).expanduser()) if config is not None else {}
+        stored = {}
+        if config is not None:
+            with local_copy(Place.of(config)) as path:
+                stored = read_config(path)
         given = {name: value for name, value in given.items() if value is not None}
         try:
             return cls.model_validate({**stored, **given})

@@ -8,7 +8,7 @@ from pipeline.settings.base import Settings, Shown, Text, Texts
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 from tars_model.tokens.windows import LongText
 
-MODEL_HELP = "A Hub name, a folder, models:/NAME@ALIAS or models:/NAME/VERSION."
+MODEL_HELP = "A Hub name, a folder or its URI, models:/NAME@ALIAS or models:/NAME/VERSION."
 DATA_HELP = "Parquet, CSV or JSON Lines files, or a Hub dataset as NAME[:CONFIG][:SPLIT]."
 LABELS_HELP = "A comma-separated list, or a CSV, YAML, JSON, text or Parquet file."
 
@@ -65,5 +65,5 @@ class LabelledSettings(CatalogSettings, DocumentSettings):
 
 class CorpusSettings(DocumentSettings):
     inputs: Annotated[Texts, Shown("INPUT", positional=True)] = Field(
-        min_length=1, description="Parquet files, folders or globs."
+        min_length=1, description="Parquet, JSON Lines or CSV files, folders or globs; local, s3:// or gs://."
     )

@@ -43,7 +43,7 @@ class TrainingSettings(CatalogSettings, DocumentSettings):
         None, description="Keep only the first N layers of a dual model's encoder."
     )
     seed: Annotated[int, Shown("N")] = Field(0, ge=0, lt=2**32, description="Fixes every random choice.")
-    storage: Annotated[Text | None, Shown("URI")] = Field(
+    storage: Annotated[Folder | None, Shown("URI")] = Field(
         None, description="A folder or URI for checkpoints, which all nodes share. By default under TARS_HOME."
     )
     checkpoint_steps: Annotated[PositiveInt | None, Shown("N")] = Field(

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.tracking.store import experiment_id, mlflow_client, tracking_uri, without_password
@@ -17,7 +16,8 @@ from tars_model.errors import first_line
 
 if TYPE_CHECKING:
     from pipeline.output.manifest import Manifest
-    from pipeline.scoring.run import ScoreResult
+    from pipeline.scoring.results import ScoreResult
+    from pipeline.storage.place import Place
 
 EXPERIMENT = "tars-scoring"
 SERVER_SECONDS = 10
@@ -32,8 +32,8 @@ log = logging.getLogger("tars")
 class ScoringLog:
     """Starts with the run, so that MLflow's slow import overlaps Ray's start. Writes when the run ends."""
 
-    def __init__(self, output: Path, manifest: Manifest) -> None:
-        model = manifest.model.model_dump(exclude_none=True)
+    def __init__(self, output: Place, manifest: Manifest) -> None:
+        model = manifest.model.model_dump(exclude_none=True, exclude={"cache_entry"})
         params = {
             "output": str(output),
             "model": model.pop("name"),
@@ -54,25 +54,26 @@ class ScoringLog:
     def __enter__(self) -> Self:
         return self
 
-    def add(self, result: ScoreResult) -> None:
+    def add(self, result: ScoreResult, succeeded: bool) -> None:
         statuses = {f"status_{status}": count for status, count in result.statuses.items()}
         self.record |= {
             "metrics": {name: getattr(result, name) for name in _METRICS} | statuses,
             "labels": result.labels,
+            "status": "FINISHED" if succeeded else "FAILED",
         }
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        status = "FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED"
+        status = "KILLED" if kind is KeyboardInterrupt else "FAILED"
         seconds = SQLITE_SECONDS if tracking_uri().startswith("sqlite") else SERVER_SECONDS
         with self.child:
             try:
-                errors = self.child.communicate(json.dumps(self.record | {"status": status}), seconds)[1]
+                errors = self.child.communicate(json.dumps({"status": status} | self.record), seconds)[1]
                 problem = (errors.strip().splitlines() or ["no reason given"])[-1] if self.child.returncode else None
             except subprocess.TimeoutExpired:
                 self.child.kill()
                 problem = f"{tracking_uri()} gave no answer in {seconds} s"
         if problem and kind is None:
-            log.warning("The output is complete, but the run was not logged to MLflow: %s", without_password(problem))
+            log.warning("The scores are written, but the run was not logged to MLflow: %s", without_password(problem))
 
 
 def _serve() -> None:

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.cluster.session import warn_if_temporary
-from pipeline.durable import exclusive, writing_to
 from pipeline.environment import tars_home
 from pipeline.settings.training import TrainingSettings
+from pipeline.storage.durable import reaching, writing_to
+from pipeline.storage.place import Place
 from pipeline.tracking.store import how_to_open, mlflow_client
 from pipeline.tracking.training_log import TrainingLog
-from pipeline.training.model_folder import ModelFolder
-from pipeline.training.storage import Place
+from pipeline.training.stored_model_folder import model_folder
 from tars_model.fingerprints import fingerprint_json
 
 RUN_FILE = "run.json"
@@ -39,13 +39,19 @@ class Delivered:
     version: int | None
 
 
+def open_storage(settings: TrainingSettings) -> Place:
+    with reaching(storage := settings.storage or Place.of(tars_home() / "checkpoints")):
+        storage.make()
+        storage.entry()
+    return storage
+
+
 def deliver(settings: TrainingSettings, description: dict[str, Any], make: Make) -> tuple[Delivered, dict[str, Any]]:
     """`description` has everything that decides the model, as flat JSON values."""
-    began, folder, fingerprint = time.monotonic(), ModelFolder(settings.output), fingerprint_json(description)
-    name = f"{folder.path.name}-{fingerprint_json(str(folder.path))[:8]}"
-    with exclusive(tars_home() / "locks" / name, folder.path):
-        folder.recover()
-        attempts = Place.open(settings.storage) / name
+    began, folder, fingerprint = time.monotonic(), model_folder(settings.output), fingerprint_json(description)
+    output = settings.output.real
+    with folder.exclusive():
+        attempts = open_storage(settings) / f"{output.name}-{fingerprint_json(str(output))[:8]}"
         place, record = attempts / fingerprint[:16], folder.record()
         started = (place / RUN_FILE).read_json() or {}
         # With --overwrite, the model here counts only if this very run was stopped after saving it.
@@ -54,16 +60,16 @@ def deliver(settings: TrainingSettings, description: dict[str, Any], make: Make)
         )
         if not is_made:
             folder.check_writable(settings.overwrite)
-            warn_if_temporary(folder.path)
+            warn_if_temporary(output)
             if not started:
                 _mention_other_attempts(attempts, description)
 
         with (
             mlflow_client() as client,
-            TrainingLog(client, (record if is_made else started).get("run_id"), folder.path.name, description) as run,
+            TrainingLog(client, (record if is_made else started).get("run_id"), output.name, description) as run,
         ):
             if not is_made:
-                with writing_to(place.path):
+                with writing_to(place):
                     place.make()
                     (place / RUN_FILE).write_json({"run_id": run.id, "settings": description})
                 with tempfile.TemporaryDirectory() as scratch:
@@ -72,7 +78,7 @@ def deliver(settings: TrainingSettings, description: dict[str, Any], make: Make)
                     folder.install(model, record)
             run.log_model(folder.path, folder.record()["files"])
             version = run.register(settings.register_as) if settings.register_as else None
-        attempts.remove()
+        attempts.delete_folder()
     delivered = Delivered(
         output=str(settings.output),
         trained=not is_made,
@@ -86,8 +92,8 @@ def deliver(settings: TrainingSettings, description: dict[str, Any], make: Make)
 
 
 def _mention_other_attempts(attempts: Place, description: dict[str, Any]) -> None:
-    for attempt in attempts.children():
-        if before := (attempt / RUN_FILE).read_json():
+    for attempt in attempts.entries():
+        if before := (attempt.place / RUN_FILE).read_json():
             changed = [key for key, value in description.items() if before["settings"].get(key) != value]
             log.warning(
                 "An unfinished run for this output is not resumed, because these changed: %s. Starting a new run.",

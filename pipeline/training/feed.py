@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import ray.data
 
 from pipeline.cluster.datasets import pack, unpack, work_dataset
-from pipeline.training.storage import Place
+from pipeline.storage.place import Place
 from tars_model.training.examples import EXAMPLE_SCHEMA, Example
 
 SHARD_ROWS, MOST_SHARDS = 8192, 200
@@ -31,7 +31,7 @@ def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, place: Place)
     place.make()
     numbers, start = np.random.default_rng(seed).permutation(rows), 0
     with ExitStack() as stack:
-        paths = [stack.enter_context(shard.whole()) for shard in shards]
+        paths = [stack.enter_context(shard.whole()).path for shard in shards]
         writers = [stack.enter_context(pq.ParquetWriter(path, EXAMPLE_SCHEMA, place.filesystem)) for path in paths]
         for table in _in_sizes(tables, BUFFER_ROWS):
             own, start = numbers[start : start + len(table)], start + len(table)
@@ -46,8 +46,6 @@ def stream(shards: list[Place], epochs: int, seed: int) -> ray.data.Dataset:
     orders = (np.random.default_rng([seed, epoch]).permutation(len(shards)) for epoch in range(epochs))
     reads = [(shards[number], [seed, epoch, number]) for epoch, order in enumerate(orders) for number in order]
     dataset = work_dataset(reads, BUFFER_BYTES)
-    # Training on a shard, or validating, may take longer than Ray would wait for the stream to move.
-    dataset.context.execution_no_progress_timeout_s = -1
     return dataset.map_batches(
         _read_shuffled, batch_size=1, batch_format="pyarrow", compute=ray.data.TaskPoolStrategy(size=1), num_cpus=0
     )
@@ -55,7 +53,7 @@ def stream(shards: list[Place], epochs: int, seed: int) -> ray.data.Dataset:
 
 def _read_shuffled(batch: pa.Table) -> pa.Table:
     [(shard, seed)] = unpack(batch)
-    table = pq.ParquetFile(shard.path, filesystem=shard.filesystem).read()
+    table = pq.ParquetFile(pa.BufferReader(shard.read())).read()
     return pack(table.take(np.random.default_rng(seed).permutation(len(table))))
 
 

@@ -1,21 +1,54 @@
 """The output folder of a training run, which holds the old model or the new one and never a mixture."""
 
 import json
+import os
 import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.durable import sync, writing_to
+from pipeline.environment import tars_home
+from pipeline.storage.durable import sync, writing_to
+from pipeline.storage.locks import exclusive
+from pipeline.storage.place import Place
 from tars_model.checkpoints.card import CARD_FILE
 from tars_model.errors import InputError
+from tars_model.fingerprints import fingerprint_json
 
 RECORD_FILE = "training.json"
+
+
+def check_replaceable(folder: object, names: Collection[str], overwrite: bool) -> None:
+    if names and CARD_FILE not in names:
+        raise InputError(f"{folder} exists and is not a model that tars wrote. Choose another --output.")
+    if names and not overwrite:
+        raise InputError(
+            f"{folder} holds a model from other data or settings. "
+            "Choose another --output, or replace it with --overwrite."
+        )
+
+
+def old_files(record: dict[str, Any], names: Collection[str]) -> list[str]:
+    """Without a record, only what would change the new model's scores is taken for the old one's."""
+    return record.get("files") or [name for name in names if name.endswith(".safetensors")]
+
+
+def recorded(model: Path, record: dict[str, Any]) -> str:
+    return json.dumps(record | {"files": sorted({RECORD_FILE, *os.listdir(model)})}, indent=1)
 
 
 class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.incoming, self.outgoing = (self.path.with_name(f".{self.path.name}.{role}") for role in ("new", "old"))
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        # The lock cannot be in the folder, which is replaced.
+        with exclusive(Place.of(tars_home() / "locks" / fingerprint_json(str(self.path))), self.path):
+            self.recover()
+            yield
 
     def recover(self) -> None:
         """Undo a replacement that was killed between its two renames."""
@@ -30,14 +63,8 @@ class ModelFolder:
             return {}
 
     def check_writable(self, overwrite: bool) -> None:
-        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
-            if not (self.path / CARD_FILE).exists():
-                raise InputError(f"{self.path} exists and is not a model that tars wrote. Choose another --output.")
-            if not overwrite:
-                raise InputError(
-                    f"{self.path} holds a model from other data or settings. "
-                    "Choose another --output, or replace it with --overwrite."
-                )
+        if self.path.exists():
+            check_replaceable(self.path, os.listdir(self.path) if self.path.is_dir() else [self.path.name], overwrite)
         try:
             shutil.rmtree(self.incoming, ignore_errors=True)
             self.incoming.mkdir(parents=True)
@@ -54,12 +81,10 @@ class ModelFolder:
                 shutil.rmtree(leftover, ignore_errors=True)
             try:
                 if self.path.exists():
-                    # Without a record, only what would change the new model's scores is taken for the old one's.
-                    ours = self.record().get("files") or [file.name for file in self.path.glob("*.safetensors")]
+                    ours = old_files(self.record(), os.listdir(self.path))
                     shutil.copytree(self.path, self.incoming, True, lambda at, _: ours if Path(at) == self.path else [])
                 shutil.copytree(model, self.incoming, dirs_exist_ok=True)
-                files = sorted({RECORD_FILE, *(entry.name for entry in model.iterdir())})
-                (self.incoming / RECORD_FILE).write_text(json.dumps(record | {"files": files}, indent=1), "utf-8")
+                (self.incoming / RECORD_FILE).write_text(recorded(model, record), "utf-8")
                 for entry in self.incoming.rglob("*"):
                     if not entry.is_symlink():
                         sync(entry)

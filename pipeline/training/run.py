@@ -12,12 +12,13 @@ import numpy as np
 from pipeline.labelled.rows import LabelledData
 from pipeline.models import Model
 from pipeline.settings.training import DatasetSettings, FinetuneSettings
+from pipeline.storage.copies import load_catalog
+from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
 from pipeline.training.delivery import Delivered, deliver
 from pipeline.training.selection import Selection, choose_held_out, choose_shots, survey
-from pipeline.training.storage import Place
 from pipeline.training.trainer import Course, Examples, check_trainable, train
-from tars_model import Catalog, InputError
+from tars_model import InputError
 from tars_model.catalog import check_template
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
 from tars_model.errors import listing
@@ -47,7 +48,7 @@ class FinetuneResult(Delivered):
 
 class _Dataset:
     def __init__(self, settings: DatasetSettings, number: int) -> None:
-        self.settings, self.number, self.catalog = settings, number, Catalog.load(settings.labels)
+        self.settings, self.number, self.catalog = settings, number, load_catalog(settings.labels)
         self.data = self._open(settings.data, "train")
         self.labels, self.fingerprint = survey(self.data)
         self.data.report()

@@ -17,11 +17,11 @@ import pyarrow as pa
 
 from pipeline.cluster.pools import cluster_limits, live_nodes, training_pool
 from pipeline.cluster.session import has_cluster, ray_session
-from pipeline.durable import writing_to
 from pipeline.progress import Progress, counted
 from pipeline.settings.training import TrainingSettings
+from pipeline.storage.durable import writing_to
+from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
-from pipeline.training.storage import Place
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import Runtime, usable_cores
 from tars_model.errors import TarsError, first_line
@@ -120,7 +120,7 @@ def train(course: Course, settings: TrainingSettings, place: Place, run: Trainin
             with suppress(ray.exceptions.RayError):
                 events.shutdown(force=True)
         if result.return_value:
-            place.remove()  # a rerun must not carry on toward the same end
+            place.delete_folder()  # a rerun must not carry on toward the same end
             raise result.return_value
         with writing_to(scratch):
             result.checkpoint.to_directory(scratch)
@@ -145,9 +145,9 @@ def _event_queue() -> Any:
 
 def _trainer(course: Course, assignment: Any, place: Place) -> Any:
     import ray.data
-    from ray.train import CheckpointConfig, DataConfig, ScalingConfig
+    from ray.train import DataConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
-    from ray.train.v2.api.config import FailureConfig, RunConfig
+    from ray.train.v2.api.config import CheckpointConfig, FailureConfig, RunConfig
 
     from pipeline.cluster.local_training import FileRendezvous, is_on_loopback, loopback_variables
     from pipeline.training import feed
@@ -157,7 +157,7 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
     datasets: dict[str, Any] = {}
     for name, examples, epochs in [("train", course.train, recipe.epochs), ("validation", course.validation, 1)]:
         if examples.rows:
-            with writing_to(place.path):
+            with writing_to(place):
                 shards = feed.write_shards(examples.tables, examples.rows, recipe.seed, place / name)
             datasets[name] = feed.stream(shards, epochs, recipe.seed)
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=feed.BUFFER_BYTES)
@@ -166,8 +166,10 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
     torch_config = TorchConfig
     if is_on_loopback():
         torch_config, variables = FileRendezvous, variables | loopback_variables()
-    return TorchTrainer(
-        carry_out,  # type: ignore[arg-type]
+    # Its annotations are those of the older Train API, which the same name stands for.
+    trainer: Any = TorchTrainer
+    return trainer(
+        carry_out,
         train_loop_config={"assignment": assignment},
         torch_config=torch_config(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
         scaling_config=ScalingConfig(

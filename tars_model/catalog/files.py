@@ -11,7 +11,7 @@ import pyarrow as pa
 import yaml
 
 from tars_model.errors import InputError, first_line, listing
-from tars_model.text_files import find_csv_layout, first_text_line, header_key, is_filler, read_text
+from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key, is_filler, read_text
 
 FIELDS = ("id", "name", "threshold", "task")
 MOST_FILE_BYTES = 100_000_000
@@ -67,7 +67,7 @@ def _fields(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
 
 
 def _read_csv(path: Path) -> Entries:
-    layout = find_csv_layout(path, [*_ID_COLUMNS, "name"])
+    layout = find_csv_layout(path, [*_ID_COLUMNS, "name"], detect_encoding(path))
     if layout is None:
         if not (line := first_text_line(path)):
             return []

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from tars_model.decisions import Decider, DecisionRule
 from tars_model.engines.onnx_engine import exported
 from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
 from tars_model.errors import InputError, listing
+from tars_model.recall import Recall
 from tars_model.scores import Scores, Status
 from tars_model.texts import Texts, clean_texts
 from tars_model.tokens.tokeniser import MOST_CHARACTERS, Tokeniser
@@ -130,8 +131,11 @@ class Classifier(ABC):
                 )
         return self._latest[1]
 
-    def stream(self, texts: Texts, encoded: EncodedCatalog) -> Iterator[Scores]:
-        """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk."""
+    def stream(self, texts: Texts, encoded: EncodedCatalog, recall: Recall | None = None) -> Iterator[Scores]:
+        """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk.
+
+        With `recall`, only the scores that its rule keeps or chooses are true; the others may be 0.
+        """
         strings, status = clean_texts(texts)
         status[(pc.binary_length(strings).to_numpy() > MOST_CHARACTERS) & (status == Status.OK)] = Status.TRUNCATED
         # Few texts take all of their windows.
@@ -146,24 +150,33 @@ class Classifier(ABC):
             tokens = tokenise(0)
             for start in range(0, max(1, len(strings)), step):
                 upcoming = helper.submit(tokenise, start + step)
-                yield self._chunk(tokens, status[start : start + step].copy(), encoded)
+                yield self._chunk(tokens, status[start : start + step].copy(), encoded, recall and recall.skip(start))
                 tokens = upcoming.result()
 
-    def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog) -> Scores:
+    def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: Recall | None) -> Scores:
         usable, labels, width = status <= Status.TRUNCATED, encoded.labels, self.scored_per_text(encoded.catalog)
         values = np.full((len(status), width), np.nan, np.float32)
         positions = np.zeros(values.shape, np.int64) if width < len(encoded.catalog) else None
         if tokens is None:
             return Scores(encoded.catalog, values, status, positions)
         picked, unpicked = self._pick(tokens, labels) or (None, False)
-        found = self._score(tokens, labels, picked)
-        if positions is not None:
+        if recall:
+            found, recalled = recall.fill(usable, picked, partial(self._score_cells, tokens, labels))
+        else:
+            found, recalled = self._score(tokens, labels, picked), np.zeros(usable.sum(), int)
+        if positions is not None and picked is not None:
             positions[usable] = picked
         failed, truncated = np.isnan(found.sum(axis=1)) | unpicked, self._truncated(tokens, labels, picked)
         status[usable] = np.select([failed, truncated], [Status.FAILED, Status.TRUNCATED], status[usable])
         values[usable] = found
         values[status == Status.FAILED] = np.nan
-        return Scores(encoded.catalog, values, status, positions)
+        return Scores(encoded.catalog, values, status, positions, int(recalled[~failed].sum()))
+
+    def failed(self, catalog: Catalog) -> Scores:
+        """The scores of one text that the model could not be run on."""
+        values = np.full((1, self.scored_per_text(catalog)), np.nan, np.float32)
+        positions = np.zeros(values.shape, np.int64) if values.size < len(catalog) else None
+        return Scores(catalog, values, np.array([Status.FAILED], np.int8), positions)
 
     def export(self) -> None:
         """Fill the cache that the CPU path starts from, without loading the result."""
@@ -196,3 +209,7 @@ class Classifier(ABC):
     @abstractmethod
     def _score(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
         """Texts × labels, or for each text the labels in its row of `positions`."""
+
+    @abstractmethod
+    def _score_cells(self, tokens: Any, labels: Any, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """A score for each text in `rows`, with the label beside it in `positions`."""

@@ -50,3 +50,9 @@ class DualClassifier(Classifier):
     def _score(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
         (windows, vectors), head = self._embed(tokens), self.checkpoint.card.dual
         return sigmoid(windows.pool((head.scale * vectors) @ labels.T) + head.bias)
+
+    def _score_cells(
+        self, tokens: TokenLists, labels: np.ndarray, rows: np.ndarray, positions: np.ndarray
+    ) -> np.ndarray:
+        texts, places = np.unique(rows, return_inverse=True)
+        return self._score(tokens.take(texts), labels, None)[places, positions]

@@ -24,11 +24,16 @@ class PairClassifier(Classifier):
     def _score(self, tokens: TokenLists, labels: TokenLists, positions: np.ndarray | None) -> np.ndarray:
         if positions is None:
             positions = np.broadcast_to(np.arange(len(labels)), (len(tokens), len(labels)))
-        texts, asked = (
-            tokens.take(np.repeat(np.arange(len(tokens)), positions.shape[1])),
-            labels.take(positions.ravel()),
-        )
+        rows = np.repeat(np.arange(len(tokens)), positions.shape[1])
+        return self._score_pairs(tokens.take(rows), labels.take(positions.ravel())).reshape(positions.shape)
+
+    def _score_cells(
+        self, tokens: TokenLists, labels: TokenLists, rows: np.ndarray, positions: np.ndarray
+    ) -> np.ndarray:
+        return self._score_pairs(tokens.take(rows), labels.take(positions))
+
+    def _score_pairs(self, texts: TokenLists, asked: TokenLists) -> np.ndarray:
         # Cut for each label on its own, so that a score does not depend on the rest of the catalog.
         windows, head = Windows.of(texts, self.tokeniser.room_beside(asked), self.windows), self.checkpoint.card.pair
         pairs, _ = self.tokeniser.pairs(windows.tokens, asked.take(windows.owners), bool(head and head.label_first))
-        return windows.pool(sigmoid(self.engine.run(pairs))).reshape(positions.shape)
+        return windows.pool(sigmoid(self.engine.run(pairs)))

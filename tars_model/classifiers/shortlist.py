@@ -83,6 +83,9 @@ class ShortlistClassifier(PairClassifier):
     def _score(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
         return super()._score(tokens[0], labels.tokens, positions)
 
+    def _score_cells(self, tokens: Any, labels: Any, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return super()._score_cells(tokens[0], labels.tokens, rows, positions)
+
 
 def shortlisted(catalog: Catalog, size: int | None) -> int:
     """How many labels are scored for each text."""

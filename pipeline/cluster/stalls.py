@@ -1,0 +1,63 @@
+"""Says why a job is not moving. Only one with no worker at all is ever given up on."""
+
+import logging
+import time
+from collections import Counter
+
+import ray
+from ray._private.state import actors
+
+from pipeline.cluster.pools import Pool
+from pipeline.progress import counted, duration
+from tars_model.errors import TarsError
+
+FIRST_NOTICE_SECONDS, LONGEST_SILENCE_SECONDS = 60, 900
+log = logging.getLogger("tars")
+
+
+class StallWatch:
+    def __init__(self, actor_class: str, pool: Pool, most_wait: float) -> None:
+        self.actor_class, self.pool, self.most_wait = actor_class, pool, most_wait
+        self.reset()
+
+    def reset(self) -> None:
+        self.progressed = self.staffed = time.monotonic()
+        self.next_notice = self.progressed + FIRST_NOTICE_SECONDS
+
+    def look(self) -> None:
+        now = time.monotonic()
+        if now < min(self.next_notice, self.staffed + self.most_wait):
+            return
+        ours = [
+            a
+            for a in actors(job_id=ray.get_runtime_context().job_id).values()
+            if self.actor_class in a["ActorClassName"]
+        ]
+        alive = sum(actor["State"] == "ALIVE" for actor in ours)
+        if alive:
+            self.staffed = now
+        elif now >= self.staffed + self.most_wait:
+            raise TarsError(
+                f"Gave up after {duration(now - self.staffed)} with no worker. {self._why_none(ours)} "
+                "Finished work is kept: run the same command to carry on, or wait longer with --max-wait."
+            )
+        if now >= self.next_notice:
+            silence = now - self.progressed
+            self.next_notice = now + min(silence, LONGEST_SILENCE_SECONDS)
+            why = (
+                f"{counted(alive, 'worker')} alive, on slow documents or slow storage."
+                if alive
+                else self._why_none(ours)
+            )
+            log.log(logging.INFO if alive else logging.WARNING, "Nothing finished for %s. %s", duration(silence), why)
+
+    def _why_none(self, ours: list[dict]) -> str:
+        resource, each = ("GPU", self.pool.gpus) if self.pool.gpus else ("CPU", self.pool.cpus)
+        total, free = (amounts.get(resource, 0) for amounts in (ray.cluster_resources(), ray.available_resources()))
+        deaths = Counter(actor["State"] for actor in ours)["DEAD"] + sum(int(actor["NumRestarts"]) for actor in ours)
+        need = f"Each worker needs {each:g} {resource}"
+        if total < each:
+            return f"{need}, and the cluster has {total:g}. Add nodes, or see `ray status` for why none arrive."
+        if any(actor["Pid"] for actor in ours if actor["State"] != "DEAD") or free >= each:
+            return f"The workers are loading the model, and have died {counted(deaths, 'time')}; check their memory."
+        return f"{need}, and other work holds all but {free:g} of the cluster's {total:g}. See `ray status`."

@@ -1,0 +1,60 @@
+"""The way into an output folder, which a later run can close to whatever is left of an earlier one.
+
+A writer puts its file in staging, checks the mark, and then moves the file into place. Closing removes the mark and
+then the files. So a writer that saw the mark either moved its file before the closing ended, or finds it gone. This
+needs no rename and no clock, and so holds in an object store too.
+"""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pipeline.storage.durable import writing_to
+from pipeline.storage.place import Place
+from tars_model.errors import TarsError
+
+PREFIX = "_staging-"
+
+
+@dataclass(frozen=True)
+class Staging:
+    place: Place
+
+    @classmethod
+    def open(cls, folder: Place) -> Staging:
+        staging = cls(folder / f"{PREFIX}{uuid.uuid4().hex}")
+        with writing_to(folder):
+            staging.place.make()
+            staging.mark.write(b"")
+        return staging
+
+    @property
+    def mark(self) -> Place:
+        return self.place / "_open"
+
+    def commit(self, name: str, data: bytes | pa.Buffer) -> None:
+        """The file appears whole or not at all, and committing it twice leaves it there once."""
+        partial = self.place / f"{uuid.uuid4().hex}.partial"
+        with writing_to(self.place.parent):
+            try:
+                partial.write(data)
+                self.check_open()
+                partial.move_to(self.place.parent / name)
+            except FileNotFoundError:
+                self.check_open()
+                raise
+
+    def check_open(self) -> None:
+        if not self.mark.exists():
+            raise TarsError(
+                f"This run can no longer write to {self.place.parent}: another run has taken it over, or a node does "
+                "not share it. Check that all nodes do, then run the same command to carry on."
+            )
+
+    def close(self) -> None:
+        with writing_to(self.place.parent):
+            self.mark.delete()
+            self.place.delete_folder()

@@ -1,0 +1,167 @@
+"""Tonight's input files against those that an output folder knows. A known, unchanged file is not even opened."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+from pipeline.corpus.columns import require_column, require_text
+from pipeline.corpus.files import InputFile, describe_all, fingerprint_content, in_parallel
+from pipeline.corpus.listing import Listed, list_inputs, no_documents
+from pipeline.corpus.problems import BadFile
+from pipeline.output.manifest import InputRecord
+from pipeline.settings.scoring import ScoreSettings
+from pipeline.storage.place import Place
+from tars_model.errors import InputError
+
+
+class Inventory:
+    """Files are known by their records' numbers. A file that is in `bad` is in neither `present` nor `missing`."""
+
+    def __init__(self, settings: ScoreSettings, known: Sequence[InputRecord]) -> None:
+        self.settings = settings
+        self.records = {record.number: record for record in known}
+        self.present: dict[int, Listed] = {}
+        self.described: dict[int, InputFile] = {}
+        self.bad: dict[str, InputError] = {}
+        self.replaced: set[int] = set()
+        self.renamed: set[int] = set()
+
+        others = [place for place in (settings.reuse, _as_place(settings.labels)) if place]
+        listed = list_inputs(settings.inputs, settings.output, others)
+        self._admit(self._match_by_content(self._match_by_time(listed)))
+        self.missing = {n for n, record in self._unmatched().items() if record.name not in self.bad}
+        if settings.skip_bad_files:
+            for number in [number for number in self.present if self.records[number].problem]:
+                self.reject(number, BadFile(self.records[number].problem))
+        self.require_some()
+
+    def require_some(self) -> None:
+        """A fault that every file has is more likely one of the command."""
+        if not self.present or (self.bad and not any(self.records[number].rows for number in self.present)):
+            inputs = ", ".join(str(Place.of(given)) for given in self.settings.inputs)
+            raise next(iter(self.bad.values()), no_documents(inputs))
+
+    def describe(self, numbers: Iterable[int]) -> None:
+        wanted = {self.present[number].name: number for number in numbers if number not in self.described}
+        for file in self._describe([self.present[number] for number in wanted.values()]):
+            self.described[wanted.pop(file.name)] = file
+        for name, number in wanted.items():
+            self.reject(number, self.bad.get(name) or BadFile(f"{self.present[number].path} lacks the text column."))
+
+    def vet(self, numbers: Iterable[int], check: Callable[[InputFile], None]) -> None:
+        """Files that fail `check` are bad, or are refused."""
+        numbers = list(numbers)
+        problems = in_parallel(lambda number: _problem(check, self.described[number]), numbers)
+        for number, problem in zip(numbers, problems, strict=True):
+            if problem:
+                self.reject(number, problem)
+
+    def fingerprint(self, numbers: Iterable[int]) -> None:
+        contents: dict[str, str] = {}
+        numbers = [number for number in numbers if not self.records[number].fingerprint]
+        self.vet(numbers, lambda file: contents.update({file.name: fingerprint_content(file)}))
+        for number in numbers:
+            self.update(number, fingerprint=contents.get(self.records[number].name, ""))
+
+    def reject(self, number: int, problem: InputError) -> None:
+        self._note(self.present.pop(number).name, problem)
+        self.described.pop(number, None)
+
+    def update(self, number: int, **changes: object) -> None:
+        self.records[number] = self.records[number].model_copy(update=changes)
+
+    def _note(self, name: str, problem: InputError) -> None:
+        # A sound file with the wrong columns is a matter for the user before any work.
+        if not isinstance(problem, BadFile) and not self.settings.skip_bad_files:
+            raise problem
+        self.bad[name] = problem
+
+    def _unmatched(self) -> dict[int, InputRecord]:
+        return {number: record for number, record in self.records.items() if number not in self.present}
+
+    def _match_by_time(self, listed: Sequence[Listed]) -> list[Listed]:
+        numbers = {(record.name, record.size, record.modified_ns): n for n, record in self.records.items()}
+        others = []
+        for file in listed:
+            if (number := numbers.get((file.name, file.size, file.modified_ns))) is None:
+                others.append(file)
+                continue
+            self.present[number] = file
+            if self.records[number].kept:
+                self.update(number, kept=False)
+        return others
+
+    def _match_by_content(self, listed: Sequence[Listed]) -> list[Listed]:
+        """Finds files that were touched, copied or renamed."""
+        twins: dict[str, dict[str, int]] = {}
+        for number, record in self._unmatched().items():
+            twins.setdefault(record.fingerprint, {})[record.name] = number
+        sizes = {record.size for record in self._unmatched().values() if record.fingerprint}
+        alike = [file for file in listed if file.size in sizes]
+        contents = dict(zip(alike, in_parallel(_content_if_readable, alike), strict=True))
+        # Of files with the same content, those that kept their names are matched first.
+        for file in sorted(alike, key=lambda file: file.name not in twins.get(contents[file], {})):
+            if numbers := twins.get(contents[file]):
+                name = file.name if file.name in numbers else next(iter(numbers))
+                self.present[number := numbers.pop(name)] = file
+                self.update(number, name=file.name, modified_ns=file.modified_ns, kept=False, problem=None)
+                if name != file.name:
+                    self.renamed.add(number)
+        matched = set(self.present.values())
+        return [file for file in listed if file not in matched]
+
+    def _admit(self, listed: Sequence[Listed]) -> None:
+        numbers = {record.name: number for number, record in self._unmatched().items()}
+        unused = count(max(self.records, default=-1) + 1)
+        for file in self._describe(listed):
+            if file.name in numbers:
+                self.replaced.add(number := numbers[file.name])
+            else:
+                number = next(unused)
+            self.present[number] = self.described[number] = file
+            self.records[number] = InputRecord(
+                number=number, name=file.name, size=file.size, modified_ns=file.modified_ns, rows=file.rows
+            )
+
+    def _describe(self, listed: Sequence[Listed]) -> list[InputFile]:
+        settings = self.settings
+        files, problems = describe_all(listed, [*settings.text_column, settings.id_column or "id", *settings.keep])
+        # Writers leave empty files with any columns, so those count only where there is nothing else.
+        has_rows = any(file.rows for file in files) or any(record.rows for record in self.records.values())
+        for file in files:
+            if (file.rows or (len(file.schema) and not has_rows)) and (problem := _problem(self._check, file)):
+                problems[file.name] = problem
+        for name, problem in problems.items():
+            self._note(name, problem)
+        return [file for file in files if file.name not in problems]
+
+    def _check(self, file: InputFile) -> None:
+        require_text(file.schema, self.settings.text_column, file.path)
+        if self.settings.id_column:
+            require_column(file.schema, self.settings.id_column, file.path, "--id-column")
+        for name in self.settings.keep:
+            require_column(file.schema, name, file.path, "--keep")
+
+
+def _problem(check: Callable[[InputFile], None], file: InputFile) -> InputError | None:
+    try:
+        check(file)
+    except InputError as error:
+        return error
+    return None
+
+
+def _content_if_readable(file: Listed) -> str:
+    try:
+        return fingerprint_content(file)
+    except BadFile:
+        return "unreadable"
+
+
+def _as_place(labels: object) -> Place | None:
+    """A catalog file may lie among the documents."""
+    try:
+        return Place.of(labels)  # type: ignore[arg-type]
+    except (TypeError, InputError):
+        return None

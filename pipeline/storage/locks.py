@@ -1,0 +1,96 @@
+"""One run at a time in a folder, with nothing for a person to clear after a kill."""
+
+import fcntl
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+
+from pipeline.storage.durable import cause_of, may_pass, unreachable
+from pipeline.storage.place import Place
+from tars_model.errors import InputError
+
+LEASE_SECONDS = 30
+RENEWALS_PER_LEASE = 10
+log = logging.getLogger("tars")
+
+
+@contextmanager
+def exclusive(lock: Place, guarded: object) -> Iterator[None]:
+    """The kernel's lock, which goes with its process, or a lease where the storage has no locks."""
+    with ExitStack() as held:
+        try:
+            lock.parent.make()
+            if not (lock.is_local and _take_lock(lock, guarded, held)):
+                held.enter_context(_lease(lock, guarded))
+        except OSError as error:
+            if may_pass(error):
+                raise unreachable(guarded, error) from error
+            raise InputError(
+                f"Cannot write to {guarded}: {cause_of(error)}. Choose a folder that can be written."
+            ) from error
+        yield
+
+
+def _in_use(guarded: object) -> InputError:
+    return InputError(f"Another run is using {guarded}. Wait for it to end, or choose another.")
+
+
+def _take_lock(lock: Place, guarded: object, held: ExitStack) -> bool:
+    descriptor = os.open(lock.path, os.O_RDWR | os.O_CREAT, 0o666)
+    held.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise _in_use(guarded) from None
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def _lease(lock: Place, guarded: object) -> Iterator[None]:
+    """Each run writes a file of its own before it looks for others, so two can never both find none."""
+    seconds = float(os.environ.get("TARS_LEASE_SECONDS") or LEASE_SECONDS)
+    own, released = lock.parent / f"{lock.name}-{uuid.uuid4().hex}", threading.Event()
+
+    def renew() -> None:
+        for renewal in count(1):
+            if released.wait(seconds / RENEWALS_PER_LEASE):
+                return
+            with suppress(OSError):
+                own.write(str(renewal).encode())
+
+    renewing = threading.Thread(target=renew, daemon=True)
+    own.write(b"0")
+    renewing.start()
+    try:
+        leases = [entry for entry in lock.parent.entries() if entry.place.name.startswith(f"{lock.name}-")]
+        # By the storage's clock, since those of the machines may differ. It counts whole seconds.
+        now = max((lease.modified_ns for lease in leases), default=0)
+        for lease in leases:
+            if lease.place != own:
+                _wait_out(lease.place, seconds + 1 - (now - lease.modified_ns) / 1e9, guarded)
+        yield
+    finally:
+        released.set()
+        renewing.join()
+        with suppress(OSError):
+            own.delete()
+
+
+def _wait_out(lease: Place, seconds: float, guarded: object) -> None:
+    deadline = time.monotonic() + seconds
+    with suppress(FileNotFoundError):
+        seen = lease.read()
+        if seconds > 5:
+            log.info("Waiting up to %.0f s to see whether the last run on %s is still alive.", seconds, guarded)
+        while time.monotonic() < deadline:
+            time.sleep(0.5)
+            if lease.read() != seen:
+                raise _in_use(guarded)
+        lease.delete()
