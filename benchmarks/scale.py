@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -45,6 +46,20 @@ def memory_of(process: psutil.Process) -> int:
     return total
 
 
+def watched_score(*arguments: object) -> tuple[dict[str, Any], float, int]:
+    """The result, the wall time, and the peak memory of all processes together."""
+    began, peak = time.perf_counter(), 0
+    with subprocess.Popen(tars_command("score", *arguments), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+        watched = psutil.Process(run.pid)
+        while run.poll() is None:
+            peak = max(peak, memory_of(watched))
+            time.sleep(0.5)
+        result = json.loads(run.communicate()[0])
+    if run.returncode:
+        raise SystemExit(result["error"])
+    return result, time.perf_counter() - began, peak
+
+
 def by_corpus(data: Path, work: Path, scratch: Path) -> Iterator[list[object]]:
     folder = data / "agnews"
     student = students(folder, work)["static student"]
@@ -56,17 +71,9 @@ def by_corpus(data: Path, work: Path, scratch: Path) -> Iterator[list[object]]:
         corpus = scratch / f"{rows}.parquet"
         table = pa.table({"id": np.arange(rows), "text": texts.take(np.arange(rows) % len(texts))})
         pq.write_table(table, corpus, row_group_size=rows, use_dictionary=False)
-        command = tars_command(
-            "score", corpus, "--labels", folder / "labels.csv", "--output", scratch / str(rows), *student
-        )
-        began, peak = time.perf_counter(), 0
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
-            watched = psutil.Process(run.pid)
-            while run.poll() is None:
-                peak = max(peak, memory_of(watched))
-                time.sleep(0.5)
-            result = json.loads(run.communicate()[0])
-        seconds, smaller = time.perf_counter() - began, smaller or peak
+        flags = ["--labels", folder / "labels.csv", "--output", scratch / str(rows), *student]
+        result, seconds, peak = watched_score(corpus, *flags)
+        smaller = smaller or peak
         assert np.array_equal(pq.read_table(result["output"], columns=["id"])["id"], np.arange(rows))
         yield [
             f"{rows:,}",

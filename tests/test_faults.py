@@ -1,7 +1,9 @@
 """Documents that break the model, nodes that come late, and folders that are not shared."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +16,7 @@ from pipeline.scoring.run import run_scoring
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import Classifier, InputError, TarsError
+from tests.services import CHECKOUT
 from tests.tiny import LABELS, WORDS, assert_same_rows, predicted, tiny_model, toy_rows, write_parquet
 
 
@@ -115,13 +118,8 @@ def test_the_pool_grows_from_nothing_as_nodes_arrive(cluster, tmp_path, nli_mode
 
 
 def test_gpus_that_the_autoscaler_can_bring_are_waited_for(cluster, tmp_path, nli_model):
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig
-    from ray.experimental.internal_kv import _internal_kv_put
-
-    # What an autoscaler tells the head about itself.
-    config = ClusterConfig(node_group_configs=[{"name": "gpu", "resources": {"GPU": 1}, "max_count": 4}])
-    key, namespace = ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE
-    _internal_kv_put(key, config.SerializeToString(), namespace=namespace)
+    # Where `ray up` leaves the config on a head; the cluster fixture has given this process a home of its own.
+    shutil.copy(CHECKOUT / "cluster.yaml", Path.home() / "ray_bootstrap_config.yaml")
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(1))
     cluster.add_node(num_cpus=1)
     with ThreadPoolExecutor(1) as background:

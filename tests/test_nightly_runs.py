@@ -17,7 +17,7 @@ from tars_model import InputError, TarsError
 from tests.tiny import LABELS, WORDS, assert_same_rows, predicted, tiny_model, toy_rows, write_parquet
 
 pytestmark = pytest.mark.usefixtures("cluster")
-ROWS = toy_rows(120)
+ROWS = toy_rows(120) | {"id": list(range(120))}
 
 
 def some(start, stop):

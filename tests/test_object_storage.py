@@ -26,7 +26,7 @@ from tars_model import InputError, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tests.tiny import LABELS, assert_same_rows, predicted, toy_rows
 
-ROWS = toy_rows(60)
+ROWS = toy_rows(60) | {"id": list(range(60))}
 
 
 @pytest.fixture(scope="module")

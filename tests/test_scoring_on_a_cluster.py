@@ -188,8 +188,6 @@ def test_evaluation_on_the_pool_gives_the_same_figures(tmp_path, nli_model):
 
 def test_actors_are_placed_on_every_gpu(cluster, tmp_path, nli_model):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(8000))
-    with pytest.raises(InputError, match="no GPU"):
-        score(corpus, tmp_path / "out", nli_model, device="cuda")
     node = cluster.add_node(num_cpus=0, num_gpus=2)
     try:
         result = score(corpus, tmp_path / "out", nli_model, WORDS[:12], workers=2)

@@ -3,7 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
+import yaml
+
+from pipeline.cluster.session import is_embedded
 from pipeline.progress import counted
 from tars_model.engines.runtime import no_gpu
 from tars_model.errors import InputError
@@ -45,14 +50,24 @@ def cluster_limits() -> Node:
     import ray
     from ray._private.state import state
 
-    now, configured = ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}
-    return {name: max(now.get(name, 0), configured.get(name, 0)) for name in ("CPU", "GPU")}
+    known = [ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}]
+    # Only managed platforms tell Ray their limits. `ray up` leaves its config on the head instead.
+    if not is_embedded() and (path := Path.home() / "ray_bootstrap_config.yaml").is_file():
+        known.append(launchable(yaml.safe_load(path.read_text()) or {}))
+    return {name: max(amounts.get(name, 0) for amounts in known) for name in ("CPU", "GPU")}
+
+
+def launchable(config: Mapping[str, Any]) -> Node:
+    """The most that the workers of an autoscaler's config can have of each resource."""
+    kinds, limits = config.get("available_node_types", {}).values(), {}
+    for name in ("CPU", "GPU"):
+        amounts = [kind.get("resources", {}).get(name, 0) for kind in kinds for _ in range(kind.get("max_workers", 0))]
+        limits[name] = sum(sorted(amounts, reverse=True)[: config.get("max_workers")])
+    return limits
 
 
 def _uses_gpus(limits: Node, device: str) -> bool:
-    if device == "cuda" and not limits.get("GPU"):
-        raise no_gpu()
-    return device != "cpu" and bool(limits.get("GPU"))
+    return device == "cuda" or (device == "auto" and bool(limits.get("GPU")))
 
 
 def _cores_each(cores: Sequence[int], workers: int) -> int:
@@ -89,6 +104,8 @@ def scoring_pool(
 
 def training_pool(nodes: Sequence[Node], limits: Node, workers: int | None, device: str) -> Pool:
     """By default a worker for each GPU, or one for each node with all of its cores."""
+    if device == "cuda" and not limits.get("GPU"):
+        raise no_gpu()
     resource = "GPU" if _uses_gpus(limits, device) else "CPU"
     present = _count(nodes, resource)
     workers = workers or max(1, sum(present) if resource == "GPU" else len(present))

@@ -1,5 +1,6 @@
 """A rough cost of scoring a document, which sizes work units and pools. It never affects a result."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pipeline.corpus.files import InputFile
 from pipeline.corpus.reader import read_batches
 from pipeline.scoring.scorer import Scorer
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.runtime import no_gpu
 from tars_model.tokens.windows import MOST_WINDOWS
 
 UNIT_SECONDS = 30
@@ -26,12 +28,19 @@ SPARE_WORKERS = 64
 CORE_FLOPS, GPU_FLOPS = 60e9, 10e12
 BYTES_PER_TOKEN, EXTRA_TOKENS, MOST_TOKENS = 4, 12, 512
 
+log = logging.getLogger("tars")
+
 
 def size_pool(scorer: Scorer, workers: int | None) -> Pool:
     is_static = scorer.model.checkpoint.card.kind == "static"
     weight_bytes = sum((model.folder / file).stat().st_size for model in scorer.checkpoints for file in model.files)
     device = "cpu" if is_static else scorer.device
-    return scoring_pool(live_nodes(), cluster_limits(), workers, device, weight_bytes, threaded=not is_static)
+    limits = cluster_limits()
+    if device == "cuda" and not limits["GPU"]:
+        if is_embedded():
+            raise no_gpu()
+        log.warning("The cluster has no GPU, and no autoscaler is known to bring one. Waiting for one to join.")
+    return scoring_pool(live_nodes(), limits, workers, device, weight_bytes, threaded=not is_static)
 
 
 def grown(pool: Pool, seconds_of_work: float) -> Pool:

@@ -59,7 +59,7 @@ def mlflow_client() -> Iterator[MlflowClient]:
                 logger.setLevel(logging.ERROR)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="mlflow|sqlalchemy|alembic")
-                if "MLFLOW_TRACKING_URI" not in os.environ:
+                if not os.environ.get("MLFLOW_TRACKING_URI"):
                     tars_home().mkdir(parents=True, exist_ok=True)
                 yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
         except (MlflowException, SQLAlchemyError) as error:
