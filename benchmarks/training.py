@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from benchmarks.common import parser, print_table, tars
 from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
 
-GOEMOTIONS_ROWS = 2000
+GOEMOTIONS_ROWS = 1000
 # Dataset: the base model, training flags, test rows and the metric.
 CASES = {
     "trec6": ("cross-encoder/ms-marco-MiniLM-L6-v2", [], 500, "accuracy"),

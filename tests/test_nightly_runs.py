@@ -14,6 +14,7 @@ from pipeline.output.staging import Staging
 from pipeline.scoring.results import Work
 from pipeline.storage.place import Place
 from tars_model import InputError, TarsError
+from tars_model.checkpoints.checkpoint import Checkpoint
 from tests.tiny import LABELS, WORDS, assert_same_rows, predicted, tiny_model, toy_rows, write_parquet
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -112,7 +113,7 @@ def test_reuse_computes_one_pair_for_an_added_label_and_leaves_the_old_output_al
     with pytest.raises(InputError, match="cannot be reused: --long-text was"):
         tonight(output=tmp_path / "other", reuse=tmp_path / "out", long_text="windows")
     with pytest.raises(InputError, match="is not an output of tars"):
-        tonight(output=tmp_path / "other", reuse=corpus)
+        tonight(output=tmp_path / "other", reuse=tmp_path / "nothing")
     assert not (tmp_path / "other").exists()
 
 
@@ -146,7 +147,9 @@ def test_an_unfinished_run_keeps_its_version_then_follows_the_alias(tonight, tmp
     with mlflow_client() as client:
         client.create_registered_model("nightly")
         for model in (nli_model, newer):
-            client.create_model_version("nightly", model.as_uri())
+            shutil.copytree(model, registered := tmp_path / f"registered-{model.name}")
+            Checkpoint.open(registered).card.save(registered)
+            client.create_model_version("nightly", registered.as_uri())
         client.set_registered_model_alias("nightly", "champion", "1")
         write_parquet(tmp_path / "corpus/c.parquet", some(80, 120))
         stopped_midway(lambda: tonight(model="models:/nightly@champion"), monkeypatch)
@@ -168,7 +171,7 @@ def test_an_unfinished_run_keeps_its_version_then_follows_the_alias(tonight, tmp
 def test_corrupt_files_are_named_after_the_others_are_finished(tonight, corpus, tmp_path):
     write_parquet(corpus / "c.parquet", some(80, 120))
     (corpus / "cut.parquet").write_bytes((corpus / "a.parquet").read_bytes()[:200])
-    pages = write_parquet(corpus / "pages.parquet", toy_rows(600), row_group_size=300)
+    pages = write_parquet(corpus / "pages.parquet", toy_rows(600) | {"id": range(200, 800)}, row_group_size=300)
     with pages.open("r+b") as file:
         file.seek(pq.read_metadata(pages).row_group(1).column(1).dictionary_page_offset)
         file.write(b"\xff" * 200)

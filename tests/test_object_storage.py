@@ -1,9 +1,10 @@
 """Against a real S3 server process."""
 
 import gzip
-import http.client
+import select
+import socket
+import socketserver
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -92,8 +93,12 @@ def test_a_live_lease_is_respected_and_a_stale_one_is_waited_out(folder):
         with exclusive(folder / "_lock", folder):
             pass
     (folder / "_lock-killed").write(b"3")
-    with exclusive(folder / "_lock", folder):
-        assert not (folder / "_lock-killed").exists()
+    with exclusive(folder / "_lock", folder) as check:
+        [own] = folder.entries()
+        check()
+        own.place.delete()  # as a run would that had waited this one out
+        with pytest.raises(InputError, match="Another run is using"):
+            check()
 
 
 def test_what_is_left_of_an_earlier_run_can_commit_nothing(folder):
@@ -121,39 +126,38 @@ def test_a_model_that_is_being_replaced_reads_as_the_old_one_or_the_new(folder, 
 
 
 def test_passing_errors_are_tried_again(folder, port):
-    requests = []
+    drops = []
 
-    class Flaky(BaseHTTPRequestHandler):
-        """Refuses a run of requests that is longer than the S3 client's own patience."""
+    class Flaky(socketserver.BaseRequestHandler):
+        def handle(self):
+            if drops and drops.pop():
+                return
+            with socket.create_connection(("127.0.0.1", port)) as server:
+                other = {server: self.request, self.request: server}
+                while data := (end := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                    other[end].sendall(data)
 
-        def relay(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            requests.append(self.path)
-            if len(requests) % 6 in (3, 4, 5):
-                return self.send_error(503)
-            server = http.client.HTTPConnection("127.0.0.1", port)
-            server.request(self.command, self.path, body, dict(self.headers))
-            answer = server.getresponse()
-            self.send_response(answer.status)
-            for header in answer.getheaders():
-                self.send_header(*header)
-            self.end_headers()
-            return self.wfile.write(answer.read())
-
-        do_GET = do_HEAD = do_PUT = do_DELETE = relay
-
-        def log_message(self, *_):
-            pass
+    def through_an_outage(work):
+        drops.extend([True] * 12)  # more than the S3 client's own patience
+        result = work()
+        assert not drops
+        return result
 
     put_rows(folder / "a.parquet", ROWS)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as proxy:
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Flaky) as proxy:
+        proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        options = f"?endpoint_override=127.0.0.1:{proxy.server_port}&scheme=http"
-        [file] = find_inputs([f"{folder}/a.parquet{options}"])
-        assert next(read_ranges(file, ["id"], [(0, 60)]))["id"].to_pylist() == ROWS["id"]
-        Staging.open(Place.of(f"{folder}{options}")).commit("part", b"whole")
-        proxy.shutdown()
-    assert ((folder / "part").read(), len(requests) > 12) == (b"whole", True)
+        options = f"?endpoint_override=127.0.0.1:{proxy.server_address[1]}&scheme=http"
+        try:
+            [file], staging = (
+                find_inputs([f"{folder}/a.parquet{options}"]),
+                Staging.open(Place.of(f"{folder}{options}")),
+            )
+            rows = through_an_outage(lambda: next(read_ranges(file, ["id"], [(0, 60)])))
+            through_an_outage(lambda: staging.commit("part", b"whole"))
+        finally:
+            proxy.shutdown()
+    assert (rows["id"].to_pylist(), (folder / "part").read()) == (ROWS["id"], b"whole")
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,8 @@ def show_scoring(result: Any) -> None:
         return _show_estimate(result)
     if result.scored:
         speed = f"{result.documents_per_second:,.1f} a second once started"
-        say(f"Scored {counted(result.scored, 'document')} in {duration(result.seconds)} ({speed}).")
+        work = f"{counted(result.scored, 'document')} ({counted(result.pairs, 'pair')} computed)"
+        say(f"Scored {work} in {duration(result.seconds)}, {speed}.")
     else:
         say("Nothing to score: the output is complete.")
     if result.labels:

@@ -99,6 +99,8 @@ def describe_all(listed: Sequence[Listed], wanted: Sequence[str]) -> tuple[list[
     outcomes = dict(zip((file.name for file in listed), in_parallel(attempt, listed), strict=True))
     if others := [name for name, outcome in outcomes.items() if outcome is None]:
         log.warning("Left out, as they are not documents with a column %r: %s.", wanted[0], listing(others, 5))
+    if hollow := [file.name for file in listed if not file.size and file.name.lower().endswith(PARQUET_SUFFIXES)]:
+        log.warning("Taken to have no rows, as they have no bytes: %s.", listing(hollow, 5))
     files = [outcome for outcome in outcomes.values() if isinstance(outcome, InputFile)]
     return files, {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, InputError)}
 

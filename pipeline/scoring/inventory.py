@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
@@ -11,7 +12,7 @@ from pipeline.corpus.listing import Listed, list_inputs, no_documents
 from pipeline.corpus.problems import BadFile
 from pipeline.output.manifest import InputRecord
 from pipeline.settings.scoring import ScoreSettings
-from pipeline.storage.place import Place
+from pipeline.storage.place import Place, is_uri
 from tars_model.errors import InputError
 
 
@@ -27,7 +28,7 @@ class Inventory:
         self.replaced: set[int] = set()
         self.renamed: set[int] = set()
 
-        others = [place for place in (settings.reuse, _as_place(settings.labels)) if place]
+        others = [place for place in (settings.reuse, _catalog_file(settings.labels)) if place]
         listed = list_inputs(settings.inputs, settings.output, others)
         self._admit(self._match_by_content(self._match_by_time(listed)))
         self.missing = {n for n, record in self._unmatched().items() if record.name not in self.bad}
@@ -159,9 +160,8 @@ def _content_if_readable(file: Listed) -> str:
         return "unreadable"
 
 
-def _as_place(labels: object) -> Place | None:
-    """A catalog file may lie among the documents."""
-    try:
-        return Place.of(labels)  # type: ignore[arg-type]
-    except (TypeError, InputError):
-        return None
+def _catalog_file(labels: object) -> Place | None:
+    """It may lie among the documents."""
+    if isinstance(labels, str | os.PathLike) and (is_uri(labels) or os.path.isfile(os.path.expanduser(labels))):
+        return Place.of(labels)
+    return None

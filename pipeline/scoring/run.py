@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
@@ -75,13 +76,13 @@ class _Run:
         settings, folder = self.settings, self.folder
         encoded = None if self.stored else scorer.prepare()
         old = None if self.stored else self._old_output(scorer)
-        with exclusive(folder.lock, folder.path):
+        with exclusive(folder.lock, folder.path) as check_lock:
             folder.fence()
             if (stored := folder.stored_manifest(settings.overwrite)) != self.stored:
                 self._take_stock(stored)
             plan = self.plan(scorer)
             if plan.is_done and folder.success.exists() == self._may_succeed:
-                self._refresh_manifest(plan)
+                self._refresh_manifest(plan, check_lock)
                 return ScoreResult.of(folder.path, plan, plan.tally, Work(), self.began)
 
             warn_if_temporary(folder.path)
@@ -91,6 +92,7 @@ class _Run:
                 ScoringLog(folder.path, plan.manifest) if settings.track else nullcontext() as tracking,
                 closing(Staging.open(folder.path)) as staging,
             ):
+                check_lock()  # from here on, a run that takes over will find the staging folder and close it
                 if encoded and plan.work:
                     with ray_session():
                         from pipeline.scoring.dispatch import Dispatch
@@ -113,10 +115,11 @@ class _Run:
             return None
         return OldOutput.open(reuse, scorer.manifest(self.settings, None), self.settings.on_change == "refuse")
 
-    def _refresh_manifest(self, plan: Plan) -> None:
+    def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
         """So that a corpus which was copied is compared by content only once."""
         if self.stored and self.stored.inputs != (inputs := plan.manifest_to_write(running=False).inputs):
             with closing(Staging.open(self.folder.path)) as staging:
+                check_lock()
                 self.folder.write_manifest(staging, self.stored.model_copy(update={"inputs": inputs}))
 
     def _finish(self, plan: Plan, scorer: Scorer, work: Work, staging: Staging) -> Tally:

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
@@ -20,20 +20,29 @@ log = logging.getLogger("tars")
 
 
 @contextmanager
-def exclusive(lock: Place, guarded: object) -> Iterator[None]:
-    """The kernel's lock, which goes with its process, or a lease where the storage has no locks."""
+def exclusive(lock: Place, guarded: object) -> Iterator[Callable[[], None]]:
+    """The kernel's lock, which goes with its process, or a lease where the storage has no locks.
+
+    It gives a check that raises if the lease has lapsed and gone to another run.
+    """
     with ExitStack() as held:
+        own = None
         try:
             lock.parent.make()
             if not (lock.is_local and _take_lock(lock, guarded, held)):
-                held.enter_context(_lease(lock, guarded))
+                own = held.enter_context(_lease(lock, guarded))
         except OSError as error:
             if may_pass(error):
                 raise unreachable(guarded, error) from error
             raise InputError(
                 f"Cannot write to {guarded}: {cause_of(error)}. Choose a folder that can be written."
             ) from error
-        yield
+
+        def check() -> None:
+            if own and not own.exists():
+                raise _in_use(guarded)
+
+        yield check
 
 
 def _in_use(guarded: object) -> InputError:
@@ -53,7 +62,7 @@ def _take_lock(lock: Place, guarded: object, held: ExitStack) -> bool:
 
 
 @contextmanager
-def _lease(lock: Place, guarded: object) -> Iterator[None]:
+def _lease(lock: Place, guarded: object) -> Iterator[Place]:
     """Each run writes a file of its own before it looks for others, so two can never both find none."""
     seconds = float(os.environ.get("TARS_LEASE_SECONDS") or LEASE_SECONDS)
     own, released = lock.parent / f"{lock.name}-{uuid.uuid4().hex}", threading.Event()
@@ -63,6 +72,8 @@ def _lease(lock: Place, guarded: object) -> Iterator[None]:
             if released.wait(seconds / RENEWALS_PER_LEASE):
                 return
             with suppress(OSError):
+                if not own.exists():
+                    return
                 own.write(str(renewal).encode())
 
     renewing = threading.Thread(target=renew, daemon=True)
@@ -75,7 +86,7 @@ def _lease(lock: Place, guarded: object) -> Iterator[None]:
         for lease in leases:
             if lease.place != own:
                 _wait_out(lease.place, seconds + 1 - (now - lease.modified_ns) / 1e9, guarded)
-        yield
+        yield own
     finally:
         released.set()
         renewing.join()
