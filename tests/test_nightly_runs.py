@@ -152,7 +152,7 @@ def test_an_unfinished_run_keeps_its_version_then_follows_the_alias(tonight, tmp
             client.create_model_version("nightly", registered.as_uri())
         client.set_registered_model_alias("nightly", "champion", "1")
         write_parquet(tmp_path / "corpus/c.parquet", some(80, 120))
-        stopped_midway(lambda: tonight(model="models:/nightly@champion"), monkeypatch)
+        stopped_midway(lambda: tonight(model="models:/nightly@champion", on_change="rescore"), monkeypatch)
         client.set_registered_model_alias("nightly", "champion", "2")
     shutil.copytree(tmp_path / "out", tmp_path / "twin")
 

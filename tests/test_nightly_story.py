@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pipeline
 from benchmarks.services import free_port, local_cluster
 from pipeline.output.manifest import Manifest
+from pipeline.storage.place import Place
 from pipeline.tracking.store import mlflow_client
 from tests.services import BIN, CHECKOUT, mlflow_server, tars, tars_json
 from tests.tiny import LABELS, toy_rows, write_parquet
@@ -50,7 +51,7 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
             )
             assert (failed.returncode, "missing.parquet does not exist" in failed.stdout) == (1, True)
 
-        assert Manifest.read(tmp_path / "out/_manifest.json").model.version == 1
+        assert Manifest.read(Place.of(tmp_path / "out/_manifest.json")).model.version == 1
         assert pq.read_table(tmp_path / "out")["label"].to_pylist()[:3] == LABELS
         refusal = promote(2, expect=3)
         assert refusal["candidate"] < 0.5 < refusal["holder"]
