@@ -112,12 +112,13 @@ def small_model(folder: Path) -> Path:
     return save_random_model(folder, "bert", WORDS, max_length=64, initializer_range=0.3, **shape)
 
 
-def measure(rounds: int, scratch: Path) -> Iterator[list[object]]:
+def measure(rounds: int, storages: list[str], scratch: Path) -> Iterator[list[object]]:
     model = small_model(scratch / "model")
     with s3_server(), local_cluster(nodes=1, cpus=0) as cluster:
         for _ in range(2):
             cluster.add_node(num_cpus=1)
-        for name, folder in [("local folder", Place.of(scratch)), ("S3", Place.of(f"s3://{BUCKET}/faults"))]:
+        for name in storages:
+            folder = Place.of(scratch if name == "local" else f"s3://{BUCKET}/faults")
             trial, kills, errors = Trial.prepare(cluster, folder, model), Counter[str](), []
             for seed in range(rounds):
                 hits, error = trial.play(seed, random.Random(seed).choices(VICTIMS, k=2))
@@ -129,9 +130,11 @@ def measure(rounds: int, scratch: Path) -> Iterator[list[object]]:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--rounds", type=int, default=20)
+    arguments.add_argument("--storages", nargs="+", default=["local", "s3"], choices=["local", "s3"])
+    given = arguments.parse_args()
     headings = ["Storage", "Rounds with every id once", "Actors killed", "Nodes", "Drivers", "Largest score error"]
     with tempfile.TemporaryDirectory() as scratch, environment({"TARS_HOME": scratch}):
-        print_table(headings, measure(arguments.parse_args().rounds, Path(scratch)))
+        print_table(headings, measure(given.rounds, given.storages, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -17,13 +17,16 @@ ROWS = {"agnews": (1000, 40), "dbpedia14": (700, 12), "banking77": (400, 5), "am
 # A fast path gets more rows after the measured ones, so that it runs long enough to time.
 TIMED_ROWS = {"exact pair": 0, "shortlist of 5": 1000, "dual student": 5000, "static student": 200_000}
 BART_BATCH_SIZE = 8
+# Half of the default sample, as these texts are the longest.
+DISTILL_FLAGS = {"amazon_full": ["--sample", "1000"]}
 
 
 def students(folder: Path, work: Path) -> dict[str, list[object]]:
-    """Distilled with default settings from the training split's texts; its labels are never read."""
+    """Distilled from the training split's texts; its labels are never read."""
     found: dict[str, list[object]] = {}
     for kind, flags in [("dual", []), ("static", ["--student", "static"])]:
         output = work / f"{kind}-student-{folder.name}"
+        flags += DISTILL_FLAGS.get(folder.name, [])
         tars("distill", folder / "train.parquet", "--labels", folder / "labels.csv", *flags, "--output", output)
         found[f"{kind} student"] = ["--model", output]
     return found
