@@ -108,7 +108,12 @@ class Trial:
 
 
 def small_model(folder: Path) -> Path:
-    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+    shape: dict[str, Any] = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "intermediate_size": 64,
+    }
     return save_random_model(folder, "bert", WORDS, max_length=64, initializer_range=0.3, **shape)
 
 

@@ -50,7 +50,7 @@ def cluster_limits() -> Node:
     import ray
     from ray._private.state import state
 
-    known = [ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}]
+    known: list[Node] = [ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}]
     # Only managed platforms tell Ray their limits. `ray up` leaves its config on the head instead.
     if not is_embedded() and (path := Path.home() / "ray_bootstrap_config.yaml").is_file():
         known.append(launchable(yaml.safe_load(path.read_text()) or {}))
