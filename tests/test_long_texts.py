@@ -61,13 +61,12 @@ def test_a_static_model_finds_a_word_on_the_last_page(tmp_path, encoder):
 
 
 def test_a_50_mb_text_is_scored_from_its_first_windows_and_its_last(nli_model):
-    classifier, end = Classifier.load(nli_model, long_text="windows"), " ".join(LONG[:60])
-    huge, shorter, endless = (
-        classifier.score(["goal " * repeats + last], WORDS) for repeats, last in [(10**7, end), (3000, end), (3000, "")]
-    )
-    assert huge.statuses == shorter.statuses == ["truncated"]
-    np.testing.assert_allclose(huge, shorter, atol=1e-5)
-    assert (huge.values > endless.values + 1e-3).any()
+    classifier = Classifier.load(nli_model, long_text="windows")
+    goal, moon = Classifier.load(nli_model).score(["goal " * 60, "moon " * 60], WORDS).values
+    assert np.abs(goal - moon).max() > 1e-3
+    huge = classifier.score(["goal " * 10**7 + "moon " * 60, "moon " * 10**7 + "goal " * 60], WORDS)
+    assert huge.statuses == ["truncated"] * 2
+    np.testing.assert_allclose(huge, [np.maximum(goal, moon)] * 2, atol=1e-5)
 
 
 def test_text_beyond_the_limits_gets_a_status(nli_model):

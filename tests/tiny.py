@@ -39,10 +39,12 @@ def tiny_dual(folder, **changes):
     """In the layout of early sentence-transformers releases, which most published models have."""
     tiny_model(folder, "bert", classes=None, **{"initializer_range": 0.1} | changes)
     modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
-    listed = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
+    listed = [{"name": kind, "path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
     (folder / "modules.json").write_text(json.dumps(listed))
     (folder / "1_Pooling").mkdir()
-    (folder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
+    (folder / "1_Pooling/config.json").write_text(
+        json.dumps({"word_embedding_dimension": SHAPE["hidden_size"], "pooling_mode_mean_tokens": True})
+    )
     return folder
 
 

@@ -148,7 +148,14 @@ class LabelledData:
 def _values(column: pa.ChunkedArray) -> list[Any]:
     """`datasets` keeps a column of mixed strings and numbers as JSON."""
     values = column.to_pylist()
-    return [value and json.loads(value) for value in values] if isinstance(column.type, pa.JsonType) else values
+    return [value and _decoded(value) for value in values] if isinstance(column.type, pa.JsonType) else values
+
+
+def _decoded(value: str) -> Any:
+    try:
+        return json.loads(value)
+    except ValueError:  # it leaves a string such as 007 unquoted, taking it for JSON already
+        return value
 
 
 def _is_list(kind: pa.DataType) -> bool:
