@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-all lint
 
 setup: .venv/installed
 
@@ -16,6 +16,9 @@ demo: setup
 	@$(BIN)/python examples/show.py out/demo
 
 test: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-all: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup

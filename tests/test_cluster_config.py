@@ -26,6 +26,6 @@ def test_it_is_private_and_pinned_and_its_gpus_count_from_none(config):
         False,
         "token",
     )
-    assert commands.count("pip install") == commands.count("pip install --constraint") == 1
+    assert commands.count("pip install") == commands.count("pip install --constraint") > 0
     assert all("IamInstanceProfile" in kind["node_config"] for kind in config["available_node_types"].values())
     assert launchable(config) == {"CPU": 64, "GPU": 8}

@@ -90,6 +90,7 @@ def test_a_run_is_quiet_on_the_network_in_the_home_and_on_the_terminal(tmp_path,
     assert "Status: 20 ok" in finished.stdout
 
 
+@pytest.mark.slow
 def test_one_core_is_enough_and_a_silent_mlflow_server_costs_one_warning(tmp_path, nli_model):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(20))
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -104,6 +104,7 @@ def test_a_job_with_no_worker_says_why_and_gives_up(cluster, tmp_path, nli_model
         pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, max_wait=0.03)
 
 
+@pytest.mark.slow
 def test_the_pool_grows_from_nothing_as_nodes_arrive(cluster, tmp_path, nli_model):
     corpus, nodes = write_parquet(tmp_path / "a.parquet", toy_rows(12_000)), []
     try:

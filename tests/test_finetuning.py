@@ -128,6 +128,7 @@ def test_a_killed_run_and_a_killed_worker_carry_on_to_the_very_same_model(cluste
     assert not list((tmp_path / "storage").iterdir())
 
 
+@pytest.mark.slow
 def test_two_dual_workers_match_one_on_mixed_datasets(tmp_path, dual_model):
     rows = toy_rows(17)
     write_parquet(tmp_path / "topics.parquet", toy_rows(90))
@@ -147,6 +148,7 @@ datasets:
     np.testing.assert_allclose(scores(two.output), scores(one.output), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_nan_stops_the_run_and_leaves_the_old_model_and_the_registry_alone(reference, data):
     before = Classifier.load(reference.output).checkpoint.fingerprint
     with pytest.raises(TarsError, match="NaN"):
@@ -156,6 +158,7 @@ def test_nan_stops_the_run_and_leaves_the_old_model_and_the_registry_alone(refer
         assert "diverged" not in [model.name for model in client.search_registered_models()]
 
 
+@pytest.mark.slow
 def test_too_many_workers_is_an_error_and_changed_settings_start_a_new_run_that_stops_early(data, tmp_path, caplog):
     with pytest.raises(InputError, match="never have more than 2"):
         pipeline.finetune(**data | {"workers": 3}, output=tmp_path / "model")

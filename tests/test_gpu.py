@@ -87,6 +87,7 @@ def test_training_in_mixed_precision_follows_training_in_full(encoder, device, a
     np.testing.assert_allclose(mixed, full, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_without_the_pipelines_dependencies():
     script = """
 import runpy, sys

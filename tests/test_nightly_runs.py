@@ -193,7 +193,7 @@ def test_a_renamed_file_without_ids_gets_new_ones_at_no_cost(tmp_path, nli_model
     assert (pipeline.score(*arguments, **options).pairs, output(tmp_path)["id"].to_pylist()) == (0, ["b.parquet:0"])
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
 def test_any_split_of_the_rows_and_any_order_of_the_catalog_gives_the_same_results(tmp_path, nli_model, seed):
     chance = random.Random(seed)
     cuts = [0, *sorted(chance.choices(range(120), k=5)), 120]

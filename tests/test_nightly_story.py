@@ -31,7 +31,7 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
         job = submit(
             *how, data, *labels, "--model", dual_model, "--output", tmp_path / data.stem, "--register", "topics"
         )
-        assert job.returncode == 0, job.stdout
+        assert job.returncode == 0, job.stdout + job.stderr
 
     def promote(version, *flags, expect=0):
         return tars_json("promote", "topics", version, "--data", test, *labels, *flags, expect=expect)

@@ -59,14 +59,22 @@ def put_model(place, model):
     copy_files(Place.of(model), place, list(files_in(Place.of(model))))
 
 
-def test_a_model_is_trained_in_the_store_and_scores_a_growing_corpus_there(cluster, folder, encoder):
+@pytest.mark.slow
+def test_data_checkpoints_and_the_trained_model_may_be_in_the_store(cluster, folder, encoder):
+    put_rows(folder / "train.parquet", ROWS)
+    put_model(folder / "base", encoder)
+    arguments = f"{folder}/train.parquet", LABELS, f"{folder}/model"
+    training = {"model": f"{folder}/base", "storage": f"{folder}/checkpoints", "epochs": 1, "workers": 1}
+    assert [pipeline.finetune(*arguments, **training).trained for _ in range(2)] == [True, False]
+    assert Model.resolve(f"{folder}/model").checkpoint.card.kind == "pair"
+
+
+def test_a_growing_corpus_is_scored_with_everything_in_the_store(cluster, folder, nli_model):
     put_rows(folder / "corpus/day=1/a b.parquet", ROWS)
     put_rows(folder / "corpus/day=1/_temporary/a.parquet", ROWS)
-    put_model(folder / "base", encoder)
+    put_model(folder / "model", nli_model)
     (folder / "labels.csv").write("\n".join(["id", *LABELS]).encode("utf-16"))
     labels, model = f"{folder}/labels.csv", f"{folder}/model"
-    training = {"model": f"{folder}/base", "storage": f"{folder}/checkpoints", "epochs": 1, "workers": 1}
-    assert [pipeline.finetune(f"{folder}/corpus", labels, model, **training).trained for _ in range(2)] == [True, False]
 
     def score(**changes):
         return pipeline.score(f"{folder}/corpus/**/a*", labels, f"{folder}/out", model=model, track=False, **changes)
@@ -76,7 +84,7 @@ def test_a_model_is_trained_in_the_store_and_scores_a_growing_corpus_there(clust
     (folder / "labels.csv").write("\n".join(["id", *LABELS, "new"]).encode())
     assert score(on_change="rescore").pairs == 60 + 4
     rows = {"id": range(61), "text": [*ROWS["text"], "goal"]}
-    expected = predicted(Model.resolve(model).checkpoint, rows, [*LABELS, "new"])
+    expected = predicted(nli_model, rows, [*LABELS, "new"])
     assert_same_rows(pq.read_table(f"{folder}/out"), expected)
     names = [entry.place.name for entry in (folder / "out").entries()]
     assert [name for name in names if not name.startswith("part-")] == ["_SUCCESS", "_manifest.json"]

@@ -30,7 +30,7 @@ class StallWatch:
             return
         ours = [
             a
-            for a in actors(job_id=ray.get_runtime_context().job_id).values()
+            for a in actors(job_id=ray.JobID.from_hex(ray.get_runtime_context().get_job_id())).values()
             if self.actor_class in a["ActorClassName"]
         ]
         alive = sum(actor["State"] == "ALIVE" for actor in ours)
