@@ -65,6 +65,7 @@ def local_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) 
         ):
             AuthenticationTokenLoader.instance().reset_cache()
             head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
+            head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this machine has the usual one
             cluster = Cluster(initialize_head=True, head_node_args=head)
             try:
                 for _ in range(nodes - 1):
