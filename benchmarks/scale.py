@@ -22,8 +22,8 @@ from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 def by_catalog(data: Path, scratch: Path) -> Iterator[list[object]]:
     for path, rows, flags in [
-        ("dual", 10_000, ["--model", DEFAULT_DUAL_MODEL]),
-        ("shortlist of 5", 1000, ["--shortlist", "5"]),
+        ("dual", 5000, ["--model", DEFAULT_DUAL_MODEL]),
+        ("shortlist of 5", 400, ["--shortlist", "5"]),
     ]:
         score = ["score", data / "banking77" / "train.parquet", "--output", scratch / "scores", "--overwrite", *flags]
         small, large = (

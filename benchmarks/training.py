@@ -13,7 +13,7 @@ GOEMOTIONS_ROWS = 1000
 CASES = {
     "trec6": ("cross-encoder/ms-marco-MiniLM-L6-v2", [], 500, "accuracy"),
     "dbpedia14": (DEFAULT_PAIR_MODEL, ["--shots", "8"], 1000, "accuracy"),
-    "goemotions": (DEFAULT_PAIR_MODEL, ["--epochs", "1"], 300, "micro_f1"),
+    "goemotions": (DEFAULT_PAIR_MODEL, ["--epochs", "1"], 200, "micro_f1"),
 }
 
 
