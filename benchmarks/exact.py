@@ -15,7 +15,7 @@ from benchmarks.common import ask_pipeline, load_test, parser, print_table, time
 from tars_model import Classifier
 from tars_model.engines.runtime import usable_cores
 
-DOCUMENTS = {"agnews": 160, "dbpedia14": 40, "banking77": 20}
+DOCUMENTS = {"agnews": 160, "dbpedia14": 40, "banking77": 8}
 BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64)
 
 
