@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from dataclasses import dataclass
-from functools import cached_property
 
 import pyarrow as pa
 import ray
@@ -56,10 +55,6 @@ class Job:
     reusable: dict[str, Recipe]
     most_failures: int
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return self.recipe.fingerprint
-
 
 @dataclass(frozen=True)
 class Task:
@@ -76,7 +71,6 @@ class Task:
 
 @dataclass(frozen=True)
 class UnitReport:
-    unit: Unit
     tally: Tally
     seconds: float
     runtime: dict[str, str]
@@ -129,13 +123,12 @@ class Worker:
             0, len(carried)
         )
         with trail.step("writing"):
-            footer = Footer(recipe=job.fingerprint, content=task.content, input=task.input)
+            footer = Footer(recipe=job.recipe.fingerprint, content=task.content, input=task.input)
             data, tally = encode_part(output_schema(carried.schema, self.encoded.catalog, self.layout), pieces, footer)
             job.staging.commit(part_name(task.unit), data)
         trail.end()
         runtime, context = self.classifier.runtime, ray.get_runtime_context()
         return UnitReport(
-            task.unit,
             tally,
             time.monotonic() - began,
             {"device": runtime.device, "dtype": runtime.dtype},
