@@ -14,7 +14,7 @@ from benchmarks.faults import WORDS, small_model
 from benchmarks.scale import watched_score
 from tars_model import Catalog
 
-SMALL_ROWS, FILE_ROWS, MANY_FILES = 50_000, 5000, 10_000
+SMALL_ROWS, FILE_ROWS, LABEL_ROWS, MANY_FILES = 50_000, 5000, 1000, 10_000
 Rows = Iterator[list[object]]
 
 
@@ -44,13 +44,14 @@ def by_rows(given: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def by_labels(given: argparse.Namespace, scratch: Path) -> Rows:
-    labels, base = Catalog.load(given.data / "google_product_taxonomy" / "labels.csv").ids, 0
-    for count, rows in [(10, 800), (1000, 8)]:
-        (catalog := scratch / "labels.txt").write_text("\n".join(label.split(" > ")[-1] for label in labels[:count]))
-        flags = ["--labels", catalog, "--limit", rows, "--output", scratch / str(count), "--no-track"]
-        _, _, peak = watched_score(given.data / "banking77" / "test.parquet", *flags)
+    corpus, base = write_corpus(scratch / "corpus", LABEL_ROWS, LABEL_ROWS, words=10), 0
+    flags = ["--model", small_model(scratch / "model"), "--labels"]
+    tars("predict", "w1", *flags, "w1")  # the export is not part of any run
+    for count in (10, 1000):
+        labels = ",".join(f"{WORDS[number % 100]} {WORDS[number // 100]}" for number in range(count))
+        _, _, peak = watched_score(corpus, "--output", scratch / str(count), "--no-track", *flags, labels)
         base = base or peak
-        yield [f"{count:,}", rows, f"{peak / 1e6:,.0f}", f"{peak / base:.2f}×"]
+        yield [f"{count:,}", f"{LABEL_ROWS * count:,}", f"{peak / 1e6:,.0f}", f"{peak / base:.2f}×"]
 
 
 def by_reuse(given: argparse.Namespace, scratch: Path) -> Rows:
@@ -98,7 +99,7 @@ def by_files(given: argparse.Namespace, scratch: Path) -> Rows:
 
 TABLES: dict[str, tuple[list[str], Callable[[argparse.Namespace, Path], Rows]]] = {
     "rows": (["Documents", "Wall seconds", "Ratio", "Peak MB", "Ratio"], by_rows),
-    "labels": (["Labels", "Documents", "Peak MB", "Ratio"], by_labels),
+    "labels": (["Labels", "Pairs", "Peak MB", "Ratio"], by_labels),
     "reuse": (["Labels", "Documents", "Pairs at first", "Pairs for one more label"], by_reuse),
     "files": (["Night", "Wall seconds", "Units/s"], by_files),
 }

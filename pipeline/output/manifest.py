@@ -37,6 +37,8 @@ class InputRecord(BaseModel):
     # What the file's parts are named after.
     number: int
     name: str
+    # Where it was last seen, for reports. It plays no part in knowing the file.
+    location: str = ""
     size: int
     modified_ns: int
     rows: int

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 from pipeline.cluster.sharing import require_shared
-from pipeline.corpus.files import InputFile
 from pipeline.corpus.units import Unit, split_units
 from pipeline.output.folder import OutputFolder
 from pipeline.output.parts import part_name
@@ -44,7 +42,7 @@ class Dispatch:
         require_shared(probes | ({old.path: f"the folder {old.path}"} if old else {}))
 
         pool = size_pool(self.scorer, self.settings.workers)
-        most_rows = self._size_units(UnitSizer(self.scorer, pool).rows_of)
+        most_rows = self._size_units(UnitSizer(self.scorer, pool))
         recipes = manifest.recipes | (old.recipes if old else {})
         reusable = {key: recipe for key, recipe in recipes.items() if not recipe.obstacles_to_reuse(manifest)}
         oversize = [
@@ -77,18 +75,12 @@ class Dispatch:
                 raise
         return self.work
 
-    def _size_units(self, rows_of: Callable[..., int]) -> dict[int, int]:
+    def _size_units(self, sizer: UnitSizer) -> dict[int, int]:
         """It reads each file's first rows, so a file may turn out to be bad."""
-        sizes, numbers = dict[str, int](), sorted({unit.file for unit in self.plan.work})
-
-        def measure(file: InputFile) -> None:
-            sizes[file.name] = rows_of(file, self.plan.columns)
-
-        self.inventory.vet(numbers, measure)
-        self.work.unreadable = set(numbers) - self.inventory.present.keys()
-        return {
-            number: sizes[self.inventory.records[number].name] for number in numbers if number in self.inventory.present
-        }
+        numbers = sorted({unit.file for unit in self.plan.work})
+        sizes = self.inventory.vet(numbers, lambda file: sizer.rows_of(file, self.plan.columns))
+        self.work.unreadable = set(numbers) - sizes.keys()
+        return sizes
 
     def _task(self, unit: Unit, is_reusable: bool, old: OldOutput | None) -> Task:
         record = self.inventory.records[unit.file]
@@ -133,10 +125,9 @@ class Dispatch:
     def _take_back_failures(self, units: list[Unit]) -> None:
         """The fault is probably not the documents', and the next run must be free to use another model."""
         self.staging.close()
-        staging, current = Staging.open(self.folder.path), self.plan.manifest.fingerprint
-        footers = self.folder.footers(self.folder.parts().keys() & units)
-        self.folder.discard(
-            staging, [u for u, f in footers.items() if f.recipe == current and f.tally.statuses["failed"]]
-        )
-        self.folder.write_manifest(staging, self.plan.manifest_to_write(running=False))
-        staging.close()
+        current = self.plan.manifest.fingerprint
+        with closing(Staging.open(self.folder.path)) as staging:
+            footers = self.folder.footers(self.folder.parts().keys() & units)
+            failed = [unit for unit, f in footers.items() if f.recipe == current and f.tally.statuses["failed"]]
+            self.folder.discard(staging, failed)
+            self.folder.write_manifest(staging, self.plan.manifest_to_write(running=False))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from pipeline.corpus.columns import require_column, require_text
-from pipeline.corpus.files import InputFile, describe_all, fingerprint_content, in_parallel
+from pipeline.corpus.files import InputFile, Result, describe_all, fingerprint_content, in_parallel
 from pipeline.corpus.listing import Listed, list_inputs, no_documents
 from pipeline.corpus.problems import BadFile
 from pipeline.output.manifest import InputRecord
@@ -31,6 +31,9 @@ class Inventory:
         others = [place for place in (settings.reuse, _catalog_file(settings.labels)) if place]
         listed = list_inputs(settings.inputs, settings.output, others)
         self._admit(self._match_by_content(self._match_by_time(listed)))
+        for number, file in self.present.items():
+            if self.records[number].location != str(file.path):
+                self.update(number, location=str(file.path))
         self.missing = {n for n, record in self._unmatched().items() if record.name not in self.bad}
         if settings.skip_bad_files:
             for number in [number for number in self.present if self.records[number].problem]:
@@ -50,20 +53,21 @@ class Inventory:
         for name, number in wanted.items():
             self.reject(number, self.bad.get(name) or BadFile(f"{self.present[number].path} lacks the text column."))
 
-    def vet(self, numbers: Iterable[int], check: Callable[[InputFile], None]) -> None:
-        """Files that fail `check` are bad, or are refused."""
-        numbers = list(numbers)
-        problems = in_parallel(lambda number: _problem(check, self.described[number]), numbers)
-        for number, problem in zip(numbers, problems, strict=True):
-            if problem:
-                self.reject(number, problem)
+    def vet(self, numbers: Iterable[int], examine: Callable[[InputFile], Result]) -> dict[int, Result]:
+        """What `examine` gives for each file. Those that it fails on are bad, or are refused."""
+        numbers, results = list(numbers), {}
+        outcomes = in_parallel(lambda number: _outcome(examine, self.described[number]), numbers)
+        for number, outcome in zip(numbers, outcomes, strict=True):
+            if isinstance(outcome, InputError):
+                self.reject(number, outcome)
+            else:
+                results[number] = outcome
+        return results
 
     def fingerprint(self, numbers: Iterable[int]) -> None:
-        contents: dict[str, str] = {}
-        numbers = [number for number in numbers if not self.records[number].fingerprint]
-        self.vet(numbers, lambda file: contents.update({file.name: fingerprint_content(file)}))
-        for number in numbers:
-            self.update(number, fingerprint=contents.get(self.records[number].name, ""))
+        unknown = [number for number in numbers if not self.records[number].fingerprint]
+        for number, content in self.vet(unknown, fingerprint_content).items():
+            self.update(number, fingerprint=content)
 
     def reject(self, number: int, problem: InputError) -> None:
         self._note(self.present.pop(number).name, problem)
@@ -131,7 +135,7 @@ class Inventory:
         # Writers leave empty files with any columns, so those count only where there is nothing else.
         has_rows = any(file.rows for file in files) or any(record.rows for record in self.records.values())
         for file in files:
-            if (file.rows or (len(file.schema) and not has_rows)) and (problem := _problem(self._check, file)):
+            if (file.rows or (len(file.schema) and not has_rows)) and (problem := _outcome(self._check, file)):
                 problems[file.name] = problem
         for name, problem in problems.items():
             self._note(name, problem)
@@ -145,12 +149,11 @@ class Inventory:
             require_column(file.schema, name, file.path, "--keep")
 
 
-def _problem(check: Callable[[InputFile], None], file: InputFile) -> InputError | None:
+def _outcome(examine: Callable[[InputFile], Result], file: InputFile) -> Result | InputError:
     try:
-        check(file)
+        return examine(file)
     except InputError as error:
         return error
-    return None
 
 
 def _content_if_readable(file: Listed) -> str:

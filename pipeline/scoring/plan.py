@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pipeline.corpus.columns import Columns
 from pipeline.corpus.files import InputFile
@@ -40,7 +41,7 @@ class Plan:
     # The parts already are what this run would make them.
     is_done: bool
 
-    @property
+    @cached_property
     def work(self) -> list[Unit]:
         return sorted([*self.gaps, *self.outdated])
 

@@ -25,6 +25,7 @@ from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.copies import load_catalog
 from pipeline.storage.locks import exclusive
 from pipeline.tracking.scoring_log import ScoringLog
+from tars_model import EncodedCatalog
 from tars_model.errors import TarsError, listing
 
 MOST_FILES_NAMED = 10
@@ -88,23 +89,33 @@ class _Run:
             warn_if_temporary(folder.path)
             if plan.work:
                 encoded, old = encoded or scorer.prepare(), old or self._old_output(scorer)
-            with (
-                ScoringLog(folder.path, plan.manifest) if settings.track else nullcontext() as tracking,
-                closing(Staging.open(folder.path)) as staging,
-            ):
-                check_lock()  # from here on, a run that takes over will find the staging folder and close it
-                if encoded and plan.work:
-                    with ray_session():
-                        from pipeline.scoring.dispatch import Dispatch
+            return self._carry_out(plan, scorer, encoded, old, check_lock)
 
-                        work = Dispatch(settings, scorer, plan, folder, staging).run(encoded, old)
-                else:
-                    work = Work()
-                    folder.begin(staging, plan.manifest_to_write(running=True), plan.discarded)
-                result = ScoreResult.of(folder.path, plan, self._finish(plan, scorer, work, staging), work, self.began)
-                if tracking:
-                    tracking.add(result, self._may_succeed)
-            return result
+    def _carry_out(
+        self,
+        plan: Plan,
+        scorer: Scorer,
+        encoded: EncodedCatalog | None,
+        old: OldOutput | None,
+        check_lock: Callable[[], None],
+    ) -> ScoreResult:
+        settings, folder, work = self.settings, self.folder, Work()
+        with (
+            ScoringLog(folder.path, plan.manifest) if settings.track else nullcontext() as tracking,
+            closing(Staging.open(folder.path)) as staging,
+        ):
+            check_lock()  # from here on, a run that takes over will find the staging folder and close it
+            if encoded and plan.work:
+                with ray_session():
+                    from pipeline.scoring.dispatch import Dispatch
+
+                    work = Dispatch(settings, scorer, plan, folder, staging).run(encoded, old)
+            else:
+                folder.begin(staging, plan.manifest_to_write(running=True), plan.discarded)
+            result = ScoreResult.of(folder.path, plan, self._finish(plan, scorer, work, staging), work, self.began)
+            if tracking:
+                tracking.add(result, self._may_succeed)
+        return result
 
     @property
     def _may_succeed(self) -> bool:
@@ -124,9 +135,12 @@ class _Run:
 
     def _finish(self, plan: Plan, scorer: Scorer, work: Work, staging: Staging) -> Tally:
         folder, inventory, current = self.folder, self.inventory, plan.manifest.fingerprint
-        whole, parts = Tally.of([plan.tally, work.tally]), folder.parts()
-        if work.unreadable:
-            whole, parts = self._leave_out(work.unreadable, current, staging), folder.parts()
+        whole = (
+            self._leave_out(work.unreadable, current, staging)
+            if work.unreadable
+            else Tally.of([plan.tally, work.tally])
+        )
+        parts = folder.parts()
         for number in inventory.present:
             if inventory.records[number].problem:
                 inventory.update(number, problem=None)
