@@ -30,9 +30,16 @@ def mixed_precision_type(device: torch.device) -> torch.dtype | None:
 
 class Learner:
     def __init__(
-        self, base: Checkpoint, space: LabelSpace, recipe: Recipe, device: torch.device, half: torch.dtype | None = None
+        self,
+        base: Checkpoint,
+        space: LabelSpace,
+        recipe: Recipe,
+        device: torch.device,
+        half: torch.dtype | None = None,
+        kind: type[Objective] | None = None,
     ) -> None:
-        kind = PairObjective if recipe.architecture == "pair" else DualObjective
+        """`kind` replaces the objective of the recipe's architecture."""
+        kind = kind or (PairObjective if recipe.architecture == "pair" else DualObjective)
         self.objective: Objective = kind(base, space, recipe).to(device)
         self.recipe, self.device, self.half = recipe, device, half
         if device.type == "cpu" and half is None and onednn_is_faster():

@@ -1,0 +1,153 @@
+"""Trains a model through one stage and tests it, in one process, with the steps and the scoring that `tars` uses."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.paper.corpora import Split, load_corpus
+from benchmarks.paper.experiments import History, Stage, Test
+from benchmarks.paper.protocols import Protocol
+from benchmarks.paper.softmax import SoftmaxObjective
+from pipeline.environment import environment
+from pipeline.training.run import own_template
+from pipeline.training.selection import choose_shots
+from tars_model import Catalog, Classifier, TarsError
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.metrics import measure
+from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.learner import Learner, mixed_precision_type
+from tars_model.training.objective import Objective
+from tars_model.training.recipe import Recipe, choose_recipe
+from tars_model.training.validation import validate
+
+HELD_OUT_ROWS, PATIENCE = 2000, 5
+# As in the paper.
+SOURCE_NEGATIVES = 2
+TEST_CHUNK = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    history: History
+    tests: Sequence[Test]
+    protocol: Protocol
+    data: Path | None
+    # The parent's model, if it has a parent, and where to keep this one, if it has children.
+    start: Path | None
+    keep: Path | None
+    threads: int
+    bfloat16: bool
+
+
+def learn(job: Job) -> dict[str, Any]:
+    began = time.process_time()
+    torch.set_num_threads(job.threads)
+    # In bfloat16 on a CPU, the backward pass of fused attention is slower than the plain one.
+    torch.backends.cuda.enable_flash_sdp(torch.cuda.is_available() or not job.bfloat16)
+    # A home of its own, or the cache would keep an export of every model.
+    with tempfile.TemporaryDirectory() as scratch, environment({"TARS_HOME": scratch}):
+        base = Checkpoint.open(job.start or _starting_point(job, Path(scratch, "base")))
+        objective, model = _train(job, base), Path(scratch, "model")
+        objective.save(model)
+        is_softmax = isinstance(objective, SoftmaxObjective)
+        scorer = objective if is_softmax else Classifier.load(model, threads=job.threads)
+        results = [test._asdict() | _test(scorer, test, job.data) for test in job.tests]
+        if job.keep:
+            shutil.rmtree(job.keep, ignore_errors=True)
+            shutil.copytree(model, job.keep)
+    return {"recipe": asdict(objective.recipe), "tests": results, "cpu_seconds": round(time.process_time() - began, 1)}
+
+
+def _starting_point(job: Job, folder: Path) -> Path:
+    """The pretrained encoder, with the protocol's limit on length."""
+    protocol = job.protocol
+    original = Checkpoint.open(protocol.dual_encoder if job.history.architecture == "dual" else protocol.encoder)
+    for file in original.files:
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original.folder / file, folder / file)
+    replace(original.card, max_length=protocol.max_length).save(folder)
+    return folder
+
+
+def choose_rows(stage: Stage, labels: np.ndarray, seed: int, holds_out: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train on and to hold out: the same for every method. A row whose label is -1 is in neither."""
+    usable = np.flatnonzero(labels >= 0)
+    if stage.shots:
+        trained = usable[choose_shots(labels[usable, None].tolist(), stage.shots, seed)]
+        rest = np.setdiff1d(usable, trained) if holds_out else usable[:0]
+        return trained, rest[choose_shots(labels[rest, None].tolist(), stage.shots, seed)]
+    shuffled = np.random.default_rng(seed).permutation(usable)
+    held_out, rest = np.split(shuffled, [min(HELD_OUT_ROWS, len(usable) // 10) * holds_out])
+    return np.roll(rest, -stage.turn * (stage.rows or 0))[: stage.rows], held_out
+
+
+def _recipe(job: Job, base: Checkpoint, rows: int) -> Recipe:
+    protocol, is_pair, shots = job.protocol, job.history.architecture == "pair", job.history.stages[-1].shots
+    return choose_recipe(
+        base,
+        rows,
+        # The baseline makes one pass for a text, as a dual model does, and gets as many steps.
+        architecture="pair" if is_pair else "dual",
+        seed=job.history.seed,
+        epochs=protocol.few_shot_epochs if shots else protocol.source_epochs[job.history.architecture],
+        batch_size=protocol.batch_size,
+        negatives=SOURCE_NEGATIVES if is_pair and not shots else None,
+    )
+
+
+def _train(job: Job, base: Checkpoint) -> Objective:
+    stage, architecture = job.history.stages[-1], job.history.architecture
+    corpus = load_corpus(stage.dataset, job.data)
+    catalog = Catalog(label for label in corpus.catalog if label.name != stage.without)
+    renumbered = np.array([catalog.positions.get(id_, -1) for id_ in corpus.catalog.ids])
+    split = replace(corpus.train, labels=renumbered[corpus.train.labels])
+    trained, held_out = choose_rows(stage, split.labels, job.history.seed, job.protocol.holds_out)
+
+    recipe = _recipe(job, base, len(trained))
+    space = LabelSpace([catalog], [False], own_template(base, recipe.architecture))
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    half = torch.bfloat16 if job.bfloat16 else mixed_precision_type(device)
+    learner = Learner(base, space, recipe, device, half, SoftmaxObjective if architecture == "softmax" else None)
+    objective, generator = learner.objective, np.random.default_rng(recipe.seed)
+    order = np.concatenate([generator.permutation(len(trained)) for _ in range(recipe.epochs)])
+    epoch_ends = {-(-epoch * len(trained) // recipe.batch_size) for epoch in range(1, recipe.epochs + 1)}
+    best, best_weights, without_gain = (-np.inf, 0.0), objective.state_dict(), 0
+    for step, batch in enumerate(_batches(split, trained, order, recipe.batch_size)):
+        if not np.isfinite(learner.step(batch, step)):
+            raise TarsError(f"The loss of {job.history.name} became NaN at step {step}.")
+        if len(held_out) and step + 1 in epoch_ends:
+            figures = validate(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
+            if (figures["score"], -figures["loss"]) > best:
+                best, without_gain = (figures["score"], -figures["loss"]), 0
+                best_weights = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
+            elif (without_gain := without_gain + 1) == PATIENCE:
+                break
+    objective.load_state_dict(best_weights)
+    return objective.eval()
+
+
+def _batches(split: Split, rows: np.ndarray, order: np.ndarray, size: int) -> Iterator[list[Example]]:
+    for start in range(0, len(order), size):
+        places = order[start : start + size]
+        examples = zip(places.tolist(), split.texts(rows[places]), split.labels[rows[places]].tolist(), strict=True)
+        yield [Example(place, 0, text, [label], [1.0]) for place, text, label in examples]
+
+
+@torch.no_grad()
+def _test(scorer: Objective | Classifier, test: Test, data: Path | None) -> dict[str, Any]:
+    catalog, _, split = load_corpus(test.dataset, data)
+    # Some of the Hub's splits are sorted by label.
+    rows, best = np.random.default_rng(0).permutation(len(split.labels))[: test.rows], []
+    for start in range(0, len(rows), TEST_CHUNK):
+        texts = split.texts(rows[start : start + TEST_CHUNK])
+        scores = scorer.score(texts, catalog) if isinstance(scorer, Classifier) else scorer.scorer(0)(texts).cpu()
+        best += np.asarray(scores).argmax(1)[:, None].tolist()
+    metrics = measure(split.labels[rows, None].tolist(), best, catalog.ids)
+    return {"accuracy": metrics.accuracy, "f1": {label.name: metrics.labels[label.id].f1 for label in catalog}}
