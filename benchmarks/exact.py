@@ -25,7 +25,7 @@ def matmul_rate(hidden: int) -> float:
         torch.nn.Linear(hidden, 4 * hidden, bias=False),
         torch.randn(1024, hidden),
         usable_cores(),
-        200,
+        200 * 384**2 // hidden**2,
     )
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         torch.onnx.export(layer, (inputs,), f"{folder}/product.onnx", input_names=["inputs"], dynamo=False)
@@ -43,6 +43,11 @@ def matmul_rate(hidden: int) -> float:
 
         seconds = min(timed(work)[0] for work in [in_onnx, in_torch] * 3)
     return repeats * 2 * len(inputs) * hidden * 4 * hidden / seconds
+
+
+def lean_flops(tokens: int, hidden: int, layers: int) -> int:
+    """The products that the lean pass performs: whole layers but for the last, of which only keys and values remain."""
+    return tokens * 2 * hidden**2 * (12 * (layers - 1) + 2)
 
 
 def compare(data: Path, dataset: str, ours: Classifier, peer: Any, rounds: int, peak: float) -> Iterator[list[object]]:
@@ -66,8 +71,7 @@ def compare(data: Path, dataset: str, ours: Classifier, peer: Any, rounds: int, 
     seconds = {size: statistics.median(taken) for size, taken in times.items()}
 
     config = peer.model.config
-    # The products that the lean pass performs: whole layers but for the last, of which only keys and values remain.
-    flops = tokens * 2 * config.hidden_size**2 * (12 * (config.num_hidden_layers - 1) + 2)
+    flops = lean_flops(tokens, config.hidden_size, config.num_hidden_layers)
     best = min(sizes, key=seconds.__getitem__)
     for name, key in [("pipeline, default", 1), (f"pipeline, best batch size ({best})", best), ("tars", None)]:
         rates = np.array([len(texts), len(texts) * len(catalog), tokens]) / seconds[key]

@@ -11,9 +11,10 @@ import pyarrow as pa
 import yaml
 
 from tars_model.errors import InputError, first_line, listing
+from tars_model.spreadsheets import from_cell
 from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key, is_filler, read_text
 
-FIELDS = ("id", "name", "threshold", "task")
+FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
 MOST_FILE_BYTES = 100_000_000
 _ID_COLUMNS = ("id", "label", "label_id")
 _FILE_LIKE = re.compile(
@@ -52,6 +53,24 @@ def read_entries(source: str | os.PathLike[str]) -> tuple[Entries, str]:
     return [(f"entry {number}", id_) for number, id_ in enumerate(ids, 1)], "The label list"
 
 
+def other_fields(source: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    """For each id, the fields of its entry that tars has no use for."""
+    ours = {*FIELDS, *_ID_COLUMNS, ""}
+    return {
+        str(entry.get("id", entry.get("name"))): {key: _plain(value) for key, value in entry.items() if key not in ours}
+        for _, entry in read_entries(source)[0]
+        if isinstance(entry, dict)
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Pairs | dict):
+        return {key: _plain(inner) for key, inner in dict(value).items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
 def _fields(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
@@ -75,7 +94,10 @@ def _read_csv(path: Path) -> Entries:
             f"{path} has no 'id' column; it starts with {line!r}. Add a header row such as 'id,name', "
             "or save a plain list of labels as .txt."
         )
-    return [(f"line {line}", _fields(list(zip(layout.header, row, strict=True)), path)) for line, row in layout.rows()]
+    rows = layout.rows()
+    if "calibrated_for" in map(header_key, layout.header):  # so tars wrote it
+        rows = ((line, list(map(from_cell, row))) for line, row in rows)
+    return [(f"line {line}", _fields(list(zip(layout.header, row, strict=True)), path)) for line, row in rows]
 
 
 def _read_lines(path: Path) -> Entries:

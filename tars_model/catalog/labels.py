@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from tars_model.catalog.files import FIELDS, read_entries
 from tars_model.errors import InputError, listing
@@ -25,6 +27,8 @@ class Label:
     name: str = ""
     threshold: float | None = None
     task: str | None = None
+    # What the threshold was fitted to; see `tars_model.calibration.marks`.
+    calibrated_for: str | None = None
 
     def __post_init__(self) -> None:
         if not self.id.strip():
@@ -85,6 +89,14 @@ class Catalog:
             members.setdefault(label.task, []).append(position)
         return dict(sorted(members.items(), key=lambda task: task[0] or ""))
 
+    @cached_property
+    def task_numbers(self) -> np.ndarray:
+        """For each label, the place of its task in `tasks`."""
+        numbers = np.zeros(len(self), np.int64)
+        for number, members in enumerate(self.tasks.values()):
+            numbers[members] = number
+        return numbers
+
     def check_tasks(self, source: object = "The catalog") -> Catalog:
         """For deciding by task. A gap or a second spelling is a slip, which would silently make another task."""
         if None in self.tasks and len(self.tasks) > 1:
@@ -95,6 +107,10 @@ class Catalog:
             if (other := spellings.setdefault(task.casefold(), task)) != task:
                 raise InputError(f"{source} has the tasks {other!r} and {task!r}. Spell them alike, or rename one.")
         return self
+
+    def uncalibrated(self) -> Catalog:
+        """Without the thresholds that were fitted to some model's scores."""
+        return Catalog(replace(x, threshold=None, calibrated_for=None) if x.calibrated_for else x for x in self.labels)
 
     def wordings(self, template: str) -> list[str]:
         # Not str.format: any other braces in the template are text.
@@ -149,8 +165,9 @@ def _label(entry: Any) -> Label:
     for key in FIELDS:
         if isinstance(fields.get(key), list | tuple | Mapping):
             raise InputError(f"the {key} is a list or a mapping. Give each label one id, and optionally a name.")
-    id_, name, threshold, task = ("" if fields.get(key) is None else str(fields[key]) for key in FIELDS)
-    return Label(id_ if "id" in fields else name, name, _threshold(threshold.strip()), task.strip() or None)
+    id_, name, threshold, task, mark = ("" if fields.get(key) is None else str(fields[key]) for key in FIELDS)
+    id_ = id_ if "id" in fields else name
+    return Label(id_, name, _threshold(threshold.strip()), task.strip() or None, mark.strip() or None)
 
 
 def _threshold(text: str) -> float | None:

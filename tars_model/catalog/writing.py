@@ -1,0 +1,61 @@
+"""Catalogs as files, in each format that can hold a threshold."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from tars_model.catalog.labels import Catalog
+from tars_model.errors import InputError
+from tars_model.spreadsheets import encode_csv
+
+Records = list[dict[str, Any]]
+
+
+def write_catalog(catalog: Catalog, path: Path) -> None:
+    path.write_bytes(encode_catalog(catalog, path.name))
+
+
+def encode_catalog(catalog: Catalog, name: str, extras: Mapping[str, Mapping[str, Any]] | None = None) -> bytes:
+    """In the format that a file's name stands for. `extras` has further fields for each id."""
+    encode = _ENCODERS.get(Path(name).suffix.lower())
+    if encode is None:
+        raise InputError(f"{name} cannot hold a catalog with thresholds. End it with .csv, .yaml, .json or .parquet.")
+    if encode is _as_csv and (padded := [id_ for id_ in catalog.ids if id_ != id_.strip()]):
+        raise InputError(f"{name} would lose the blanks around the id {padded[0]!r}. End it with .yaml or .json.")
+    return encode([record | dict((extras or {}).get(record["id"], {})) for record in catalog.records()])
+
+
+def _columns(records: Records) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in record))
+
+
+def _as_csv(records: Records) -> bytes:
+    # The reader takes that column as the sign that cells were guarded against becoming formulas.
+    columns = _columns([*records, {"calibrated_for": None}])
+    return encode_csv(columns, ([record.get(column) for column in columns] for record in records))
+
+
+def _as_parquet(records: Records) -> bytes:
+    import pyarrow.parquet as pq
+
+    table = pa.table({column: [record.get(column) for record in records] for column in _columns(records)})
+    pq.write_table(table, sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
+
+
+def _as_yaml(records: Records) -> bytes:
+    return yaml.safe_dump(records, allow_unicode=True, sort_keys=False, encoding="utf-8")
+
+
+_ENCODERS: dict[str, Callable[[Records], bytes]] = {
+    ".csv": _as_csv,
+    ".json": lambda records: json.dumps(records, indent=1).encode(),
+    ".yaml": _as_yaml,
+    ".yml": _as_yaml,
+    ".parquet": _as_parquet,
+    ".pq": _as_parquet,
+}

@@ -1,0 +1,1 @@
+"""Checkpoints of Flair's TARSClassifier, read without Flair."""
