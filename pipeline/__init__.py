@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     import ray.data
 
     from pipeline.distillation.run import DistillResult
+    from pipeline.evaluation.calibration import CalibrateResult
     from pipeline.evaluation.promotion import PromoteResult, RollbackResult
     from pipeline.evaluation.run import EvaluateResult
+    from pipeline.flair_import import ImportResult
+    from pipeline.reports.run import ReportResult
     from pipeline.scoring.estimate import Estimate
     from pipeline.scoring.prediction import PredictResult
     from pipeline.scoring.results import ScoreResult
@@ -27,12 +30,15 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "TarsError",
+    "calibrate",
     "distill",
     "evaluate",
     "finetune",
+    "import_flair",
     "predict",
     "promote",
     "ray_session",
+    "report",
     "rollback",
     "score",
     "tag",
@@ -98,12 +104,38 @@ def distill(
     return run_distillation(DistillSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
 
 
+def import_flair(file: Location | None = None, output: Location | None = None, **settings: Any) -> ImportResult:
+    """Convert a Flair TARS checkpoint into a model folder, without Flair and without running the file."""
+    from pipeline.flair_import import run_import
+    from pipeline.settings.training import ImportFlairSettings
+
+    return run_import(ImportFlairSettings.gather(file=file, output=output, **settings))
+
+
 def evaluate(data: Locations | None = None, labels: CatalogSource | None = None, **settings: Any) -> EvaluateResult:
     """Measure a model on labelled data."""
     from pipeline.evaluation.run import run_evaluation
     from pipeline.settings.evaluation import EvaluateSettings
 
     return run_evaluation(EvaluateSettings.gather(data=data, labels=labels, **settings))
+
+
+def calibrate(
+    data: Locations | None = None, labels: CatalogSource | None = None, output: Location | None = None, **settings: Any
+) -> CalibrateResult:
+    """Write a catalog with a threshold for each label, fitted to labelled rows."""
+    from pipeline.evaluation.calibration import run_calibration
+    from pipeline.settings.evaluation import CalibrateSettings
+
+    return run_calibration(CalibrateSettings.gather(data=data, labels=labels, output=output, **settings))
+
+
+def report(folder: Location | None = None, output: Location | None = None, **settings: Any) -> ReportResult:
+    """Show an output folder as one HTML page, or export its most doubtful documents for review."""
+    from pipeline.reports.run import run_report
+    from pipeline.settings.reports import ReportSettings
+
+    return run_report(ReportSettings.gather(folder=folder, output=output, **settings))
 
 
 def promote(name: str | None = None, version: int | str | None = None, **settings: Any) -> PromoteResult:

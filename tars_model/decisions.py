@@ -74,9 +74,7 @@ class Decider:
         self.ids = pa.array(catalog.ids, pa.string())
         self.id_order = pc.sort_indices(self.ids).to_numpy().astype(np.int64)
         self.id_ranks = np.argsort(self.id_order)
-        self.task_numbers = np.zeros(len(catalog), np.int64)
-        for number, members in enumerate(catalog.tasks.values()):
-            self.task_numbers[members] = number
+        self.task_numbers = catalog.task_numbers
         # In float32 like the scores, so that a score shown as 0.7 passes a threshold of 0.7.
         self.thresholds = np.array(
             [rule.default_threshold if label.threshold is None else label.threshold for label in catalog], np.float32

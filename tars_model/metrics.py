@@ -28,6 +28,12 @@ class Metrics:
     # Over the labels that are true or predicted at least once.
     macro_f1: float
     labels: dict[str, LabelMetrics]
+    # The share of chosen labels that are true, and of documents that got any.
+    precision: float = 0.0
+    coverage: float = 0.0
+    # Documents that belong to no label, and how many of them got none.
+    no_label: int = 0
+    no_label_right: int = 0
 
 
 def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], ids: Sequence[str]) -> Metrics:
@@ -36,7 +42,12 @@ def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], i
     truth, guess = _indicators(true, len(ids) + 1), _indicators(predicted, len(ids) + 1)
     precision, recall, f1, support = precision_recall_fscore_support(truth, guess, zero_division=0)
     occurring = np.union1d(truth.indices, guess.indices)
+    is_covered, has_none = guess.getnnz(axis=1) > 0, truth.getnnz(axis=1) == 0
     return Metrics(
+        precision=truth.multiply(guess).nnz / max(1, guess.nnz),
+        coverage=float(is_covered.mean()),
+        no_label=int(has_none.sum()),
+        no_label_right=int((has_none & ~is_covered).sum()),
         documents=len(true),
         accuracy=float(np.mean((truth != guess).getnnz(axis=1) == 0)),
         micro_f1=float(precision_recall_fscore_support(truth, guess, average="micro", zero_division=0)[2]),

@@ -18,9 +18,10 @@ from pipeline.cli import summaries
 from pipeline.cli.options import parameters_of
 from pipeline.cli.terminal import show_log
 from pipeline.settings.base import Settings
-from pipeline.settings.evaluation import EvaluateSettings, PromoteSettings, RollbackSettings
+from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, PromoteSettings, RollbackSettings
+from pipeline.settings.reports import ReportSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings
-from pipeline.settings.training import DistillSettings, FinetuneSettings
+from pipeline.settings.training import DistillSettings, FinetuneSettings, ImportFlairSettings
 from tars_model.errors import TarsError, first_line
 
 INTERRUPTED = 130
@@ -61,7 +62,7 @@ def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[
 
     command.__signature__ = Signature(parameters_of(settings))  # type: ignore[attr-defined]
     command.__annotations__ = {}
-    app.command(function.__name__, help=function.__doc__)(command)
+    app.command(function.__name__.replace("_", "-"), help=function.__doc__)(command)
 
 
 def _fail(message: str, code: int, as_json: bool) -> None:
@@ -74,11 +75,14 @@ def _fail(message: str, code: int, as_json: bool) -> None:
 
 _add(pipeline.score, ScoreSettings, summaries.show_scoring)
 _add(pipeline.predict, PredictSettings, summaries.show_predictions)
+_add(pipeline.report, ReportSettings, summaries.show_report)
 _add(pipeline.finetune, FinetuneSettings, summaries.show_training)
 _add(pipeline.distill, DistillSettings, summaries.show_distillation)
 _add(pipeline.evaluate, EvaluateSettings, summaries.show_evaluation)
+_add(pipeline.calibrate, CalibrateSettings, summaries.show_calibration)
 _add(pipeline.promote, PromoteSettings, summaries.show_promotion)
 _add(pipeline.rollback, RollbackSettings, summaries.show_rollback)
+_add(pipeline.import_flair, ImportFlairSettings, summaries.show_import)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

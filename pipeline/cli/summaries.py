@@ -11,13 +11,16 @@ from pipeline.progress import counted, duration
 
 if TYPE_CHECKING:
     from pipeline.distillation.run import DistillResult
+    from pipeline.evaluation.calibration import CalibrateResult
     from pipeline.evaluation.promotion import PromoteResult, RollbackResult
     from pipeline.evaluation.run import EvaluateResult
+    from pipeline.flair_import import ImportResult
+    from pipeline.reports.run import ReportResult
     from pipeline.scoring.estimate import Estimate
     from pipeline.scoring.prediction import PredictResult
     from pipeline.training.delivery import Delivered
     from pipeline.training.run import FinetuneResult
-    from tars_model.metrics import LabelMetrics
+    from tars_model.metrics import LabelMetrics, Metrics
 
 MOST_ROWS = 20
 
@@ -93,13 +96,29 @@ def show_training(result: FinetuneResult) -> None:
     _show_delivery(result)
 
 
-def _show_labels(labels: dict[str, LabelMetrics], support: str) -> None:
+def show_import(result: ImportResult) -> None:
+    say(
+        f"Imported the {result.layout} layout."
+        if result.trained
+        else "Nothing to do: the output holds this very model."
+    )
+    for name, task in result.tasks.items():
+        flags = f"--labels {result.output}/{task['catalog']}" + (" --multi-label" if task["multi_label"] else "")
+        say(f"Task {name}, {counted(task['labels'], 'label')}: {flags}")
+    _show_delivery(result)
+
+
+def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict[str, float] | None = None) -> None:
     """All of a small catalog; of a large one, the worst of those that occur."""
     shown = list(labels.items())
     if len(shown) > 2 * MOST_ROWS:
         shown = sorted((item for item in shown if item[1].support), key=lambda item: item[1].f1)[:MOST_ROWS]
     rows = [(id_, f"{m.precision:.3f}", f"{m.recall:.3f}", f"{m.f1:.3f}", f"{m.support:,}") for id_, m in shown]
-    table(["label", "precision", "recall", "F1", support], rows)
+    headings = ["label", "precision", "recall", "F1", support]
+    if thresholds:
+        table([*headings, "threshold"], [(*row, f"{thresholds[row[0]]:g}") for row in rows])
+    else:
+        table(headings, rows)
     if len(shown) < len(labels):
         say(f"These have the lowest F1; --json lists all {len(labels):,} labels.")
 
@@ -121,9 +140,46 @@ def show_evaluation(result: EvaluateResult) -> None:
         f"{counted(result.documents, 'document')}: accuracy {result.accuracy:.3f}, "
         f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
     )
+    if result.coverage < 1 or result.no_label:
+        _show_abstention(result)
     if result.shortlist_recall is not None:
         sizes = ", ".join(f"{size}: {recall:.3f}" for size, recall in result.shortlist_recall_by_size.items())
         say(f"Shortlist recall {result.shortlist_recall:.3f}. By size, {sizes}.")
+    if result.report:
+        say(f"Report: {result.report}")
+
+
+def _show_abstention(result: Metrics) -> None:
+    say(f"Precision {result.precision:.3f}, at a coverage of {result.coverage:.3f}.")
+    if result.no_label:
+        say(f"Of {counted(result.no_label, 'document')} that no label holds for, {result.no_label_right:,} got none.")
+
+
+def show_calibration(result: CalibrateResult) -> None:
+    _show_labels(result.labels, "support", result.thresholds)
+    say(
+        f"Cross-validated on {counted(result.documents, 'document')}: "
+        f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
+    )
+    _show_abstention(result)
+    if result.target_precision:
+        say(f"The target of {result.target_precision:g} {'is' if result.target_met else 'cannot be'} met.")
+    say(f"Catalog: {result.output}" + (". Score with --multi-label." if result.multi_label else ""))
+
+
+def show_report(result: ReportResult) -> None:
+    say(
+        f"{counted(result.documents, 'document')}, {result.unlabelled:,} with no label. "
+        f"{counted(len(result.never_chosen), 'label')} never fired, "
+        f"and {counted(len(result.together), 'pair')} always fired together."
+    )
+    if result.drift and result.drift.common:
+        say(f"Of {counted(result.drift.common, 'document')} in both, {result.drift.relabelled:,} have another label.")
+    if result.output:
+        say(f"Report: {result.output}")
+    if result.review:
+        rows = counted(result.review_rows, "document")
+        say(f"Review: {result.review} ({rows}). Correct its labels, then give it to `tars finetune`.")
 
 
 def show_promotion(result: PromoteResult) -> None:
@@ -133,6 +189,7 @@ def show_promotion(result: PromoteResult) -> None:
         table(["label", "holder's F1", "candidate's F1"], rows[:MOST_ROWS])
         _more(len(rows))
     say(result.reason)
+    say(f"MLflow run {result.run_id}.")
 
 
 def show_rollback(result: RollbackResult) -> None:

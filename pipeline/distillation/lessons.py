@@ -1,6 +1,6 @@
 """A model's scores on a sample, as examples for a student."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,9 +55,13 @@ def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Place, workers: int |
 
 
 def score_here(scorer: Scorer, texts: pa.Array) -> Lesson:
+    return _lesson(scorer, texts, results_here(scorer, texts))
+
+
+def results_here(scorer: Scorer, texts: pa.Array) -> Iterator[pa.Table]:
     classifier, decider = scorer.load(), Decider(scorer.catalog, _rule(scorer))
     chunks = classifier.stream(texts, classifier.encode_catalog(scorer.catalog, scorer.template))
-    return _lesson(scorer, texts, map(decider.decide, chunks))
+    return map(decider.decide, chunks)
 
 
 def _rule(scorer: Scorer) -> DecisionRule:
@@ -67,7 +71,7 @@ def _rule(scorer: Scorer) -> DecisionRule:
 
 def _lesson(scorer: Scorer, texts: pa.Array, results: Iterable[pa.Table]) -> Lesson:
     examples, chosen, positions = [], [], scorer.catalog.positions
-    tasks = Decider(scorer.catalog, scorer.rule).task_numbers
+    tasks = scorer.catalog.task_numbers
     for number, row in enumerate(row for table in results for row in table.to_pylist()):
         if row["scores"]:
             labels = np.array([positions[score["label"]] for score in row["scores"]])

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pipeline.corpus.columns import require_text
 from pipeline.corpus.files import find_inputs
 from pipeline.corpus.sampling import sample_texts
-from pipeline.distillation.lessons import Lesson, score_here, score_on_pool
+from pipeline.distillation.lessons import Lesson, results_here, score_here, score_on_pool
 from pipeline.models import Model
 from pipeline.progress import counted
 from pipeline.scoring.scorer import Scorer
@@ -25,6 +25,7 @@ from pipeline.storage.copies import load_catalog
 from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
 from pipeline.training.delivery import Delivered, deliver, open_storage
+from pipeline.training.pages import AGAINST_TEACHER, attach_pages
 from pipeline.training.run import own_template
 from pipeline.training.stored_model_folder import model_folder
 from pipeline.training.trainer import Course, Examples, check_trainable, train
@@ -32,7 +33,8 @@ from tars_model import Catalog, InputError, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import listing
 from tars_model.fingerprints import fingerprint_json
-from tars_model.metrics import LabelMetrics, measure
+from tars_model.metrics import LabelMetrics, Metrics, measure
+from tars_model.tags import Tags
 from tars_model.training.examples import LabelSpace
 from tars_model.training.recipe import choose_recipe
 
@@ -101,7 +103,15 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         model = dual.path
         if settings.student == STATIC:
             model = _make_static(_student(teacher, model), lesson, further, space, settings.seed, scratch / STATIC)
-        report = _compare(teacher, _student(teacher, model), lesson, held_out, pa.concat_arrays([sample, further]))
+        student = _student(teacher, model)
+        answers = pa.concat_tables(results_here(student, held_out.texts))
+        chosen_now = Tags.of_documents(answers, student.decider).label_lists()
+        metrics = measure(held_out.chosen, chosen_now, catalog.ids)
+        report = _compare(teacher, student, lesson, metrics, pa.concat_arrays([sample, further]))
+        if settings.attach_report:
+            for name, column in {"dataset": [0] * held, "text": held_out.texts, "true": held_out.chosen}.items():
+                answers = answers.append_column(name, [column])
+            attach_pages(run, answers, space, settings.output.name, [AGAINST_TEACHER])
         run.add(recipe.steps, {name: report[name] for name in ("agreement", "speedup")})
         return model, report
 
@@ -153,9 +163,8 @@ def _make_static(dual: Scorer, lesson: Lesson, further: pa.Array, space: LabelSp
     return folder
 
 
-def _compare(teacher: Scorer, student: Scorer, lesson: Lesson, held_out: Lesson, texts: pa.Array) -> dict[str, Any]:
+def _compare(teacher: Scorer, student: Scorer, lesson: Lesson, metrics: Metrics, texts: pa.Array) -> dict[str, Any]:
     catalog = teacher.catalog
-    metrics = measure(held_out.chosen, score_here(student, held_out.texts).chosen, catalog.ids)
     agreement = metrics.micro_f1 if teacher.rule.multi_label or len(catalog.tasks) > 1 else metrics.accuracy
     counts = Counter(label for labels in lesson.chosen for label in labels)
     warnings = []
@@ -172,8 +181,8 @@ def _compare(teacher: Scorer, student: Scorer, lesson: Lesson, held_out: Lesson,
     slow, fast = (time_scorer(scorer, texts).documents_per_second for scorer in (teacher, student))
     return {
         "kind": student.model.checkpoint.card.kind,
-        "sample": len(lesson.examples) + len(held_out.examples),
-        "held_out": len(held_out.examples),
+        "sample": len(lesson.examples) + metrics.documents,
+        "held_out": metrics.documents,
         "agreement": agreement,
         "labels": asdict(metrics)["labels"],
         "teacher_documents_per_second": slow,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pipeline.evaluation.run import EvaluateResult, Exam
+from pipeline.evaluation.exam import EvaluateResult, Exam
 from pipeline.settings.evaluation import PromoteSettings, RollbackSettings
+from pipeline.tracking.promotion_log import log_promotion
 from pipeline.tracking.registry import find_version, holder_of, move_alias, past_holders
 from pipeline.tracking.store import mlflow_client
 from pipeline.training.selection import survey
@@ -33,6 +34,7 @@ class PromoteResult:
     holder: float | None
     holder_version: int | None
     worse_labels: list[dict[str, Any]]
+    run_id: str | None = None
 
     @property
     def exit_code(self) -> int:
@@ -54,11 +56,16 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
     exam = Exam(settings)
     with mlflow_client() as client:
         holder = holder_of(client, name, alias)
-    scorers = {number: exam.scorer(f"models:/{name}/{number}") for number in {version, holder} if number}
-    results = {number: exam.sit(scorer) for number, scorer in scorers.items()}
+    scorers = {n: exam.scorer(f"models:/{name}/{n}", settings.attach_report) for n in {version, holder} if n}
+    results, pages = {}, {}
+    for number, scorer in scorers.items():
+        results[number] = exam.sit(scorer, answers := exam.answers(scorer))
+        if settings.attach_report:
+            pages["report.html" if number == version else "holder-report.html"] = exam.page(scorer, answers)
     result = _judge(settings, results[version], holder, results[holder] if holder else None)
 
     decision = asdict(result) | {"margin": settings.margin, "floor": settings.floor, "time": _now()}
+    del decision["run_id"]
     decision |= {
         "data_fingerprint": survey([(exam.texts, exam.true)])[1],
         "catalog_fingerprint": exam.catalog.fingerprint,
@@ -66,6 +73,7 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
     # A tag holds only so much.
     decision["worse_labels"] = [worse["label"][:100] for worse in result.worse_labels[:5]]
     with mlflow_client() as client:
+        decision["run_id"] = run_id = log_promotion(client, decision, pages)
         # MLflow cannot compare and swap, so look again just before moving.
         if holder_of(client, name, alias) != holder:
             raise TarsError(f"{name}@{alias} moved while the models were being compared. Run the command again.")
@@ -75,7 +83,7 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
                 client, name, alias, version, [*before, holder] if holder and before[-1:] != [holder] else before
             )
         _record(client, name, version, alias, "promoted" if result.promoted else "refused", decision)
-    return result
+    return replace(result, run_id=run_id)
 
 
 def _judge(

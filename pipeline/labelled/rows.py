@@ -3,18 +3,21 @@
 import difflib
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.corpus.columns import require_column, require_text
+from pipeline.labelled.cells import REVIEW_MARK, Spellings
 from pipeline.labelled.sources import Source, open_sources
 from pipeline.progress import counted
 from tars_model import Catalog, InputError, Status
 from tars_model.errors import listing
+from tars_model.spreadsheets import FORMULA
+from tars_model.text_files import header_key
 from tars_model.texts import clean_texts, holds_text, join_texts
 
 _LABEL_COLUMNS = ("label", "labels")
@@ -33,14 +36,24 @@ class LabelledData:
         multi_label: bool | None,
         split: str,
         limit: int | None = None,
+        none_labels: Sequence[str] = (),
+        empty_is_none: bool = False,
     ) -> None:
-        """With `multi_label` None, the data is multi-label if it has lists that are not all of one label."""
+        """With `multi_label` None, the data is multi-label if it has lists that are not all of one label.
+
+        A row with one of `none_labels` belongs to no label. So does a single-label row with an empty one if
+        `empty_is_none`; otherwise it is skipped.
+        """
+        self.none_labels, self.empty_is_none = {label.strip() for label in none_labels}, empty_is_none
+        if both := sorted(self.none_labels & catalog.positions.keys()):
+            raise InputError(f"--none-label {both[0]!r} is also a label of the catalog. Take it out of the catalog.")
         self.name, self.catalog, self.text_columns, self.limit = ", ".join(data), catalog, text_columns, limit
         self.stated = multi_label
         wanted = [*text_columns, *([label_column] if label_column else _LABEL_COLUMNS)]
         sources = [source for given in data for source in open_sources(given, wanted, split)]
         self.sources = [(source, self._check(source, label_column)) for source in sources]
         self.multi_label, self.skipped = bool(multi_label), Counter[str]()
+        self.empty = 0
 
     def _check(self, source: Source, column: str | None) -> str:
         require_text(source.schema, self.text_columns, source.name)
@@ -57,22 +70,30 @@ class LabelledData:
 
     def __iter__(self) -> Iterator[tuple[pa.Array, list[list[int]]]]:
         """Reading to the end also settles `multi_label` and `skipped`, and raises for labels that the catalog lacks."""
-        self.skipped, left, usable = Counter(), self.limit, 0
+        self.skipped, self.empty, left, usable = Counter(), 0, self.limit, 0
         for source, column in self.sources:
             unknown = Counter[str]()
+            spellings = Spellings(self.catalog, loose=REVIEW_MARK in map(header_key, source.schema.names))
             has_lists = _is_list(source.schema.field(column).type) or column == "labels" or bool(self.stated)
             for table in source.tables([*self.text_columns, column]):
                 table = table.slice(0, left)
-                texts, status = clean_texts(join_texts([table[name] for name in self.text_columns]))
+                columns = [table[name] for name in self.text_columns]
+                if source.is_csv:
+                    columns = [pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1") for text in columns]
+                texts, status = clean_texts(join_texts(columns))
                 kept, labels = [], []
                 for row, value in enumerate(_values(table[column])):
-                    ids = self._ids(value, source, column, has_lists)
+                    given = self._ids(value, source, column, spellings, has_lists)
+                    is_empty = not given and (not has_lists or self.stated is False)
                     if status[row] != Status.OK:
                         self.skipped["no text"] += 1
-                    elif not ids and (not has_lists or self.stated is False):
+                    elif is_empty and not self.empty_is_none:
                         self.skipped["no label"] += 1
                     else:
-                        self._note_count(ids, source)
+                        ids = [id_ for id_ in given if id_ not in self.none_labels]
+                        self.empty += is_empty
+                        if ids or not (given or is_empty):
+                            self._note_count(ids, source)
                         unknown.update(id_ for id_ in ids if id_ not in self.catalog.positions)
                         kept.append(row)
                         labels.append([self.catalog.positions.get(id_, -1) for id_ in ids])
@@ -84,7 +105,8 @@ class LabelledData:
                     break
             if unknown:
                 raise self._unknown_labels(source, unknown)
-        if not usable:
+        if usable == self.empty:  # a column with no label at all is more likely the wrong one
+            self.skipped += Counter({"no label": self.empty})
             raise InputError(
                 f"{self.name} has no usable rows{f' ({self.skipped_rows})' if self.skipped else ''}. "
                 "Check --text-column and --label-column."
@@ -97,6 +119,8 @@ class LabelledData:
     def report(self) -> None:
         if self.skipped:
             log.warning("Skipped %s in %s.", self.skipped_rows, self.name)
+        if self.empty:
+            log.info("%s has %s with an empty label, taken to belong to none.", self.name, counted(self.empty, "row"))
         if self.multi_label and not self.stated:
             log.info("%s has rows with several labels or none, so it is taken as multi-label.", self.name)
 
@@ -108,13 +132,10 @@ class LabelledData:
                 raise InputError(f"{source.name} has rows with several labels. Use --multi-label.")
             self.multi_label = True
 
-    def _ids(self, value: Any, source: Source, column: str, has_lists: bool) -> list[str]:
+    def _ids(self, value: Any, source: Source, column: str, spellings: Spellings, has_lists: bool) -> list[str]:
         names = source.class_names.get(column)
-        if has_lists and isinstance(value, str) and value.strip() not in self.catalog.positions:
-            # A list in one cell, as a spreadsheet or pandas writes it.
-            value = [
-                part.strip(" '\"") for part in re.split(r"[;|,]", value.strip().removeprefix("[").removesuffix("]"))
-            ]
+        if has_lists and isinstance(value, str):
+            value = spellings.split(value)
         ids = []
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, float) and item == item and not item.is_integer():
@@ -131,7 +152,7 @@ class LabelledData:
             if isinstance(item, bool) and text not in self.catalog.positions:
                 text = text.lower()
             if text.strip():
-                ids.append(text if text in self.catalog.positions else text.strip())
+                ids.append(spellings.id_of(text))
         return list(dict.fromkeys(ids))
 
     def _unknown_labels(self, source: Source, unknown: Counter[str]) -> InputError:
@@ -141,7 +162,8 @@ class LabelledData:
         more = f" It also lacks {listing((other for other, _ in others), 5)}." if others else ""
         return InputError(
             f"{source.name} has the label {id_!r} on {counted(rows, 'row')}, which the catalog lacks; "
-            f"the nearest id is {nearest!r}.{more} Correct the data, or add to the catalog."
+            f"the nearest id is {nearest!r}.{more} Correct the data, add to the catalog, or give "
+            "--none-label if it means that no label holds."
         )
 
 

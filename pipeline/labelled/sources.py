@@ -36,6 +36,10 @@ class Source:
     # For each ClassLabel column, the names that its integers stand for.
     class_names: dict[str, list[str]]
 
+    @property
+    def is_csv(self) -> bool:
+        return self.name.lower().removesuffix(".gz").endswith(CSV_SUFFIXES)
+
 
 def open_sources(given: str, wanted: Sequence[str], split: str) -> list[Source]:
     """`wanted` are the columns that a CSV header may name; `split` is for a dataset that has several."""

@@ -14,5 +14,8 @@ class PredictResult:
 
 def run_prediction(settings: PredictSettings) -> PredictResult:
     scorer = Scorer.resolve(settings)
-    rows = scorer.load().predict(settings.texts, scorer.catalog, template=scorer.template, **vars(scorer.rule))
+    classifier = scorer.load()
+    rows = classifier.predict(
+        settings.texts, classifier.encode_catalog(scorer.catalog, scorer.template), **vars(scorer.rule)
+    )
     return PredictResult([{"text": text, **row} for text, row in zip(settings.texts, rows, strict=True)])

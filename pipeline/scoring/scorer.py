@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pipeline.cluster.session import has_cluster
@@ -13,13 +15,17 @@ from pipeline.settings.scoring import ScoreSettings
 from pipeline.settings.shared import ScorerSettings
 from pipeline.storage.copies import load_catalog
 from tars_model import Catalog, Classifier, DecisionRule, EncodedCatalog
+from tars_model.calibration.marks import Asking
 from tars_model.catalog import check_template
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.classifiers.shortlist import shortlisted
+from tars_model.decisions import Decider
 from tars_model.engines.runtime import Device, Dtype, Runtime
 from tars_model.errors import InputError
 from tars_model.fingerprints import fingerprint_json
 from tars_model.tokens.windows import LongText
+
+log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Scorer:
             check_template(settings.template)
         model = find(settings.model, as_in.model if as_in else None)
         model.checkpoint.require_head()
-        return cls(
+        scorer = cls(
             model,
             find(settings.shortlist_model, as_in.shortlist_model if as_in else None) if settings.shortlist else None,
             settings.shortlist,
@@ -58,6 +64,9 @@ class Scorer:
             settings.dtype,
             settings.long_text,
         )
+        if mismatch := scorer.asking.mismatch(catalog):
+            log.warning("%s", mismatch)
+        return scorer
 
     @classmethod
     def of_unfinished(cls, stored: Manifest | None, settings: ScoreSettings, catalog: Catalog) -> Scorer | None:
@@ -96,6 +105,14 @@ class Scorer:
             settings=effective,
             settings_fingerprint=fingerprint_json(effective),
         )
+
+    @property
+    def asking(self) -> Asking:
+        return Asking(self.model.checkpoint, self.template, self.rule.multi_label, self.long_text == "windows")
+
+    @cached_property
+    def decider(self) -> Decider:
+        return Decider(self.catalog, self.rule)
 
     @property
     def checkpoints(self) -> list[Checkpoint]:

@@ -41,7 +41,7 @@ class WorkerKit:
         device = self.scorer.device if self.pool.gpus else "cpu"
         classifier = self.scorer.load(device, self.pool.threads, [model.receive() for model in self.models])
         classifier.warm_up()
-        return classifier, Decider(self.encoded.catalog, self.scorer.rule)
+        return classifier, self.scorer.decider
 
 
 @dataclass(frozen=True)

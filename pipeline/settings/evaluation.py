@@ -2,8 +2,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from pipeline.settings.base import Settings, Shown, Text, Texts
-from pipeline.settings.shared import DATA_HELP, MODEL_HELP, DecisionSettings, LabelledSettings
+from pipeline.settings.base import Folder, Settings, Shown, Text, Texts
+from pipeline.settings.shared import DATA_HELP, MODEL_HELP, AttachingSettings, DecisionSettings, LabelledSettings
 from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
 
 
@@ -12,9 +12,24 @@ class MeasuringSettings(DecisionSettings, LabelledSettings):
     limit: Annotated[PositiveInt | None, Shown("N")] = Field(None, description="Use only the first N rows.")
 
 
-class EvaluateSettings(MeasuringSettings):
+class OneModelSettings(MeasuringSettings):
     data: Annotated[Texts, Shown("DATA", positional=True)] = Field(min_length=1, description=DATA_HELP)
     model: Annotated[Text, Shown("REF")] = Field(DEFAULT_PAIR_MODEL, description=MODEL_HELP)
+
+
+class EvaluateSettings(OneModelSettings):
+    report: Annotated[Folder | None, Shown("FILE")] = Field(
+        None, description="An HTML page to write, with the confusion matrix and precision against coverage."
+    )
+
+
+class CalibrateSettings(OneModelSettings):
+    output: Annotated[Folder, Shown("CATALOG")] = Field(description="The CSV, YAML, JSON or Parquet file to write.")
+    target_precision: Annotated[float | None, Shown("P")] = Field(
+        None, gt=0, le=1, description="The share of chosen labels that must be right. By default aims for the best F1."
+    )
+    # Calibration sets every threshold, so there is no flag. A config file that other commands share may have one.
+    threshold: Annotated[float | None, Shown(config_only=True)] = None
 
 
 class RollbackSettings(Settings):
@@ -22,7 +37,7 @@ class RollbackSettings(Settings):
     alias: Annotated[str, Shown("ALIAS")] = Field("champion", pattern=r"^[\w-]+$", description="The alias to move.")
 
 
-class PromoteSettings(MeasuringSettings, RollbackSettings):
+class PromoteSettings(AttachingSettings, MeasuringSettings, RollbackSettings):
     version: Annotated[PositiveInt, Shown("VERSION", positional=True)] = Field(description="The candidate.")
     metric: Annotated[Literal["accuracy", "macro_f1", "micro_f1"] | None, Shown("accuracy|macro_f1|micro_f1")] = Field(
         None, description="By default accuracy, or micro_f1 for multi-label data."

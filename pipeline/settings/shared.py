@@ -56,11 +56,18 @@ class LabelledSettings(CatalogSettings, DocumentSettings):
     label_column: Annotated[str | None, Shown("C")] = Field(
         None, description="The column with the true labels. By default label, or labels."
     )
+    none_label: Annotated[Texts, Shown("L")] = Field(
+        [], description="A label in the data which means that none of the catalog's holds. Repeatable."
+    )
 
     @property
     def stated_multi_label(self) -> bool | None:
         """None leaves it to the data."""
         return self.multi_label if "multi_label" in self.model_fields_set else None
+
+
+class AttachingSettings(Settings):
+    attach_report: bool = Field(True, description="Give the MLflow run an evaluation page, which quotes some texts.")
 
 
 class CorpusSettings(DocumentSettings):

@@ -7,6 +7,7 @@ from pipeline.settings.shared import (
     DATA_HELP,
     LABELS_HELP,
     MODEL_HELP,
+    AttachingSettings,
     CatalogSettings,
     CorpusSettings,
     DecisionSettings,
@@ -26,12 +27,27 @@ class DatasetSettings(Settings):
     validation: Texts | None = None
     text_column: Texts | None = None
     label_column: str | None = None
+    none_label: Texts | None = None
     multi_label: bool | None = None
     shots: PositiveInt | None = None
 
 
-class TrainingSettings(CatalogSettings, DocumentSettings):
+class DeliverySettings(Settings):
     output: Annotated[Folder, Shown("DIR")] = Field(description="The folder for the model.")
+    register_as: Annotated[str | None, Shown("NAME")] = Field(
+        None, alias="register", pattern=r"^[^/:@]+$", description="Make the model a new version of this registry name."
+    )
+    overwrite: bool = Field(False, description="Replace the model that is in the output folder.")
+
+
+class ImportFlairSettings(DeliverySettings):
+    file: Annotated[Folder, Shown("FILE", positional=True)] = Field(description="What TARSClassifier.save wrote.")
+    tokenizer: Annotated[Text | None, Shown("REF")] = Field(
+        None, description="A folder or Hub name. By default the tokenizer that the file holds or names."
+    )
+
+
+class TrainingSettings(AttachingSettings, DeliverySettings, CatalogSettings, DocumentSettings):
     epochs: Annotated[PositiveInt | None, Shown("N")] = Field(None, description="By default fewer for more data.")
     batch_size: Annotated[PositiveInt | None, Shown("N")] = Field(
         None, description="Texts in a step, over all workers. By default larger for more data."
@@ -49,10 +65,6 @@ class TrainingSettings(CatalogSettings, DocumentSettings):
     checkpoint_steps: Annotated[PositiveInt | None, Shown("N")] = Field(
         None, description="Save a checkpoint every N steps. By default as often as costs a twentieth of the time."
     )
-    register_as: Annotated[str | None, Shown("NAME")] = Field(
-        None, alias="register", pattern=r"^[^/:@]+$", description="Make the model a new version of this registry name."
-    )
-    overwrite: bool = Field(False, description="Replace the model that is in the output folder.")
 
 
 class FinetuneSettings(TrainingSettings, LabelledSettings):
@@ -95,7 +107,9 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
     @property
     def all_datasets(self) -> list[DatasetSettings]:
         """DATA on the command line replaces a config file's datasets, as any flag would."""
-        inherited = {name: getattr(self, name) for name in ("labels", "text_column", "label_column", "shots")}
+        inherited = {
+            name: getattr(self, name) for name in ("labels", "text_column", "label_column", "none_label", "shots")
+        }
         inherited["multi_label"] = self.stated_multi_label
         entries = [DatasetSettings(data=self.data)] if self.data else self.datasets
         if len(entries) == 1:

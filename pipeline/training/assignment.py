@@ -11,6 +11,8 @@ from tars_model.training.examples import LabelSpace
 from tars_model.training.recipe import Recipe
 
 MODEL_FOLDER, PROGRESS_FILE, STATE_FILE = "model", "progress.json", "state.safetensors"
+# The kept model's answers on the validation rows, or else on some training rows.
+ANSWERS_FILE = "answers.parquet"
 
 
 @dataclass(frozen=True, kw_only=True)

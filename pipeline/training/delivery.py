@@ -1,4 +1,4 @@
-"""The frame around any training: one run per output, resumed only if unchanged, then saved, logged and registered."""
+"""The frame around making a model: one run per output, resumed only if unchanged, then saved, logged and registered."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 from pipeline.cluster.session import warn_if_temporary
 from pipeline.environment import tars_home
-from pipeline.settings.training import TrainingSettings
+from pipeline.settings.training import DeliverySettings, TrainingSettings
 from pipeline.storage.durable import reaching, writing_to
 from pipeline.storage.place import Place
 from pipeline.tracking.store import how_to_open, mlflow_client
@@ -39,14 +39,15 @@ class Delivered:
     version: int | None
 
 
-def open_storage(settings: TrainingSettings) -> Place:
-    with reaching(storage := settings.storage or Place.of(tars_home() / "checkpoints")):
+def open_storage(settings: DeliverySettings) -> Place:
+    given = settings.storage if isinstance(settings, TrainingSettings) else None
+    with reaching(storage := given or Place.of(tars_home() / "checkpoints")):
         storage.make()
         storage.entry()
     return storage
 
 
-def deliver(settings: TrainingSettings, description: dict[str, Any], make: Make) -> tuple[Delivered, dict[str, Any]]:
+def deliver(settings: DeliverySettings, description: dict[str, Any], make: Make) -> tuple[Delivered, dict[str, Any]]:
     """`description` has everything that decides the model, as flat JSON values."""
     began, folder, fingerprint = time.monotonic(), model_folder(settings.output), fingerprint_json(description)
     output = settings.output.real

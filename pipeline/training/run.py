@@ -16,6 +16,7 @@ from pipeline.storage.copies import load_catalog
 from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
 from pipeline.training.delivery import Delivered, deliver
+from pipeline.training.pages import ON_TRAINING_ROWS, attach_pages
 from pipeline.training.selection import Selection, choose_held_out, choose_shots, survey
 from pipeline.training.trainer import Course, Examples, check_trainable, train
 from tars_model import InputError
@@ -48,7 +49,7 @@ class FinetuneResult(Delivered):
 
 class _Dataset:
     def __init__(self, settings: DatasetSettings, number: int) -> None:
-        self.settings, self.number, self.catalog = settings, number, load_catalog(settings.labels)
+        self.settings, self.number, self.catalog = settings, number, load_catalog(settings.labels).uncalibrated()
         self.data = self._open(settings.data, "train")
         self.labels, self.fingerprint = survey(self.data)
         self.data.report()
@@ -66,7 +67,13 @@ class _Dataset:
     def _open(self, data: list[str], split: str) -> LabelledData:
         settings = self.settings
         return LabelledData(
-            data, self.catalog, settings.text_column or [], settings.label_column, settings.multi_label, split
+            data,
+            self.catalog,
+            settings.text_column or [],
+            settings.label_column,
+            settings.multi_label,
+            split,
+            none_labels=settings.none_label or (),
         )
 
     def split(self, architecture: str, seed: int) -> tuple[Selection, Selection]:
@@ -129,6 +136,9 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     def make(place: Place, run: TrainingLog, scratch: Path) -> tuple[Path, dict[str, Any]]:
         run.describe_sources(model=base.name, data="; ".join(dataset.data.name for dataset in datasets))
         outcome = train(course, settings, place, run, scratch)
+        if settings.attach_report and outcome.answers:
+            notices = [] if held_out.rows else [ON_TRAINING_ROWS]
+            attach_pages(run, outcome.answers, space, settings.output.name, notices)
         return outcome.model, {
             "architecture": architecture,
             "examples": trained.rows,

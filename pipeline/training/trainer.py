@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pipeline.cluster.pools import cluster_limits, live_nodes, training_pool
 from pipeline.cluster.session import has_cluster, ray_session
@@ -62,6 +63,8 @@ class Outcome:
     resumed_from: int
     validation: dict[str, float]
     nodes: list[str]
+    # None after carrying on from a checkpoint that has none.
+    answers: pa.Table | None = None
 
 
 def check_trainable(base: Checkpoint, space: LabelSpace, architecture: str, settings: TrainingSettings) -> None:
@@ -79,7 +82,7 @@ def train(course: Course, settings: TrainingSettings, place: Place, run: Trainin
 
         from pipeline.cluster.local_training import brisk_controller
         from pipeline.cluster.shipping import ShippedModel
-        from pipeline.training.assignment import MODEL_FOLDER, PROGRESS_FILE, Assignment
+        from pipeline.training.assignment import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, Assignment
 
         stack.enter_context(brisk_controller())
         recipe = course.recipe
@@ -131,6 +134,7 @@ def train(course: Course, settings: TrainingSettings, place: Place, run: Trainin
         resumed_from=progress["step"] if resumed_from is None else resumed_from,
         validation=progress["best"],
         nodes=progress["nodes"],
+        answers=pq.read_table(scratch / ANSWERS_FILE) if (scratch / ANSWERS_FILE).exists() else None,
     )
 
 

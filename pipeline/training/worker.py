@@ -7,23 +7,29 @@ import math
 import shutil
 import tempfile
 import time
+from collections import deque
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import ray.train
 import torch
 import torch.distributed as dist
 from ray.train.torch import get_device
 
 from pipeline.training import feed
-from pipeline.training.assignment import MODEL_FOLDER, PROGRESS_FILE, STATE_FILE, Assignment
+from pipeline.training.assignment import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, STATE_FILE, Assignment
 from tars_model.errors import TarsError
+from tars_model.training.examples import Example
 from tars_model.training.learner import Learner, mixed_precision_type
 from tars_model.training.objective import rank_and_workers, summed_over_workers
-from tars_model.training.validation import validate
+from tars_model.training.validation import answer, summarise
 
 VALIDATION_BATCH = 2048
+# Without validation data, the model answers on the latest examples, in at most this many passes.
+MOST_FINAL_PASSES = 500
 FEWEST_VALIDATIONS, MOST_VALIDATIONS = 4, 20
 # Checkpoints are spaced to take a twentieth of the time.
 CHECKPOINT_SPACING, FEWEST_SECONDS_BETWEEN = 20, 5
@@ -81,6 +87,8 @@ class _Loop:
                 self.learner.load_state(folder / STATE_FILE)
                 if self.leads and (folder / MODEL_FOLDER).exists():
                     shutil.copytree(folder / MODEL_FOLDER, self.best_model)
+                if self.leads and (folder / ANSWERS_FILE).exists():
+                    shutil.copy(folder / ANSWERS_FILE, self.best_model.parent)
         return progress
 
     def run(self) -> None:
@@ -91,11 +99,14 @@ class _Loop:
         if len(progress.nodes) > 1:
             dist.all_gather_object(progress.nodes, progress.nodes[0])
         self._tell(started=progress.step)
+        passes = max(map(len, self.job.space.catalogs)) if self.recipe.architecture == "pair" else 1
+        latest = deque[Example](maxlen=max(1, MOST_FINAL_PASSES // passes))
         for batch in feed.batches(ray.train.get_dataset_shard("train"), self.recipe.batch_size, progress.step):
             began = time.monotonic()
             loss = self.learner.step(batch, progress.step)
             rate = self.recipe.learning_rate * self.learner.rate_factor(progress.step)
             progress.step += 1
+            latest.extend(batch)
             self._check(loss)
             self._tell(metrics={"loss": loss, "learning_rate": rate}, seconds=time.monotonic() - began)
             if validated := self.job.validates and progress.step in self.validation_steps:
@@ -107,10 +118,9 @@ class _Loop:
         else:
             raise RuntimeError(f"the examples ran out at step {progress.step} of {self.recipe.steps}")
         if not self.job.validates:
-            # The last step's loss was taken before its update.
-            with torch.no_grad():
-                self._check(self.learner.objective.eval().scorer(batch[0].dataset)([batch[0].text]).sum().item())
-            self._keep_model()
+            answers = answer(self.learner.objective, [list({example.row: example for example in latest}.values())])
+            self._check(summarise(answers, self.job.space)["loss"])  # the last step's was taken before its update
+            self._keep_model(answers)
         progress.finished = True
         self._checkpoint()
 
@@ -127,21 +137,23 @@ class _Loop:
 
     def _validate(self) -> None:
         progress, best = self.progress, self.progress.best
-        figures = validate(
+        answers = answer(
             self.learner.objective, feed.batches(ray.train.get_dataset_shard("validation"), VALIDATION_BATCH)
         )
+        figures = summarise(answers, self.job.space)
         self._check(figures["loss"])
         self._tell(metrics={f"validation_{name}": value for name, value in figures.items()})
         if not best or (figures["score"], -figures["loss"]) > (best["score"], -best["loss"]):
             progress.best, progress.validations_without_gain = figures | {"step": progress.step}, 0
-            self._keep_model()
+            self._keep_model(answers)
         else:
             progress.validations_without_gain += 1
 
-    def _keep_model(self) -> None:
+    def _keep_model(self, answers: pa.Table) -> None:
         if self.leads:
             shutil.rmtree(self.best_model, ignore_errors=True)
             self.learner.objective.save(self.best_model)
+            pq.write_table(answers, self.best_model.parent / ANSWERS_FILE)
 
     def _schedule_checkpoint(self, cost: float) -> None:
         self.next_checkpoint = time.monotonic() + max(FEWEST_SECONDS_BETWEEN, CHECKPOINT_SPACING * cost)

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tars_model.calibration.marks import Asking
 from tars_model.catalog import Catalog, CatalogSource
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
 from tars_model.decisions import Decider, DecisionRule
@@ -48,6 +49,7 @@ class Classifier(ABC):
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, windows: int = 1) -> None:
         self.checkpoint, self.runtime, self.windows = checkpoint, runtime, windows
         self._latest: tuple[str, EncodedCatalog] | None = None
+        self._warned = ""
 
     @staticmethod
     def load(
@@ -108,6 +110,11 @@ class Classifier(ABC):
     ) -> list[dict[str, Any]]:
         """For each text its `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
         encoded = self.encode_catalog(labels, template)
+        if labels is not encoded:
+            asking = Asking(self.checkpoint, template or self.checkpoint.card.template, multi_label, self.windows > 1)
+            if (mismatch := asking.mismatch(encoded.catalog)) and mismatch != self._warned:
+                log.warning("%s", mismatch)
+                self._warned = mismatch
         decider = Decider(encoded.catalog, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
         return [row for chunk in self.stream(texts, encoded) for row in decider.decide(chunk).to_pylist()]
 

@@ -101,7 +101,7 @@ class DualObjective(Objective):
         return share * losses.sum() / len(piece.batch)
 
     def _only_labels(self, examples: Sequence[Example]) -> Tensor:
-        labels = [-1 if self.space.multi_label[e.dataset] else self.space.true(e)[0] for e in examples]
+        labels = [-1 if self.space.multi_label[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
         return torch.tensor(labels, device=self.device)
 
     def _remember(self, batch: Sequence[Example], places: list[int], vectors: Tensor) -> None:

@@ -1,6 +1,5 @@
 """What the pair and dual models each give the training loop."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from transformers import AutoTokenizer
 
+from tars_model.catalog import Catalog
+from tars_model.catalog.writing import write_catalog
 from tars_model.checkpoints.card import CATALOG_FILE, ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.torch_engine import to_tensors
@@ -39,7 +40,7 @@ def save_catalog(space: LabelSpace, folder: Path) -> None:
     """Where datasets share an id, the first one's label stands."""
     records = {record["id"]: record for catalog in reversed(space.catalogs) for record in catalog.records()}
     ids = dict.fromkeys(id_ for catalog in space.catalogs for id_ in catalog.ids)
-    (folder / CATALOG_FILE).write_text(json.dumps([records[id_] for id_ in ids], indent=1), encoding="utf-8")
+    write_catalog(Catalog(records[id_] for id_ in ids).uncalibrated(), folder / CATALOG_FILE)
 
 
 class Objective(nn.Module, ABC):

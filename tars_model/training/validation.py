@@ -1,65 +1,74 @@
 """Scores held-out examples with the decision rule of production. Workers share the rows, and none is dropped."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 
-from tars_model.decisions import Decider, DecisionRule
+from tars_model.calibration.candidates import scores_needed
+from tars_model.decisions import RESULT_SCHEMA, Decider, DecisionRule
 from tars_model.metrics import in_labelled_tasks, measure
 from tars_model.scores import Scores, sigmoid
-from tars_model.training.examples import Example
+from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.objective import Objective, rank_and_workers
 
 CHUNK_CELLS = 1 << 16
-
-
-@dataclass
-class _Seen:
-    true: list[list[int]] = field(default_factory=list)
-    predicted: list[list[int]] = field(default_factory=list)
-    loss: float = 0.0
+KEPT_CHARACTERS = 1000
+_RESULTS = ["labels", "scores", "status"]
+ANSWER_SCHEMA = pa.schema(
+    [("dataset", pa.int32()), ("text", pa.string()), ("true", pa.list_(pa.int32())), ("loss", pa.float32())]
+    + [RESULT_SCHEMA.field(name) for name in _RESULTS]
+)
 
 
 @torch.no_grad()
-def validate(objective: Objective, batches: Iterable[Sequence[Example]]) -> dict[str, float]:
-    """Means over the datasets. `score` is accuracy, or micro F1 for multi-label data; `loss` is per pair."""
+def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Table:
+    """A row of ANSWER_SCHEMA for each example, on every worker."""
     rank, workers = rank_and_workers()
-    space = objective.space
+    space, tables = objective.space, [ANSWER_SCHEMA.empty_table()]
     objective.eval()
-    seen = [_Seen() for _ in space.catalogs]
-    scorers = [objective.scorer(dataset) for dataset in range(len(seen))]
+    scorers = [objective.scorer(dataset) for dataset in range(len(space.catalogs))]
     for batch in batches:
-        for dataset, catalog in enumerate(space.catalogs):
-            decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset], top_k=1))
+        for dataset, (catalog, multi_label) in enumerate(zip(space.catalogs, space.multi_label, strict=True)):
+            decider = Decider(catalog, DecisionRule(multi_label=multi_label, top_k=scores_needed(catalog, multi_label)))
             mine = [example for example in batch[rank::workers] if example.dataset == dataset]
             size = max(1, CHUNK_CELLS // len(catalog))
             for examples in (mine[start : start + size] for start in range(0, len(mine), size)):
-                logits = scorers[dataset]([example.text for example in examples]).cpu()
-                targets = torch.zeros_like(logits)
-                for row, example in enumerate(examples):
-                    targets[row, example.labels] = 1
-                loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets)
-                values = np.nan_to_num(sigmoid(logits.numpy()))
-                chosen = decider.decide(Scores(catalog, values, np.zeros(len(examples), np.int8)))["labels"]
-                seen[dataset].loss += loss.item() * len(examples)
-                seen[dataset].true += [example.labels for example in examples]
-                predicted = [[catalog.positions[id_] for id_ in ids] for ids in chosen.to_pylist()]
-                seen[dataset].predicted += in_labelled_tasks(catalog, [e.labels for e in examples], predicted)
-
-    everyone: list[Any] = [seen] * workers
+                tables.append(_answers(examples, scorers[dataset]([e.text for e in examples]).cpu(), decider))
+    everyone: list[Any] = [pa.concat_tables(tables)] * workers
     if workers > 1:
-        dist.all_gather_object(everyone, seen)
-    figures, rows = [], 0
-    for dataset, shares in enumerate(zip(*everyone, strict=True)):
-        if true := [labels for share in shares for labels in share.true]:
-            metrics = measure(true, [row for share in shares for row in share.predicted], space.catalogs[dataset].ids)
+        dist.all_gather_object(everyone, everyone[0])
+    return pa.concat_tables(everyone)
+
+
+def _answers(examples: Sequence[Example], logits: torch.Tensor, decider: Decider) -> pa.Table:
+    targets = torch.zeros_like(logits)
+    for row, example in enumerate(examples):
+        targets[row, example.labels] = 1
+    losses = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
+    values = np.nan_to_num(sigmoid(logits.numpy()))
+    results = decider.decide(Scores(decider.catalog, values, np.zeros(len(examples), np.int8)))
+    own = zip(*((e.dataset, e.text[:KEPT_CHARACTERS], e.labels) for e in examples), strict=True)
+    return pa.table([*map(list, own), losses.numpy(), *results.select(_RESULTS).columns], schema=ANSWER_SCHEMA)
+
+
+def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
+    """Means over the datasets. `score` is accuracy, or micro F1 for multi-label data; `loss` is per pair."""
+    figures = []
+    for dataset, catalog in enumerate(space.catalogs):
+        if len(own := answers.filter(pc.field("dataset") == dataset)):
+            true, chosen = own["true"].to_pylist(), own["labels"].to_pylist()
+            predicted = [[catalog.positions[id_] for id_ in ids] for ids in chosen]
+            metrics = measure(true, in_labelled_tasks(catalog, true, predicted), catalog.ids)
             score = metrics.micro_f1 if space.multi_label[dataset] else metrics.accuracy
-            loss_sum = sum(share.loss for share in shares)
-            figures.append([score, loss_sum / len(true), metrics.accuracy, metrics.micro_f1, metrics.macro_f1])
-            rows += len(true)
+            figures.append([score, pc.mean(own["loss"]).as_py(), metrics.accuracy, metrics.micro_f1, metrics.macro_f1])
     names = ["score", "loss", "accuracy", "micro_f1", "macro_f1"]
-    return dict(zip(names, np.mean(figures, axis=0).tolist(), strict=True)) | {"documents": rows}
+    return dict(zip(names, np.mean(figures, axis=0).tolist(), strict=True)) | {"documents": len(answers)}
+
+
+def validate(objective: Objective, batches: Iterable[Sequence[Example]]) -> dict[str, float]:
+    return summarise(answer(objective, batches), objective.space)

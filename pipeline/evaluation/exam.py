@@ -1,0 +1,144 @@
+"""Labelled data, and a model's answers on it from the scorer that production uses."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.cluster.session import has_cluster, ray_session
+from pipeline.labelled.rows import LabelledData
+from pipeline.models import Model
+from pipeline.progress import Progress, counted
+from pipeline.scoring.scorer import Scorer
+from pipeline.settings.evaluation import MeasuringSettings
+from pipeline.settings.shared import ScorerSettings
+from pipeline.storage.copies import load_catalog
+from tars_model import Catalog
+from tars_model.calibration.candidates import scores_needed
+from tars_model.metrics import Metrics, in_labelled_tasks, measure
+from tars_model.tags import Tags
+
+SHORTLIST_SIZES = (1, 2, 3, 5, 10, 20, 50)
+PAIRS_BETWEEN_UPDATES = 2000
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateResult(Metrics):
+    multi_label: bool
+    skipped: int
+    model: dict[str, Any]
+    # The share of true labels that the shortlist holds: what the pair model behind it can reach at best.
+    shortlist_recall: float | None = None
+    shortlist_recall_by_size: dict[int, float] = field(default_factory=dict)
+    report: str | None = None
+
+
+class Exam:
+    """The data is read once, so that every model is measured on the same rows."""
+
+    def __init__(self, settings: MeasuringSettings) -> None:
+        self.settings, self.catalog = settings, load_catalog(settings.labels)
+        self.data = LabelledData(
+            settings.data,
+            self.catalog,
+            settings.text_column,
+            settings.label_column,
+            settings.stated_multi_label,
+            "test",
+            settings.limit,
+            none_labels=settings.none_label,
+            empty_is_none=True,
+        )
+        texts, labels = zip(*self.data, strict=True)
+        self.texts, self.true = pa.concat_arrays(texts), list(chain.from_iterable(labels))
+        self.data.report()
+
+    def scorer(self, model: str, with_scores: bool = False, catalog: Catalog | None = None) -> Scorer:
+        """`with_scores` keeps the scores that a threshold could decide on, and not only the best."""
+        multi_label = self.data.multi_label
+        top_k = scores_needed(self.catalog, multi_label) if with_scores else 1
+        own: dict[str, Any] = {"model": model, "multi_label": multi_label, "top_k": top_k}
+        return Scorer.resolve(ScorerSettings(**self.settings.subset(ScorerSettings) | own), catalog or self.catalog)
+
+    def answers(self, scorer: Scorer) -> pa.Table:
+        """The columns of a scoring run, in the order of the data."""
+        log.info("Scoring %s with %s.", counted(len(self.texts), "document"), scorer.model.checkpoint.name)
+        on_ray, tables = has_cluster() or self.settings.workers is not None, []
+        with Progress("documents", len(self.texts)) as progress:
+            began = time.monotonic()
+            for table in self._on_pool(scorer) if on_ray else self._here(scorer):
+                tables.append(table.select(["row", "labels", "scores", "status"]))
+                progress.advance(len(table), time.monotonic() - began)
+        return pa.concat_tables(tables).sort_by("row")
+
+    def sit(self, scorer: Scorer, answers: pa.Table | None = None) -> EvaluateResult:
+        """`answers` spares the scoring, where the caller has them."""
+        chosen = Tags.of_documents(answers or self.answers(scorer), scorer.decider).label_lists()
+        result = EvaluateResult(
+            **vars(measure(self.true, in_labelled_tasks(self.catalog, self.true, chosen), self.catalog.ids)),
+            multi_label=self.data.multi_label,
+            skipped=self.data.skipped.total(),
+            model=scorer.model.record.model_dump(exclude_none=True),
+        )
+        if not (scorer.picker and scorer.shortlist):
+            return result
+        sizes = sorted({scorer.shortlist, *(size for size in SHORTLIST_SIZES if size < len(self.catalog))})
+        ranks = self._shortlist_ranks(scorer, scorer.picker, sizes[-1])
+        recalls = {size: float(np.mean(ranks < size)) if len(ranks) else 1.0 for size in sizes}
+        return replace(result, shortlist_recall=recalls[scorer.shortlist], shortlist_recall_by_size=recalls)
+
+    def page(self, scorer: Scorer, answers: pa.Table) -> str:
+        from pipeline.reports.page import describe_scoring, render_evaluation
+
+        facts = describe_scoring(scorer.model.record, scorer.decider, scorer.template) | {"Data": self.data.name}
+        if scorer.picker and scorer.shortlist:
+            facts["Shortlist"] = f"{counted(scorer.shortlist, 'label')}, picked by {scorer.picker.record}"
+        notices = [f"Skipped {self.data.skipped_rows}."] if self.data.skipped else []
+        title = f"Evaluation of {scorer.model.checkpoint.name}"
+        return render_evaluation(title, facts, notices, scorer.decider, answers, self.texts, self.true)
+
+    def _shortlist_ranks(self, scorer: Scorer, model: Model, deepest: int) -> np.ndarray:
+        """For each true label, how many labels of its task the picker puts before it, up to `deepest`."""
+        picker = replace(
+            scorer,
+            model=model,
+            picker=None,
+            shortlist=None,
+            template=model.checkpoint.card.template,
+            rule=replace(
+                scorer.rule, multi_label=False, top_k=deepest if len(self.catalog.tasks) == 1 else len(self.catalog)
+            ),
+        )
+        ranks, tasks = [], self.catalog.task_numbers
+        for scores, true in zip(self.answers(picker)["scores"].to_pylist(), self.true, strict=True):
+            ranked = [self.catalog.positions[score["label"]] for score in scores]
+            ranks += [[*(x for x in ranked if tasks[x] == tasks[label]), label].index(label) for label in true]
+        return np.array(ranks)
+
+    def _here(self, scorer: Scorer) -> Iterator[pa.Table]:
+        classifier, decider = scorer.load(), scorer.decider
+        encoded, start = classifier.encode_catalog(scorer.catalog, scorer.template), 0
+        if scorer.model.checkpoint.card.kind == "pair" and classifier.runtime.device == "cpu":
+            classifier.chunk_rows = max(1, PAIRS_BETWEEN_UPDATES // scorer.scored_per_text)
+        for scores in classifier.stream(self.texts, encoded):
+            yield decider.decide(scores).append_column("row", [np.arange(start, start + len(scores))])
+            start += len(scores)
+
+    def _on_pool(self, scorer: Scorer) -> Iterator[pa.Table]:
+        with ray_session():
+            import ray.data
+
+            from pipeline.cluster.datasets import quieten
+            from pipeline.scoring.tagging import tag_dataset
+
+            dataset = quieten(ray.data.from_blocks([pa.table({"row": np.arange(len(self.texts)), "text": self.texts})]))
+            tagged = tag_dataset(dataset, scorer, ["text"], self.settings.workers, len(self.texts))
+            yield from filter(len, tagged.iter_batches(batch_size=None, batch_format="pyarrow"))

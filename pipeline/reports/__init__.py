@@ -1,0 +1,1 @@
+"""Pages that show what a model did, and the file in which a person corrects it."""

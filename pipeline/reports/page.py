@@ -1,0 +1,197 @@
+"""One self-contained page. The templates escape every value, and its policy lets it load nothing."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+import jinja2
+import numpy as np
+import pyarrow as pa
+
+from pipeline.output.manifest import ModelRecord
+from pipeline.progress import counted
+from pipeline.reports.accuracy import Accuracy, judge
+from pipeline.reports.charts import best_scores_chart
+from pipeline.reports.picks import Picks
+from pipeline.reports.survey import Survey
+from pipeline.reports.texts import Spot, spots_of
+from tars_model import Label
+from tars_model.decisions import Decider
+from tars_model.scores import STATUS_NAMES
+from tars_model.tags import Tags
+
+if TYPE_CHECKING:
+    from pipeline.reports.drift import Comparison, Drift
+
+EXAMPLE_CHARACTERS = 280
+MOST_LABEL_ROWS = 5000
+SPARK_HEIGHT = 24
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Example(NamedTuple):
+    text: str
+    score: float
+    rival: str | None
+    rival_score: float
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    label: Label
+    documents: int
+    threshold: float
+    mean_score: float
+    # The outlines of two histograms: where it was not chosen, and where it was.
+    sparks: list[str]
+    surest: list[Example]
+    doubtful: list[Example]
+
+
+def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) -> dict[str, str]:
+    catalog, rule = decider.catalog, decider.rule
+    tasks = f" in {counted(len(catalog.tasks), 'task')}" if len(catalog.tasks) > 1 else ""
+    calibrated = next((f", calibrated for {x.calibrated_for}" for x in catalog if x.calibrated_for), "")
+    lowest, highest = decider.thresholds.min(), decider.thresholds.max()
+    threshold = f"{lowest:.4g}" if lowest == highest else f"its threshold ({lowest:.4g} to {highest:.4g})"
+    decision = (
+        f"every label that reaches {threshold}" if rule.multi_label else f"the best label, if it reaches {threshold}"
+    )
+    return {
+        "Model": model if isinstance(model, str) else f"{model}, a {model.kind} model",
+        "Catalog": f"{counted(len(catalog), 'label')}{tasks} ({catalog.fingerprint[:8]}){calibrated}",
+        "Template": template,
+        "Decision": decision if rule.multi_label or highest else "the best label",
+    }
+
+
+def render_evaluation(
+    title: str,
+    facts: Mapping[str, str],
+    notices: Sequence[str],
+    decider: Decider,
+    results: pa.Table,
+    texts: pa.Array | pa.ChunkedArray,
+    true: Sequence[Sequence[int]],
+) -> str:
+    """For results whose true labels are known."""
+    tags, survey = Tags.of_documents(results, decider), Survey(decider)
+    survey.add(tags)
+    accuracy = judge(tags, true, decider)
+    rows = {*survey.surest.kept["row"].tolist(), *survey.doubtful.kept["row"].tolist()}
+    rows.update(row for confusion in accuracy.confusions for row in confusion.rows)
+    shown = {(0, row): texts[row].as_py().strip() for row in rows}
+    return render_page(title, facts, notices, survey, shown, accuracy=accuracy)
+
+
+def render_page(
+    title: str,
+    facts: Mapping[str, str],
+    notices: Sequence[str],
+    survey: Survey,
+    texts: Mapping[Spot, str],
+    comparison: Comparison | None = None,
+    drift: Drift | None = None,
+    accuracy: Accuracy | None = None,
+) -> str:
+    labels, script = survey.decider.catalog.labels, _asset("filter.js")
+    # Labels that came closest first: another wording may be all that they need.
+    silent = sorted(np.flatnonzero(survey.counts == 0), key=lambda at: -np.nan_to_num(survey.best_scores[at], nan=-1))
+    page = (
+        _templates()
+        .get_template("page.html.jinja")
+        .render(
+            title=title,
+            facts=facts,
+            notices=notices,
+            survey=survey,
+            statuses=dict(zip(STATUS_NAMES, survey.statuses.tolist(), strict=True)),
+            labels=labels,
+            rows=_label_rows(survey, texts),
+            silent=silent,
+            most_rows=MOST_LABEL_ROWS,
+            twins=survey.twins(),
+            chart=best_scores_chart(survey.best_histogram, comparison.survey.best_histogram if comparison else None),
+            before=comparison and comparison.survey,
+            drift=drift,
+            accuracy=accuracy,
+            texts=texts,
+            style=_asset("page.css"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+    return _UNPRINTABLE.sub("\ufffd", page)
+
+
+def _label_rows(survey: Survey, texts: Mapping[Spot, str]) -> list[LabelRow]:
+    surest, doubtful = (_examples(picks, texts, survey) for picks in (survey.surest, survey.doubtful))
+    rows = []
+    for at in np.argsort(-survey.counts, kind="stable")[: min(MOST_LABEL_ROWS, np.count_nonzero(survey.counts))]:
+        sure, unsure = ({example.text: example for example in found.get(at, [])} for found in (surest, doubtful))
+        # A label with few documents shows each once, half of them on either side.
+        sure = dict(islice(sure.items(), min(survey.examples, -(-len(sure | unsure) // 2))))
+        rows.append(
+            LabelRow(
+                survey.decider.catalog.labels[at],
+                int(survey.counts[at]),
+                float(survey.decider.thresholds[at]),
+                survey.score_sums[at] / max(1, survey.histograms[at, 1].sum()),
+                [_outline(counts) for counts in survey.histograms[at]],
+                list(sure.values()),
+                [example for text, example in unsure.items() if text not in sure][: survey.examples],
+            )
+        )
+    return rows
+
+
+def _examples(picks: Picks, texts: Mapping[Spot, str], survey: Survey) -> dict[int, list[Example]]:
+    found, ids = dict[int, list[Example]](), survey.decider.catalog.ids
+    for spot, pick in zip(spots_of(picks.kept), picks.kept, strict=True):
+        if spot in texts:
+            rival = ids[pick["rival"]] if pick["rival"] >= 0 else None
+            found.setdefault(int(pick["label"]), []).append(
+                Example(texts[spot], pick["score"], rival, pick["rival_score"])
+            )
+    return found
+
+
+def _outline(counts: np.ndarray) -> str:
+    """An SVG path, a unit wide for each bin. A bin that is not empty is never too low to see."""
+    tops = SPARK_HEIGHT - np.ceil(SPARK_HEIGHT * counts / max(1, counts.max())).astype(int)
+    return f"M0 {SPARK_HEIGHT}{''.join(f'V{top}h1' for top in tops)}V{SPARK_HEIGHT}z"
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text("utf-8")
+
+
+def _share(value: float) -> str:
+    return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "number": "{:,}".format,
+        "share": _share,
+        "score": lambda value: "" if np.isnan(value) else f"{value:.3f}",
+        "counted": counted,
+        "excerpt": lambda text: text[:EXAMPLE_CHARACTERS] + "…" * (len(text) > EXAMPLE_CHARACTERS),
+    }
+    return templates

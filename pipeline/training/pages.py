@@ -1,0 +1,27 @@
+"""The evaluation page of a training run."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.reports.page import describe_scoring, render_evaluation
+from pipeline.tracking.training_log import TrainingLog
+from tars_model.decisions import Decider, DecisionRule
+from tars_model.training.examples import LabelSpace
+
+AGAINST_TEACHER = "The true labels here are the teacher's, on documents that the student was not trained on."
+ON_TRAINING_ROWS = (
+    "Nothing was held out, so these are examples that the model was trained on. They show whether it could learn "
+    "them, and not how good it is. For that, run tars evaluate --report on other rows."
+)
+
+
+def attach_pages(run: TrainingLog, answers: pa.Table, space: LabelSpace, model: str, notices: list[str]) -> None:
+    """A page for each dataset, from its `dataset`, `text` and `true` beside the columns of a scoring run."""
+    for dataset, catalog in enumerate(space.catalogs):
+        if len(own := answers.filter(pc.field("dataset") == dataset)):
+            decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset]))
+            facts = describe_scoring(model, decider, space.template)
+            page = render_evaluation(
+                f"Training of {model}", facts, notices, decider, own, own["text"], own["true"].to_pylist()
+            )
+            run.client.log_text(run.id, page, f"report-{dataset + 1}.html" if dataset else "report.html")

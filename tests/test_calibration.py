@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import pipeline
+from tars_model import Catalog, Classifier, InputError, Label
+from tars_model.calibration.candidates import Candidates
+from tars_model.calibration.thresholds import cross_validate, fit_thresholds
+from tars_model.catalog.writing import write_catalog
+from tars_model.decisions import Cells
+from tars_model.metrics import measure
+from tests.services import tars
+from tests.tiny import LABELS, toy_rows, write_parquet
+
+
+def simulated(rows, biases, seed, multi_label=True, shares=0.3, gap=3.0):
+    """Each label's scores are shifted by its bias, as a wording shifts them."""
+    generator, catalog = np.random.default_rng(seed), Catalog(map(str, range(len(biases))))
+    truth = generator.random((rows, len(biases))) < shares
+    if not multi_label:  # one in five belongs to no label
+        truth = generator.integers(0, 1.25 * len(biases), rows)[:, None] == np.arange(len(biases))
+    scores = expit(gap * truth + biases + generator.normal(size=truth.shape)).astype(np.float32)
+    order = np.argsort(-scores, axis=1)
+    cells = Cells(np.repeat(np.arange(rows), len(biases)), order.ravel(), np.take_along_axis(scores, order, 1).ravel())
+    true = [np.flatnonzero(row).tolist() for row in truth]
+    return Candidates.of(cells, true, catalog, multi_label), true
+
+
+def judged(thresholds, candidates, true):
+    passed = candidates.scores >= np.broadcast_to(thresholds, candidates.label_count)[candidates.labels]
+    return measure(true, candidates.chosen(passed, len(true)), list(map(str, range(candidates.label_count))))
+
+
+def test_thresholds_for_f1_follow_each_labels_bias():
+    biases = np.array([-6, -1.5, 2])
+    fit, unseen = fit_thresholds(simulated(500, biases, 0)[0], None), simulated(5000, biases, 1)
+    # Halfway between the two means, and a little higher since true labels are the rarer.
+    np.testing.assert_allclose(np.log(fit.thresholds / (1 - fit.thresholds)), biases + 1.7, atol=0.6)
+    assert judged(fit.thresholds, *unseen).macro_f1 > 0.87 > 0.6 > judged(0.5, *unseen).macro_f1
+
+
+@pytest.mark.parametrize("target", [None, 0.9])
+def test_a_label_with_few_examples_leans_on_the_shared_threshold(target):
+    candidates, _ = simulated(400, np.array([-1.5, -1.5, -1.5]), 0, shares=np.array([0.4, 0.4, 0.005]))
+    assert 0 < candidates.support[2] < 4
+    unseen = Candidates(**vars(candidates) | {"label_count": 4})
+    fit = fit_thresholds(unseen, target)
+    assert fit.thresholds[3] == fit.shared
+    assert target or abs(fit.thresholds[2] - fit.shared) < 0.1
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_target_precision_holds_on_unseen_rows(multi_label):
+    biases = np.linspace(-2.5, -0.5, 8)
+    (candidates, _), unseen = simulated(1000, biases, 0, multi_label), simulated(20_000, biases, 1, multi_label)
+    fit = fit_thresholds(candidates, 0.95)
+    assert fit.reached
+    assert judged(fit.thresholds, *unseen).precision == pytest.approx(0.95, abs=0.02)
+    assert judged(fit.thresholds, *unseen).coverage > 0.4
+    assert candidates.right[cross_validate(candidates, 0.95)].mean() == pytest.approx(0.95, abs=0.02)
+
+
+def test_scores_that_say_nothing_cannot_reach_a_target_or_look_good():
+    candidates, _ = simulated(300, np.zeros(30), 0, gap=0)
+    assert not fit_thresholds(candidates, 0.9).reached
+    assert candidates.right[cross_validate(candidates, None)].mean() == pytest.approx(0.3, abs=0.03)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".yaml", ".json", ".parquet"])
+def test_a_catalog_comes_back_as_it_was_written(tmp_path, suffix):
+    ids = ["007", "no", "null", "=1+1", "'=1", "-", 'a,"b";c', "日本"]
+    catalog = Catalog(Label(id_, f"@{id_}", 1e-9 * number, "t", "model #1-2") for number, id_ in enumerate(ids))
+    write_catalog(catalog, tmp_path / f"a{suffix}")
+    assert Catalog.load(tmp_path / f"a{suffix}") == catalog
+
+
+@pytest.fixture
+def data(tmp_path, nli_model):
+    """The model's own answers, but where it is least sure: there no label holds."""
+    texts = toy_rows(120)["text"]
+    rows = Classifier.load(nli_model).predict(texts, LABELS)
+    cut = np.median([row["score"] for row in rows])
+    labels = [row["label"] if row["score"] > cut else ["oos", None, ""][n % 3] for n, row in enumerate(rows)]
+    return write_parquet(tmp_path / "data.parquet", {"text": texts, "label": labels})
+
+
+def test_rows_of_no_label_are_judged_and_a_calibrated_catalog_abstains_on_them(data, tmp_path, nli_model):
+    (catalog := tmp_path / "labels.csv").write_text("id,owner\nsport,ann\nfood,\nspace,=x\n")
+    options = {"model": nli_model, "none_label": "oos"}
+    before = pipeline.evaluate(data, catalog, **options)
+    assert (before.documents, before.no_label, before.accuracy, before.multi_label) == (120, 60, 0.5, False)
+
+    shown = tars("calibrate", data, "--labels", catalog, "--output", catalog, "--target-precision", 0.99,
+                 "--model", nli_model, "--none-label", "oos").stdout  # fmt: skip
+    assert "The target of 0.99 is met" in shown
+    after = pipeline.evaluate(data, catalog, **options)
+    assert after.precision > 0.97
+    assert after.no_label_right >= 58
+    assert after.coverage == pytest.approx(0.5, abs=0.05)
+    assert [line.split(",")[-1] for line in catalog.read_text().splitlines()] == ['"owner"', '"ann"', '""', '"\'=x"']
+
+
+def test_another_model_or_wording_is_warned_about(data, tmp_path, nli_model, dual_model, caplog):
+    pipeline.calibrate(data, LABELS, catalog := tmp_path / "a.yaml", model=nli_model, none_label="oos")
+    pipeline.predict("goal", catalog, model=nli_model)
+    assert "calibrated" not in caplog.text
+    for predict, warning in [
+        (lambda: pipeline.predict("goal", catalog, model=dual_model), f"for another model, {nli_model}"),
+        (lambda: Classifier.load(dual_model).predict("goal", catalog), "for another model"),
+        (lambda: pipeline.predict("goal", catalog, model=nli_model, template="a {}"), "with another wording"),
+    ]:
+        caplog.clear()
+        predict()
+        assert caplog.text.count(warning) == 1
+
+
+def test_a_target_out_of_reach_is_said_to_be(tmp_path, nli_model):
+    data = write_parquet(tmp_path / "a.parquet", toy_rows(120))
+    result = pipeline.calibrate(data, LABELS, tmp_path / "a.json", model=nli_model, target_precision=0.99)
+    assert (result.target_met, "cannot be met" in result.warnings[0]) == (False, True)
+
+
+def test_mistakes_are_refused_before_the_model_is_needed(data, tmp_path):
+    for output, options, message in [
+        (data, {}, "is the labelled data"),
+        (tmp_path / "a.txt", {}, r"End it with \.csv"),
+        (tmp_path / "a.csv", {"limit": 3}, "needs at least|no usable rows"),
+        (tmp_path / "a.csv", {"none_label": "sport"}, "also a label of the catalog"),
+        (tmp_path / "a.csv", {"none_label": []}, "'oos'.*--none-label"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            pipeline.calibrate(data, LABELS, output, model=tmp_path / "none", **{"none_label": "oos"} | options)
