@@ -32,7 +32,7 @@ def ask_flair(python: Path, work: Path, cases: list[dict[str, Any]]) -> list[dic
         "cases": cases,
     }
     variables = os.environ | {"HF_HUB_OFFLINE": "1", "FLAIR_CACHE_ROOT": str(work), "CUDA_VISIBLE_DEVICES": ""}
-    command = [python, "-I", Path(__file__).with_name("flair_side.py")]
+    command = [str(python), "-I", str(Path(__file__).with_name("flair_side.py"))]
     finished = subprocess.run(command, input=json.dumps(request), env=variables, capture_output=True, text=True)
     if finished.returncode:
         raise SystemExit(finished.stderr)

@@ -32,6 +32,15 @@ def hub_cache(tmp_path_factory):
     return cache
 
 
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], page.name
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_and_stay_on_this_machine(page, tmp_path, hub_cache):
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")

@@ -59,11 +59,13 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
         with mlflow_client() as client:
             assert int(client.get_model_version_by_alias("topics", "champion").version) == 1
             tags = client.get_model_version("topics", "2").tags
+            attached = [file.path for file in client.list_artifacts(refusal["run_id"])]
             [scoring] = client.search_runs([client.get_experiment_by_name("tars-scoring").experiment_id])
         assert (tags["tars.decision.champion"], json.loads(tags["tars.refused.champion"])["holder_version"]) == (
             "refused",
             1,
         )
+        assert sorted(attached) == ["holder-report.html", "report.html"]
         assert (scoring.data.params["model_version"], scoring.data.metrics["documents"]) == ("1", 45)
 
         assert pipeline.promote("topics", 2, data=test, labels=LABELS, margin=-1).promoted

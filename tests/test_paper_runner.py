@@ -16,6 +16,7 @@ from tars_model import InputError
 from tests.tiny import toy_rows, write_parquet
 
 
+@pytest.mark.slow
 def test_a_study_learns_keeps_its_results_and_carries_on(tmp_path, encoder, capsys):
     for name in ("trec6", "trec50"):
         for seed, split in enumerate(["train", "test"]):

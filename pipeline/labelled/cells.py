@@ -21,7 +21,7 @@ class Spellings:
     def __init__(self, catalog: Catalog, loose: bool) -> None:
         self.known, self.loose = catalog.positions, dict[str, set[str]]()
         for label in catalog if loose else ():
-            for text in (label.id, label.name):
+            for text in (label.id, label.name, label.caption):
                 self.loose.setdefault(_essence(text), set()).add(label.id)
 
     def id_of(self, text: str) -> str:

@@ -121,6 +121,7 @@ def render_page(
             twins=survey.twins(),
             chart=best_scores_chart(survey.best_histogram, comparison.survey.best_histogram if comparison else None),
             before=comparison and comparison.survey,
+            captions=comparison and {x.id: x.caption for x in [*comparison.old.decider.catalog, *labels]},
             drift=drift,
             accuracy=accuracy,
             texts=texts,
@@ -154,10 +155,10 @@ def _label_rows(survey: Survey, texts: Mapping[Spot, str]) -> list[LabelRow]:
 
 
 def _examples(picks: Picks, texts: Mapping[Spot, str], survey: Survey) -> dict[int, list[Example]]:
-    found, ids = dict[int, list[Example]](), survey.decider.catalog.ids
+    found, labels = dict[int, list[Example]](), survey.decider.catalog.labels
     for spot, pick in zip(spots_of(picks.kept), picks.kept, strict=True):
         if spot in texts:
-            rival = ids[pick["rival"]] if pick["rival"] >= 0 else None
+            rival = labels[pick["rival"]].caption if pick["rival"] >= 0 else None
             found.setdefault(int(pick["label"]), []).append(
                 Example(texts[spot], pick["score"], rival, pick["rival_score"])
             )

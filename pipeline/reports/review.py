@@ -26,14 +26,15 @@ def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[Spot, str
     chosen = dict(sorted(by_text.values(), key=lambda item: (item[1]["label"], item[1]["key"])))
     decider, ids = output.decider, output.decider.catalog.ids
     has_lists = decider.rule.multi_label or len(decider.catalog.tasks) > 1
+    captions = [label.caption for label in decider.catalog]
     stored, rows = dict(_stored(output, sorted(chosen))), []
     for spot, pick in chosen.items():
         (id_, labels), label = stored[spot], int(pick["label"])
         if not decider.rule.multi_label and label not in labels:
             labels = [*labels, label]  # it missed its threshold, and is still the best guess
         filled = join_ids([ids[position] for position in labels]) if has_lists else ids[label]
-        rival = ids[pick["rival"]] if pick["rival"] >= 0 else ""
-        rows.append([id_, _CONTROL.sub(" ", texts[spot]), filled, ids[label], f"{pick['score']:.3f}", rival])
+        rival = captions[pick["rival"]] if pick["rival"] >= 0 else ""
+        rows.append([id_, _CONTROL.sub(" ", texts[spot]), filled, captions[label], f"{pick['score']:.3f}", rival])
     header = ["id", "text", "labels" if has_lists else "label", REVIEW_MARK, "score", "runner_up"]
     return encode_csv(header, rows), len(rows)
 

@@ -126,7 +126,6 @@ def _facts(output: StoredOutput) -> dict[str, str]:
     return facts | {
         "Inputs": f"{counted(len(names), 'file')}: {listing(names, 3)}",
         "Text": ", ".join(settings["text_column"]) + (", in windows" if settings["long_text"] == "windows" else ""),
-        "Output": str(output.path),
         "Device": ", ".join(f"{runtime['device']} in {runtime['dtype']}" for runtime in manifest.runtimes) or "none",
         "Finished": f"{output.finished:%Y-%m-%d %H:%M} UTC" if output.finished else "not yet",
     }

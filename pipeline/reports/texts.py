@@ -68,7 +68,8 @@ def _find(record: InputRecord, output: Place, others: list[Listed], columns: Seq
             same = next(
                 filter(is_same, [Listed(entry.place, record.name, entry.size, entry.modified_ns, "named")]), None
             )
-    return next(iter(describe_all([same], columns)[0]), None) if same else None
+    described = describe_all([same], columns)[0] if same else []
+    return next((file for file in described if file.rows == record.rows), None)
 
 
 def _read(file: InputFile, columns: Sequence[str], rows: np.ndarray, length: int) -> list[str]:

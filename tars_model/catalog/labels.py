@@ -40,6 +40,12 @@ class Label:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise InputError(f"the threshold of {self.id!r} is {self.threshold:g}. Give a number from 0 to 1.")
 
+    @property
+    def caption(self) -> str:
+        """For people: the id, and the name too where the id looks like a code."""
+        is_code = any(map(str.isdigit, self.id)) and self.name != self.id.replace("_", " ")
+        return f"{self.id} ({self.name})" if is_code else self.id
+
 
 class Catalog:
     """The labels to score, each id once."""
