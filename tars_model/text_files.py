@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+from tars_model.csv_records import QuotingError, read_records
 from tars_model.errors import InputError
 
 DELIMITERS = ",;\t|"
@@ -116,38 +117,27 @@ class CsvLayout:
 
         `keep_empty` is for a lone column of documents, where `""` or the header's own word is one too.
         """
-        csv.field_size_limit(2**31 - 1)
+        for number, (line, row) in enumerate(self._records()):
+            cells = [cell.strip() for cell in row]
+            is_document = keep_empty and len(self.header) == len(row) == 1
+            if number <= self.header_row or (not is_document and (cells == self.header or all(map(is_filler, cells)))):
+                continue
+            if any(cells[len(self.header) :]):
+                raise InputError(
+                    f"{self.path}, line {line}: more values than the header has columns. "
+                    f"Put quotes around values that contain {self.delimiter!r}."
+                )
+            yield line, (cells + [""] * len(self.header))[: len(self.header)]
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
         with self.path.open(encoding=self.encoding, newline="") as file:
-            unclosed = _EndOfFile(file)
-            reader = csv.reader(unclosed, delimiter=self.delimiter, skipinitialspace=True)
-            line = 0
-            for number, row in enumerate(reader):
-                line, first = reader.line_num, line + 1
-                if unclosed.reached:
-                    raise InputError(f"{self.path}, line {first}: a quote is opened and never closed. Close it.")
-                cells = [cell.strip() for cell in row]
-                is_document = keep_empty and len(self.header) == len(row) == 1
-                if number <= self.header_row or (
-                    not is_document and (cells == self.header or all(map(is_filler, cells)))
-                ):
-                    continue
-                if any(cells[len(self.header) :]):
-                    raise InputError(
-                        f"{self.path}, line {first}: more values than the header has columns. "
-                        f"Put quotes around values that contain {self.delimiter!r}."
-                    )
-                yield first, (cells + [""] * len(self.header))[: len(self.header)]
-
-
-class _EndOfFile:
-    """Lines of a file. The csv module only reads past the last line before giving a row if a quote is open."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self.lines, self.reached = lines, False
-
-    def __iter__(self) -> Iterator[str]:
-        yield from self.lines
-        self.reached = True
+            try:
+                yield from read_records(file, self.delimiter, len(self.header))
+            except QuotingError as error:
+                raise InputError(
+                    f"{self.path}, line {error.line}: a quote is opened and never closed where a value ends. "
+                    "Close it, and double any quote inside the value."
+                ) from None
 
 
 def find_csv_layout(path: TextFile, wanted: Collection[str], encoding: str) -> CsvLayout | None:

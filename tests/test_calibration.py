@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import pipeline
-from tars_model import Catalog, Classifier, InputError, Label
-from tars_model.calibration.candidates import Candidates
+from tars_model import Catalog, Classifier, DecisionRule, InputError, Label, Scores
+from tars_model.calibration.candidates import Candidates, contenders
 from tars_model.calibration.thresholds import cross_validate, fit_thresholds
 from tars_model.catalog.writing import write_catalog
-from tars_model.decisions import Cells
+from tars_model.decisions import Cells, Decider
 from tars_model.metrics import measure
+from tars_model.tags import Tags
 from tests.services import tars
 from tests.tiny import LABELS, toy_rows, write_parquet
 
@@ -35,18 +36,35 @@ def test_thresholds_for_f1_follow_each_labels_bias():
     biases = np.array([-6, -1.5, 2])
     fit, unseen = fit_thresholds(simulated(500, biases, 0)[0], None), simulated(5000, biases, 1)
     # Halfway between the two means, and a little higher since true labels are the rarer.
-    np.testing.assert_allclose(np.log(fit.thresholds / (1 - fit.thresholds)), biases + 1.7, atol=0.6)
+    np.testing.assert_allclose(logit(fit.thresholds), biases + 1.7, atol=0.6)
     assert judged(fit.thresholds, *unseen).macro_f1 > 0.87 > 0.6 > judged(0.5, *unseen).macro_f1
 
 
-@pytest.mark.parametrize("target", [None, 0.9])
-def test_a_label_with_few_examples_leans_on_the_shared_threshold(target):
-    candidates, _ = simulated(400, np.array([-1.5, -1.5, -1.5]), 0, shares=np.array([0.4, 0.4, 0.005]))
-    assert 0 < candidates.support[2] < 4
-    unseen = Candidates(**vars(candidates) | {"label_count": 4})
-    fit = fit_thresholds(unseen, target)
-    assert fit.thresholds[3] == fit.shared
-    assert target or abs(fit.thresholds[2] - fit.shared) < 0.1
+def test_a_label_with_few_examples_leans_on_the_shared_threshold():
+    # The last three would each do best with a cut far below that of the others.
+    shares, biases = np.array([0.5, 0.5, 0.5, 0.1, 0.005, 0]), np.array([-4, -4, -4, -12, -12, -12])
+    candidates, _ = simulated(400, biases, 0, shares=shares, gap=8)
+    assert 0 < candidates.support[4] < 4
+    fit = fit_thresholds(candidates, None)
+    common, rare, unseen = logit(fit.shared) - logit(fit.thresholds[3:])
+    assert (common > 4, 0 < rare < 2, unseen) == (True, True, 0)
+
+
+def test_a_label_that_only_soaks_up_unrelated_text_is_restrained():
+    labels, generator = np.arange(400) % 4, np.random.default_rng(0)
+    scores = np.where(labels == 3, generator.uniform(0.5, 0.8, 400), generator.uniform(0.4, 1, 400)).astype(np.float32)
+    true = [[label] * (label < 3) for label in labels.tolist()]
+    candidates = Candidates.of(Cells(np.arange(400), labels, scores), true, Catalog("abcd"), multi_label=False)
+    assert judged(fit_thresholds(candidates, None).thresholds, candidates, true).accuracy == 1
+
+
+def test_each_task_has_its_own_candidate_however_low_it_scores():
+    catalog = Catalog(Label(str(number), task="ab"[number >= 30]) for number in range(32))
+    decider, values = Decider(catalog, DecisionRule()), np.linspace([1] * 2, [0.1] * 2, 32, dtype=np.float32).T.copy()
+    results = contenders(decider.decide(Scores(catalog, values, np.zeros(2, np.int8))), decider)
+    assert [len(scores) for scores in results["scores"].to_pylist()] == [12, 12]
+    candidates = Candidates.of(Tags.of_documents(results, decider).scored, [[0, 31], [5]], catalog, multi_label=False)
+    assert (candidates.labels.tolist(), candidates.right.tolist()) == ([0, 30, 0], [True, False, False])
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -85,7 +103,7 @@ def data(tmp_path, nli_model):
 
 
 def test_rows_of_no_label_are_judged_and_a_calibrated_catalog_abstains_on_them(data, tmp_path, nli_model):
-    (catalog := tmp_path / "labels.csv").write_text("id,owner\nsport,ann\nfood,\nspace,=x\n")
+    (catalog := tmp_path / "labels.csv").write_text("id,owner\nsport,web\noos,\nfood,\nspace,=x\n")
     options = {"model": nli_model, "none_label": "oos"}
     before = pipeline.evaluate(data, catalog, **options)
     assert (before.documents, before.no_label, before.accuracy, before.multi_label) == (120, 60, 0.5, False)
@@ -97,7 +115,7 @@ def test_rows_of_no_label_are_judged_and_a_calibrated_catalog_abstains_on_them(d
     assert after.precision > 0.97
     assert after.no_label_right >= 58
     assert after.coverage == pytest.approx(0.5, abs=0.05)
-    assert [line.split(",")[-1] for line in catalog.read_text().splitlines()] == ['"owner"', '"ann"', '""', '"\'=x"']
+    assert [line.split(",")[-1] for line in catalog.read_text().splitlines()] == ['"owner"', '"web"', '""', '"\'=x"']
 
 
 def test_another_model_or_wording_is_warned_about(data, tmp_path, nli_model, dual_model, caplog):
@@ -122,10 +140,9 @@ def test_a_target_out_of_reach_is_said_to_be(tmp_path, nli_model):
 
 def test_mistakes_are_refused_before_the_model_is_needed(data, tmp_path):
     for output, options, message in [
-        (data, {}, "is the labelled data"),
+        (data, {}, "is not a calibrated catalog"),
         (tmp_path / "a.txt", {}, r"End it with \.csv"),
         (tmp_path / "a.csv", {"limit": 3}, "needs at least|no usable rows"),
-        (tmp_path / "a.csv", {"none_label": "sport"}, "also a label of the catalog"),
         (tmp_path / "a.csv", {"none_label": []}, "'oos'.*--none-label"),
     ]:
         with pytest.raises(InputError, match=message):

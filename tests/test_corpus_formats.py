@@ -10,11 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.corpus.columns import TEXT, Columns
-from pipeline.corpus.files import find_inputs
+from pipeline.corpus.files import describe_all, find_inputs
+from pipeline.corpus.listing import list_inputs
+from pipeline.corpus.problems import BadFile
 from pipeline.corpus.reader import read_ranges
 from pipeline.corpus.units import group_reads, split_units, unfinished
 from tars_model import InputError
-from tars_model.texts import clean_texts
+from tars_model.texts import clean_texts, holds_text
+from tests.services import CHECKOUT
 from tests.tiny import write_parquet
 
 IDS, TEXTS = ["007", "NA", "3"], ['café, "new"\nline', "", "text"]
@@ -46,6 +49,8 @@ CLEAN = {"id": IDS, "text": TEXTS, "status": [0, 2, 0]}
         ("a.csv", CSV.encode("utf-16")),
         ("a.csv", 'id;text\r\n007;"café, ""new""\nline"\r\nNA;\r\n3;text'.encode("cp1252")),
         ("a.tsv", 'id\ttext\n007\t"café, ""new""\nline"\nNA\t\n3\ttext\n'.encode()),
+        ("a.csv", CSV.replace('""new""', '\\"new\\"').encode()),
+        ("a.csv", CSV.replace('line"', 'line"  ').encode()),
         ("a.csv.gz", gzip.compress(CSV.encode())),
         ("a.jsonl", JSON_LINES.encode()),
         ("a.ndjson", JSON_LINES.replace("}\n", "}\r\n\r\n").replace('""', "NaN").encode("utf-8-sig")),
@@ -124,3 +129,36 @@ def test_any_split_into_files_row_groups_and_units_gives_the_same_documents(tmp_
         pq.write_table(table.slice(start, rows), folder / f"{number}.parquet", group_rows)
         start += rows
     assert documents(folder, unit_rows=unit_rows) == table.to_pydict() | {"status": [0] * 201}
+
+
+def test_a_stray_quote_swallows_no_row(tmp_path):
+    texts = ['"Great', "ok", '5" screen', '"Fine" enough']
+    (tmp_path / "a.tsv").write_text("id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts)))
+    assert documents(tmp_path / "a.tsv")["text"] == texts
+    (tmp_path / "a.csv").write_text((tmp_path / "a.tsv").read_text().replace("\t", ","))
+    with pytest.raises(InputError, match=r"a\.csv, line 2: a quote is opened"):
+        documents(tmp_path / "a.csv")
+
+
+def test_a_damaged_part_of_a_series_is_a_bad_file_and_not_some_other_kind(tmp_path):
+    for name, text in {"part-1.json": JSON_LINES, "part-2.json": "[" * 100_000, "schema.json": "[]"}.items():
+        (tmp_path / name).write_text(text)
+    files, problems = describe_all(list_inputs([str(tmp_path)]), ["text"])
+    assert [file.name for file in files] == ["part-1.json"]
+    assert {name: type(problem) for name, problem in problems.items()} == {"part-2.json": BadFile}
+
+
+def test_a_page_that_fails_its_checksum_is_not_read(tmp_path):
+    options = {"compression": "none", "write_page_checksum": True, "write_statistics": False}
+    file = write_parquet(tmp_path / "a.parquet", {"id": [1], "text": ["yes, please"]}, **options)
+    file.write_bytes(file.read_bytes().replace(b"yes,", b"no, "))
+    with pytest.raises(BadFile, match="checksum"):
+        documents(file)
+
+
+@pytest.mark.parametrize("file", sorted(CHECKOUT.parent.glob("shared/data/parquet-testing/*")), ids=lambda f: f.stem)
+def test_files_from_other_writers_give_what_pyarrow_reads(file):
+    table = pq.read_table(file)
+    column = next(field.name for field in table.schema if holds_text(field.type))
+    found = documents(file, text=[column], id_=None, unit_rows=3000)
+    assert found["text"] == clean_texts(table[column])[0].to_pylist()

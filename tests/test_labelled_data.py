@@ -65,6 +65,19 @@ def test_lists_make_data_multi_label_and_may_be_empty(tmp_path):
         rows(open_data(lists, multi_label=False))
 
 
+def test_an_empty_row_leaves_data_with_tasks_single_label(tmp_path):
+    (tmp_path / "a.csv").write_text("text,labels\none,a; c\ntwo,\n")
+    catalog = Catalog({"id": id_, "task": task} for id_, task in zip("abc", "xxy", strict=True))
+    data = LabelledData([str(tmp_path / "a.csv")], catalog, ["text"], None, None, "train")
+    assert (rows(data), data.multi_label) == ([("one", [0, 2]), ("two", [])], False)
+
+
+def test_a_review_file_keeps_its_own_columns_and_takes_loose_spellings(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label,in_doubt\n'=a,7,\nb,None,\nc,na,\n")
+    data = LabelledData([str(tmp_path / "a.csv")], CATALOG, ["body"], "topic", None, "train", none_labels=["none"])
+    assert rows(data) == [("=a", [0]), ("b", []), ("c", [1])]
+
+
 def test_rows_without_text_or_label_are_counted_and_skipped(tmp_path):
     path = write_parquet(tmp_path / "a.parquet", {"text": ["a", None, " ", "b", "c"], "label": [3, 3, 3, None, 3]})
     data = open_data(path, limit=4)

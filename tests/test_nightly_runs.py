@@ -212,3 +212,11 @@ def test_what_is_left_of_an_earlier_run_can_commit_nothing(tmp_path):
     with pytest.raises(TarsError, match="another run has taken it over"):
         staging.commit("part", b"late")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_another_folder_with_the_same_names_cannot_replace_rows_that_are_to_be_kept(tonight, corpus, tmp_path):
+    for name in ("a", "b"):
+        write_parquet(corpus / f"{name}.parquet", some(80, 100))
+    with pytest.raises(InputError, match="--keep-missing cannot keep them"):
+        tonight(keep_missing=True)
+    assert output(tmp_path)["id"].to_pylist() == list(range(80))

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +91,20 @@ def choose_rows(stage: Stage, labels: np.ndarray, seed: int, holds_out: bool) ->
 
 def _recipe(job: Job, base: Checkpoint, rows: int) -> Recipe:
     protocol, is_pair, shots = job.protocol, job.history.architecture == "pair", job.history.stages[-1].shots
-    return choose_recipe(
+    choose = partial(
+        choose_recipe,
         base,
         rows,
-        # The baseline makes one pass for a text, as a dual model does, and gets as many steps.
-        architecture="pair" if is_pair else "dual",
         seed=job.history.seed,
         epochs=protocol.few_shot_epochs if shots else protocol.source_epochs[job.history.architecture],
         batch_size=protocol.batch_size,
         negatives=SOURCE_NEGATIVES if is_pair and not shots else None,
     )
+    pair, dual = choose(architecture="pair"), choose(architecture="dual")
+    # The baseline makes one pass for a text, as a dual model does. On k examples it never has fewer steps than TARS.
+    if job.history.architecture == "softmax" and shots and dual.steps < pair.steps:
+        return replace(dual, epochs=pair.epochs, steps=pair.steps, batch_size=pair.batch_size)
+    return pair if is_pair else dual
 
 
 def _train(job: Job, base: Checkpoint) -> Objective:

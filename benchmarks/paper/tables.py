@@ -67,7 +67,7 @@ def print_new_class(cells: pd.DataFrame) -> None:
         [k, *(_shown(ours.get((method, k)), _PAPER_NEW_CLASS.get((method, k))) for method in METHODS)]
         for k in sorted(set(cells["step"]))
     )
-    print_table([f"Examples of {NEW_CLASS}", *METHODS], rows)
+    print_table(["Examples a class", *METHODS], rows)
 
 
 def print_retention(cells: pd.DataFrame) -> None:

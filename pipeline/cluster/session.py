@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 from pipeline.environment import environment
 from tars_model.engines.runtime import has_cuda, usable_cores
-from tars_model.errors import TarsError, first_line
+from tars_model.errors import InputError, TarsError, first_line
 
 _ALWAYS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or every worker builds an environment of its own under `uv run`
@@ -89,7 +89,7 @@ def _joined() -> Iterator[dict[str, Any]]:
     address = os.environ["RAY_ADDRESS"]
     host, _, port = address.rpartition(":")
     if "://" in address:
-        raise TarsError(
+        raise InputError(
             f"RAY_ADDRESS is {address}, but a run must be on one of the cluster's nodes. "
             "Send it there with `ray job submit`, or set RAY_ADDRESS to the head's HOST:PORT."
         )

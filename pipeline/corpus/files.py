@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.corpus.listing import PARQUET_SUFFIXES, Listed, list_inputs, no_documents
-from pipeline.corpus.problems import NotDocuments, reading
+from pipeline.corpus.problems import BadFile, NotDocuments, reading
 from pipeline.corpus.text_formats import CSV_SUFFIXES, JSON_SUFFIXES, CsvFormat, JsonFormat, TextSource
 from pipeline.storage.place import Place
 from pipeline.storage.retries import patiently
@@ -72,10 +73,10 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
 
 
 def find_inputs(
-    inputs: Sequence[str], output: Place | None = None, wanted: Sequence[str] = ("text",)
+    inputs: Sequence[str], output: Place | None = None, wanted: Sequence[str] = ("text",), catalog: Place | None = None
 ) -> list[InputFile]:
     """For commands that need every file to be sound."""
-    files, problems = describe_all(list_inputs(inputs, output), wanted)
+    files, problems = describe_all(list_inputs(inputs, output, [catalog] if catalog else []), wanted)
     for problem in problems.values():
         raise problem
     if not files:
@@ -83,26 +84,48 @@ def find_inputs(
     return [file for file in files if file.rows] or files
 
 
-def describe_all(listed: Sequence[Listed], wanted: Sequence[str]) -> tuple[list[InputFile], dict[str, InputError]]:
-    """The files that can be read, and what is wrong with the others. `wanted` are columns, a text's first."""
+def describe_all(
+    listed: Sequence[Listed], wanted: Sequence[str], known: Sequence[str] = ()
+) -> tuple[list[InputFile], dict[str, InputError]]:
+    """The files that can be read, and what is wrong with the others.
 
-    def attempt(file: Listed) -> InputFile | InputError | None:
+    `wanted` are columns, a text's first. `known` names files that held documents on earlier runs.
+    """
+
+    def attempt(file: Listed) -> InputFile | InputError:
         try:
             return _describe(file, wanted)
-        except NotDocuments as error:
-            suffix = TextSource(file.path, False).suffix
-            is_expected = file.role == "found" and suffix in CSV_SUFFIXES + JSON_SUFFIXES and suffix != ".json"
-            return error if file.role == "named" or is_expected else None
         except InputError as error:
             return error
 
     outcomes = dict(zip((file.name for file in listed), in_parallel(attempt, listed), strict=True))
-    if others := [name for name, outcome in outcomes.items() if outcome is None]:
+    series = set(map(_series, [*known, *(name for name, found in outcomes.items() if isinstance(found, InputFile))]))
+    others = []
+    for file in listed:
+        if isinstance(error := outcomes[file.name], NotDocuments) and not _is_meant(file):
+            if _series(file.name) in series:
+                outcomes[file.name] = BadFile(str(error))
+            else:
+                others.append(file.name)
+                del outcomes[file.name]
+    if others:
         log.warning("Left out, as they are not documents with a column %r: %s.", wanted[0], listing(others, 5))
     if hollow := [file.name for file in listed if not file.size and file.name.lower().endswith(PARQUET_SUFFIXES)]:
         log.warning("Taken to have no rows, as they have no bytes: %s.", listing(hollow, 5))
     files = [outcome for outcome in outcomes.values() if isinstance(outcome, InputFile)]
     return files, {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, InputError)}
+
+
+def _is_meant(file: Listed) -> bool:
+    suffix = TextSource(file.path, False).suffix
+    return file.role == "named" or (
+        file.role == "found" and suffix in CSV_SUFFIXES + JSON_SUFFIXES and suffix != ".json"
+    )
+
+
+def _series(name: str) -> str:
+    """The same for the numbered parts that a job writes, so that a damaged one does not pass for some other file."""
+    return re.sub(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\d+", "#", name.rpartition("/")[2])
 
 
 def _describe(file: Listed, wanted: Sequence[str]) -> InputFile:

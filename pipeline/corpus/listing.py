@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -61,7 +62,8 @@ def no_documents(given: object) -> InputError:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")
+    is_bookkeeping = name.endswith("_$folder$") or name == "lost+found"
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or is_bookkeeping
 
 
 def _full_name(place: Place) -> str:
@@ -85,11 +87,14 @@ def _search(folder: Place) -> tuple[Place, list[Entry]]:
 def _walk(path: str, seen: set[str]) -> Iterator[Entry]:
     if not os.path.isdir(path):
         # A link to nothing is listed too, and reported when it is opened.
-        stat = os.stat(path) if os.path.exists(path) else os.lstat(path)
-        yield Entry(Place(path), False, stat.st_size, stat.st_mtime_ns)
+        with suppress(FileNotFoundError):  # a writer's temporary file may go at any moment
+            stat = os.stat(path) if os.path.exists(path) else os.lstat(path)
+            yield Entry(Place(path), False, stat.st_size, stat.st_mtime_ns)
     elif (real := os.path.realpath(path)) not in seen:
         seen.add(real)
-        for name in sorted(os.listdir(path)):
+        with reaching(path):
+            names = sorted(os.listdir(path))
+        for name in names:
             if not is_hidden(name):
                 yield from _walk(os.path.join(path, name), seen)
 

@@ -54,7 +54,7 @@ def _pieces(file: InputFile, columns: list[str], start: int) -> Iterator[tuple[i
         return
     bounds = np.concatenate([[0], np.cumsum(file.row_groups)])
     with file.path.open() as stored:
-        parquet = pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
+        parquet = pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         for group in map(int, np.flatnonzero((bounds[1:] > start) & (bounds[1:] > bounds[:-1]))):
             row, row_bytes = (
                 int(bounds[group]),

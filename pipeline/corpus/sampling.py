@@ -11,11 +11,16 @@ from tars_model.scores import Status
 from tars_model.texts import clean_texts, join_texts
 
 
-def sample_texts(files: Sequence[InputFile], text_columns: Sequence[str], count: int, seed: int) -> pa.Array:
-    """The usable texts among `count` rows drawn evenly from all of the files, in a seeded random order."""
+def sample_texts(
+    files: Sequence[InputFile], text_columns: Sequence[str], count: int, seed: int, reach: int | None = None
+) -> pa.Array:
+    """The usable texts among `count` rows drawn evenly from all of the files, in a seeded random order.
+
+    `reach` keeps to that many first rows.
+    """
     generator = np.random.default_rng(seed)
     bounds = np.concatenate([[0], np.cumsum([file.rows for file in files])]).astype(np.int64)
-    drawn = np.sort(generator.choice(bounds[-1], min(count, bounds[-1]), replace=False))
+    drawn = np.sort(generator.choice(reach or bounds[-1], min(count, reach or bounds[-1]), replace=False))
     pieces = [pa.array([], pa.large_string())]
     for file, offset in zip(files, bounds, strict=False):
         rows = _between(drawn, offset, offset + file.rows)

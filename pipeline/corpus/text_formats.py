@@ -131,7 +131,7 @@ def _json_records(source: TextSource, encoding: str) -> Iterator[tuple[int, dict
         for number, line in enumerate(file, 1):
             try:
                 record = json.loads(line.lstrip("\ufeff"), strict=False)
-            except ValueError:
+            except (ValueError, RecursionError):
                 if is_filler(line.strip()):
                     continue
                 record = None

@@ -21,7 +21,7 @@ from pipeline.scoring.scorer import Scorer
 from pipeline.scoring.timing import time_scorer
 from pipeline.settings.shared import ScorerSettings
 from pipeline.settings.training import STATIC, DistillSettings
-from pipeline.storage.copies import load_catalog
+from pipeline.storage.copies import catalog_file, load_catalog
 from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
 from pipeline.training.delivery import Delivered, deliver, open_storage
@@ -61,7 +61,7 @@ class DistillResult(Delivered):
 
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
-    catalog = load_catalog(settings.labels)
+    catalog = load_catalog(settings.labels).uncalibrated()
     sample, further = _draw(settings)
     teacher = _teacher(settings, catalog)
     base = Model.resolve(settings.encoder if settings.student == STATIC else settings.student).checkpoint
@@ -111,7 +111,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         if settings.attach_report:
             for name, column in {"dataset": [0] * held, "text": held_out.texts, "true": held_out.chosen}.items():
                 answers = answers.append_column(name, [column])
-            attach_pages(run, answers, space, settings.output.name, [AGAINST_TEACHER])
+            attach_pages(run, answers, space, settings.output.name, [AGAINST_TEACHER], settings.threshold)
         run.add(recipe.steps, {name: report[name] for name in ("agreement", "speedup")})
         return model, report
 
@@ -124,13 +124,14 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
 
 def _draw(settings: DistillSettings) -> tuple[pa.Array, pa.Array]:
     """Texts for the teacher, and others for a static student. All differ, so none is both held out and seen."""
-    files = find_inputs(settings.inputs, settings.output, settings.text_column)
+    files = find_inputs(settings.inputs, settings.output, settings.text_column, catalog_file(settings.labels))
     for file in files:
         require_text(file.schema, settings.text_column, file.path)
     sample = pc.unique(sample_texts(files, settings.text_column, 2 * settings.sample, settings.seed))[: settings.sample]
     if len(sample) < FEWEST_DOCUMENTS:
+        names = ", ".join(str(Place.of(given)) for given in settings.inputs)
         raise InputError(
-            f"The sample of {', '.join(settings.inputs)} has only {counted(len(sample), 'distinct text')}, "
+            f"The sample of {names} has only {counted(len(sample), 'distinct text')}, "
             f"and a student needs at least {FEWEST_DOCUMENTS}. Check --text-column, or give more documents."
         )
     count = settings.static_sample + len(sample) if settings.student == STATIC else 0

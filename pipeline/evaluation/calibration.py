@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from pipeline.evaluation.exam import Exam
 from pipeline.progress import counted
 from pipeline.settings.evaluation import CalibrateSettings
-from pipeline.storage.copies import local_copy
-from pipeline.storage.place import Place, is_uri
+from pipeline.storage.copies import catalog_file, load_catalog, local_copy
+from pipeline.storage.place import Place
 from pipeline.storage.results import check_result_file, write_result_file
 from tars_model import Catalog, InputError
 from tars_model.calibration.candidates import Candidates
@@ -25,8 +26,11 @@ from tars_model.metrics import Metrics, measure
 from tars_model.tags import Tags
 
 FEW_ROWS = 100
-# Cross-validated precision misses a target half of the time, but seldom by this much.
-STANDARD_ERRORS = 2
+# Cross-validated precision misses a target half of the time, but seldom by this much:
+# over all labels, and for a single one.
+TOLERANCE, STANDARD_ERRORS = 0.02, 2
+# A precision can be told from a lower one only among so many labels that it would allow these mistakes.
+FEWEST_MISTAKES = 3
 log = logging.getLogger("tars")
 
 
@@ -49,7 +53,7 @@ class CalibrateResult(Metrics):
 def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     exam, target = Exam(settings), settings.target_precision
     extras = _extras(settings.labels)
-    _check(settings, exam)
+    _check(settings, exam, extras)
     scorer = exam.scorer(settings.model, with_scores=True, catalog=exam.catalog.uncalibrated())
     scored = Tags.of_documents(exam.answers(scorer), scorer.decider).scored
     candidates = Candidates.of(scored, exam.true, exam.catalog, exam.data.multi_label)
@@ -59,27 +63,8 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     asking, thresholds = scorer.asking, dict(zip(exam.catalog.ids, fit.thresholds.tolist(), strict=True))
     catalog = Catalog(replace(x, threshold=thresholds[x.id], calibrated_for=asking.mark(x)) for x in exam.catalog)
     write_result_file(settings.output, encode_catalog(catalog, settings.output.name, extras))
-    is_met, warnings = None, []
-    if len(exam.true) < FEW_ROWS:
-        warnings.append(
-            f"{counted(len(exam.true), 'row')} give only a rough idea. Label a few hundred before you rely on this."
-        )
-    if target is not None:
-        is_met = fit.reached and not _falls_short(metrics.precision, int(passed.sum()), target)
-        if not is_met:
-            warnings.append(
-                f"A precision of {target:g} cannot be met with this model on these rows. The thresholds are the best "
-                f"that were found, with a cross-validated precision of {metrics.precision:.3f}. "
-                "Lower --target-precision, reword the labels, or fine-tune."
-            )
-        counts = (candidates.labels[passed] == position for position in range(len(catalog)))
-        poor = [
-            id_
-            for (id_, own), chosen in zip(metrics.labels.items(), counts, strict=True)
-            if is_met and chosen.sum() >= FOLDS and _falls_short(own.precision, int(chosen.sum()), target)
-        ]
-        if poor:
-            warnings.append(f"The target holds over all labels together, but not for {listing(poor, 8)} alone.")
+    is_met = None if target is None else fit.reached and metrics.precision >= target - TOLERANCE
+    warnings = _warnings(metrics, np.bincount(candidates.labels[passed], minlength=len(catalog)), target, is_met)
     for warning in warnings:
         log.warning("%s", warning)
     return CalibrateResult(
@@ -96,32 +81,52 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     )
 
 
-def _check(settings: CalibrateSettings, exam: Exam) -> None:
+def _check(settings: CalibrateSettings, exam: Exam, extras: Mapping[str, Mapping[str, Any]]) -> None:
     """What can be refused before the model runs."""
     if (labelled := sum(map(bool, exam.true))) < FOLDS:
         raise InputError(
             f"{exam.data.name} has {counted(labelled, 'row')} with a label, and cross-validation needs at least "
             f"{FOLDS}. Label a few hundred."
         )
-    if any(
-        Place.of(source.name).real == settings.output.real
-        for source, _ in exam.data.sources
-        if "hf:" not in source.name
-    ):
-        raise InputError(f"--output {settings.output} is the labelled data. Name another file for the catalog.")
-    encode_catalog(exam.catalog, settings.output.name)
-    check_result_file(settings.output)
+    encode_catalog(exam.catalog, settings.output.name, extras)
+    check_result_file(output := settings.output)
+    is_source = (source := catalog_file(settings.labels)) and source.real == output.real
+    if output.exists() and not (settings.overwrite or is_source or _is_calibrated(output)):
+        raise InputError(f"{output} exists and is not a calibrated catalog. Name another --output, or add --overwrite.")
 
 
-def _falls_short(precision: float, labels: int, target: float) -> bool:
-    return not labels or precision < target - STANDARD_ERRORS * math.sqrt(target * (1 - target) / labels)
+def _is_calibrated(file: Place) -> bool:
+    try:
+        return any(label.calibrated_for for label in load_catalog(file.uri))
+    except InputError:
+        return False
+
+
+def _warnings(metrics: Metrics, chosen: np.ndarray, target: float | None, is_met: bool | None) -> list[str]:
+    """`chosen` has how often each label passed."""
+    if target is not None and not is_met:
+        return [
+            f"A precision of {target:g} cannot be met with this model on these rows. The thresholds are the best "
+            f"that were found, with a cross-validated precision of {metrics.precision:.3f}. "
+            "Lower --target-precision, reword the labels, or fine-tune."
+        ]
+    if metrics.documents < FEW_ROWS:
+        return [f"{counted(metrics.documents, 'row')} give only a rough idea. Label a few hundred."]
+    if target is None:
+        return []
+    if chosen.sum() * (1 - target) < FEWEST_MISTAKES:
+        return [f"Only {counted(int(chosen.sum()), 'label')} passed, too few to vouch for {target:g}. Label more rows."]
+    poor = [
+        id_
+        for (id_, own), count in zip(metrics.labels.items(), chosen, strict=True)
+        if count >= FOLDS and own.precision < target - STANDARD_ERRORS * math.sqrt(target * (1 - target) / count)
+    ]
+    return [f"The target holds over all labels together, but not for {listing(poor, 8)} alone."] if poor else []
 
 
 def _extras(source: object) -> Mapping[str, Mapping[str, Any]]:
     """Columns of the user's own, which the new catalog keeps."""
-    if not isinstance(source, str | os.PathLike):
+    if (file := catalog_file(source)) is None:
         return {}
-    if not is_uri(source):
-        return other_fields(source)
-    with local_copy(Place.of(source)) as path:
+    with local_copy(file) as path:
         return other_fields(path)

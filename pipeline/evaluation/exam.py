@@ -21,7 +21,7 @@ from pipeline.settings.evaluation import MeasuringSettings
 from pipeline.settings.shared import ScorerSettings
 from pipeline.storage.copies import load_catalog
 from tars_model import Catalog
-from tars_model.calibration.candidates import scores_needed
+from tars_model.calibration.candidates import contenders, scores_needed
 from tars_model.metrics import Metrics, in_labelled_tasks, measure
 from tars_model.tags import Tags
 
@@ -45,7 +45,7 @@ class Exam:
     """The data is read once, so that every model is measured on the same rows."""
 
     def __init__(self, settings: MeasuringSettings) -> None:
-        self.settings, self.catalog = settings, load_catalog(settings.labels)
+        self.settings, self.catalog = settings, load_catalog(settings.labels).without(settings.none_label)
         self.data = LabelledData(
             settings.data,
             self.catalog,
@@ -68,14 +68,15 @@ class Exam:
         own: dict[str, Any] = {"model": model, "multi_label": multi_label, "top_k": top_k}
         return Scorer.resolve(ScorerSettings(**self.settings.subset(ScorerSettings) | own), catalog or self.catalog)
 
-    def answers(self, scorer: Scorer) -> pa.Table:
-        """The columns of a scoring run, in the order of the data."""
+    def answers(self, scorer: Scorer, whole: bool = False) -> pa.Table:
+        """The columns of a scoring run, in the order of the data. `whole` keeps every score of every task."""
         log.info("Scoring %s with %s.", counted(len(self.texts), "document"), scorer.model.checkpoint.name)
         on_ray, tables = has_cluster() or self.settings.workers is not None, []
         with Progress("documents", len(self.texts)) as progress:
             began = time.monotonic()
             for table in self._on_pool(scorer) if on_ray else self._here(scorer):
-                tables.append(table.select(["row", "labels", "scores", "status"]))
+                kept = table if whole else contenders(table, scorer.decider)
+                tables.append(kept.select(["row", "labels", "scores", "status"]))
                 progress.advance(len(table), time.monotonic() - began)
         return pa.concat_tables(tables).sort_by("row")
 
@@ -118,7 +119,7 @@ class Exam:
             ),
         )
         ranks, tasks = [], self.catalog.task_numbers
-        for scores, true in zip(self.answers(picker)["scores"].to_pylist(), self.true, strict=True):
+        for scores, true in zip(self.answers(picker, whole=True)["scores"].to_pylist(), self.true, strict=True):
             ranked = [self.catalog.positions[score["label"]] for score in scores]
             ranks += [[*(x for x in ranked if tasks[x] == tasks[label]), label].index(label) for label in true]
         return np.array(ranks)

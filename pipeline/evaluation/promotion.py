@@ -56,7 +56,9 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
     exam = Exam(settings)
     with mlflow_client() as client:
         holder = holder_of(client, name, alias)
-    scorers = {n: exam.scorer(f"models:/{name}/{n}", settings.attach_report) for n in {version, holder} if n}
+    # Thresholds that were fitted to one of the two would favour it.
+    plain = exam.catalog.uncalibrated()
+    scorers = {n: exam.scorer(f"models:/{name}/{n}", settings.attach_report, plain) for n in {version, holder} if n}
     results, pages = {}, {}
     for number, scorer in scorers.items():
         results[number] = exam.sit(scorer, answers := exam.answers(scorer))

@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
-from tars_model import Catalog
+from tars_model import Catalog, Label
 from tars_model.spreadsheets import from_cell
 
 # The column by which a review file is known.
@@ -18,9 +19,9 @@ def join_ids(ids: list[str]) -> str:
 class Spellings:
     """`loose` also takes what a person or a spreadsheet makes of an id: its name, another case, or 7 for 007."""
 
-    def __init__(self, catalog: Catalog, loose: bool) -> None:
-        self.known, self.loose = catalog.positions, dict[str, set[str]]()
-        for label in catalog if loose else ():
+    def __init__(self, catalog: Catalog, none_labels: Collection[str], loose: bool) -> None:
+        self.known, self.loose = {*catalog.ids, *none_labels}, dict[str, set[str]]()
+        for label in [*catalog, *map(Label, filter(None, none_labels))] if loose else ():
             for text in (label.id, label.name, label.caption):
                 self.loose.setdefault(_essence(text), set()).add(label.id)
 
@@ -40,9 +41,9 @@ class Spellings:
         with suppress(ValueError):
             if isinstance(listed := json.loads(cell, parse_float=str), list):
                 return listed
-        # An id may hold a comma or a bar, so each is a separator only where that gives no id.
+        # An id may hold a comma or a bar, so those separate only where semicolons give no id.
         parts = [part for part in cell.split(";") if part.strip()]
-        if all(self.id_of(part) in self.known for part in parts):
+        if any(self.id_of(part) in self.known for part in parts):
             return [*parts]
         return [part.strip(" '\"") for part in re.split(r"[;|,]", cell.removeprefix("[").removesuffix("]"))]
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.corpus.columns import require_column, require_text
-from pipeline.labelled.cells import REVIEW_MARK, Spellings
+from pipeline.labelled.cells import Spellings
 from pipeline.labelled.sources import Source, open_sources
 from pipeline.progress import counted
+from pipeline.tracking.store import without_password
 from tars_model import Catalog, InputError, Status
 from tars_model.errors import listing
 from tars_model.spreadsheets import FORMULA
-from tars_model.text_files import header_key
 from tars_model.texts import clean_texts, holds_text, join_texts
 
 _LABEL_COLUMNS = ("label", "labels")
@@ -45,18 +45,21 @@ class LabelledData:
         `empty_is_none`; otherwise it is skipped.
         """
         self.none_labels, self.empty_is_none = {label.strip() for label in none_labels}, empty_is_none
-        if both := sorted(self.none_labels & catalog.positions.keys()):
-            raise InputError(f"--none-label {both[0]!r} is also a label of the catalog. Take it out of the catalog.")
-        self.name, self.catalog, self.text_columns, self.limit = ", ".join(data), catalog, text_columns, limit
+        self.name = without_password(", ".join(data))
+        self.catalog, self.text_columns, self.limit = catalog, text_columns, limit
         self.stated = multi_label
         wanted = [*text_columns, *([label_column] if label_column else _LABEL_COLUMNS)]
         sources = [source for given in data for source in open_sources(given, wanted, split)]
-        self.sources = [(source, self._check(source, label_column)) for source in sources]
+        self.sources = [(source, self._check(source, None if source.is_review else label_column)) for source in sources]
         self.multi_label, self.skipped = bool(multi_label), Counter[str]()
         self.empty = 0
 
+    def _text_columns(self, source: Source) -> Sequence[str]:
+        """A review file has its own names, whatever the other data's are."""
+        return ["text"] if source.is_review and "text" in source.schema.names else self.text_columns
+
     def _check(self, source: Source, column: str | None) -> str:
-        require_text(source.schema, self.text_columns, source.name)
+        require_text(source.schema, self._text_columns(source), source.name)
         usual = _LABEL_COLUMNS[::-1] if self.stated else _LABEL_COLUMNS
         column = column or next((name for name in usual if name in source.schema.names), "label")
         kind = require_column(source.schema, column, source.name, "--label-column")
@@ -73,11 +76,11 @@ class LabelledData:
         self.skipped, self.empty, left, usable = Counter(), 0, self.limit, 0
         for source, column in self.sources:
             unknown = Counter[str]()
-            spellings = Spellings(self.catalog, loose=REVIEW_MARK in map(header_key, source.schema.names))
+            spellings = Spellings(self.catalog, self.none_labels, loose=source.is_review)
             has_lists = _is_list(source.schema.field(column).type) or column == "labels" or bool(self.stated)
-            for table in source.tables([*self.text_columns, column]):
+            for table in source.tables([*self._text_columns(source), column]):
                 table = table.slice(0, left)
-                columns = [table[name] for name in self.text_columns]
+                columns = [table[name] for name in self._text_columns(source)]
                 if source.is_csv:
                     columns = [pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1") for text in columns]
                 texts, status = clean_texts(join_texts(columns))
@@ -125,9 +128,9 @@ class LabelledData:
             log.info("%s has rows with several labels or none, so it is taken as multi-label.", self.name)
 
     def _note_count(self, ids: list[str], source: Source) -> None:
-        """One label for each of several tasks is still single-label."""
+        """One label for each of several tasks is still single-label, and so is none for any of them."""
         tasks = {self.catalog.labels[self.catalog.positions.get(id_, 0)].task for id_ in ids}
-        if not ids or len(tasks) < len(ids):
+        if len(tasks) < len(ids) or (not ids and len(self.catalog.tasks) == 1):
             if self.stated is False:
                 raise InputError(f"{source.name} has rows with several labels. Use --multi-label.")
             self.multi_label = True

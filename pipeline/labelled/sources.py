@@ -18,10 +18,11 @@ from pipeline.corpus.files import InputFile, find_inputs
 from pipeline.corpus.reader import read_batches
 from pipeline.corpus.text_formats import BATCH_ROWS, CSV_SUFFIXES, JSON_SUFFIXES
 from pipeline.environment import environment
+from pipeline.labelled.cells import REVIEW_MARK
 from pipeline.storage.copies import local_copy
 from pipeline.storage.place import Place, is_uri
 from tars_model.errors import InputError, first_line
-from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line
+from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key
 
 _TEXT_SUFFIXES = CSV_SUFFIXES + JSON_SUFFIXES
 _FILE_SUFFIX = re.compile(r"\.(parquet|pq|csv|tsv|jsonl?|ndjson|txt|xlsx?|gz)$", re.IGNORECASE)
@@ -35,6 +36,10 @@ class Source:
     tables: Callable[[Sequence[str]], Iterator[pa.Table]]
     # For each ClassLabel column, the names that its integers stand for.
     class_names: dict[str, list[str]]
+
+    @property
+    def is_review(self) -> bool:
+        return REVIEW_MARK in map(header_key, self.schema.names)
 
     @property
     def is_csv(self) -> bool:
@@ -142,7 +147,7 @@ def _read_text_file(datasets: Any, path: Path, wanted: Sequence[str]) -> Any:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         if path.suffix.lower() in JSON_SUFFIXES:
             return datasets.Dataset.from_json(glob.escape(str(path)), cache_dir=cache, encoding=detect_encoding(path))
-        layout = find_csv_layout(path, wanted, detect_encoding(path))
+        layout = find_csv_layout(path, [*wanted, REVIEW_MARK], detect_encoding(path))
         if layout is None:
             raise InputError(
                 f"{path} has no header with the column {wanted[0]!r}; it starts with {start!r}. "

@@ -60,6 +60,11 @@ class Tally(BaseModel):
         return total
 
 
+def is_damage(error: Exception) -> bool:
+    """Whether a part is gone or broken. A disk or a store that fails for a moment says nothing about the part."""
+    return isinstance(error, FileNotFoundError) or not (is_store_error(error) or getattr(error, "errno", None))
+
+
 class Footer(BaseModel):
     # Fingerprints, and the name that the input had.
     recipe: str
@@ -80,7 +85,7 @@ class Footer(BaseModel):
         try:
             return cls.of(patiently(attempt))
         except (OSError, ValueError, LookupError, TypeError) as error:
-            if is_store_error(error) or isinstance(error, PermissionError):
+            if not is_damage(error):
                 raise
             return None
 

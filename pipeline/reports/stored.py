@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 
 from pipeline.corpus.units import Unit
 from pipeline.output.folder import OutputFolder
-from pipeline.output.parts import Footer, part_name
+from pipeline.output.parts import Footer, is_damage, part_name
 from pipeline.storage.durable import reaching
 from pipeline.storage.place import Place
-from pipeline.storage.retries import is_store_error
 from tars_model import Catalog, DecisionRule, InputError
 from tars_model.decisions import Decider
 from tars_model.errors import first_line
@@ -63,7 +62,7 @@ class StoredOutput:
                 runs = Footer.of(parquet.metadata).document_rows
                 table = parquet.read(pairs if runs else documents, use_threads=False)
             except (OSError, ValueError, LookupError, TypeError) as error:
-                if is_store_error(error) or isinstance(error, PermissionError):
+                if not is_damage(error):
                     raise
                 raise InputError(
                     f"{part} is damaged or has just gone ({first_line(error)}). Let any run on this folder finish, "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from pipeline.cluster.sharing import require_shared
@@ -21,16 +22,23 @@ from pipeline.scoring.worker import Job, Task, TooManyFailures, WorkerKit
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import EncodedCatalog, TarsError
 
-# An outdated part is replaced whole, unless a slower model makes it this many times too long for a unit.
+# An outdated part is replaced whole, unless more work makes it this many times too long for a unit.
 OVERSIZE = 4
 log = logging.getLogger("tars")
 
 
 class Dispatch:
     def __init__(
-        self, settings: ScoreSettings, scorer: Scorer, plan: Plan, folder: OutputFolder, staging: Staging
+        self,
+        settings: ScoreSettings,
+        scorer: Scorer,
+        plan: Plan,
+        folder: OutputFolder,
+        staging: Staging,
+        check_lock: Callable[[], None] = lambda: None,
     ) -> None:
         self.settings, self.scorer, self.plan, self.folder, self.staging = settings, scorer, plan, folder, staging
+        self.check_lock = check_lock
         self.inventory, self.work = plan.inventory, Work()
 
     def run(self, encoded: EncodedCatalog, old: OldOutput | None) -> Work:
@@ -45,10 +53,13 @@ class Dispatch:
         most_rows = self._size_units(UnitSizer(self.scorer, pool))
         recipes = manifest.recipes | (old.recipes if old else {})
         reusable = {key: recipe for key, recipe in recipes.items() if not recipe.obstacles_to_reuse(manifest)}
+        # Splitting a part gives up its stored scores, which is worth it only where they are few of those needed.
+        needed = self.scorer.scored_per_text
+        ample = {key for key, x in reusable.items() if OVERSIZE * (x.settings["shortlist"] or len(x.catalog)) >= needed}
         oversize = [
             unit
             for unit, recipe in plan.outdated.items()
-            if unit.file not in most_rows or (recipe not in reusable and unit.rows > OVERSIZE * most_rows[unit.file])
+            if unit.file not in most_rows or (recipe not in ample and unit.rows > OVERSIZE * most_rows[unit.file])
         ]
         gaps = sorted(unit for unit in [*plan.gaps, *oversize] if unit.file in most_rows)
         replaced = plan.outdated.keys() - oversize
@@ -127,6 +138,7 @@ class Dispatch:
         self.staging.close()
         current = self.plan.manifest.fingerprint
         with closing(Staging.open(self.folder.path)) as staging:
+            self.check_lock()
             footers = self.folder.footers(self.folder.parts().keys() & units)
             failed = [unit for unit, f in footers.items() if f.recipe == current and f.tally.statuses["failed"]]
             self.folder.discard(staging, failed)

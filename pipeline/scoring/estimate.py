@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shlex
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.corpus.columns import TEXT
+from pipeline.corpus.files import InputFile
 from pipeline.corpus.reader import read_batches
 from pipeline.corpus.sampling import sample_texts
 from pipeline.output.parts import output_rows
@@ -23,9 +25,12 @@ from tars_model import Scores
 from tars_model.decisions import Decider
 
 SAMPLE_ROWS = 16_384
+# Bounds on what is read for the sample: files, and rows of each.
+SAMPLE_FILES, SAMPLE_REACH = 16, 50_000
 LONG_RUN_SECONDS = 600
 SUGGESTED_SHORTLIST = 5
 _DISTILL_SETTINGS = ("labels", "template", "multi_label", "threshold", "text_column", "shortlist_model", "long_text")
+log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +51,12 @@ def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
     result = Estimate(documents=plan.remaining, pairs=plan.remaining * scorer.scored_per_text)
     if not plan.work:
         return result
-    files = [plan.inventory.described[number] for number in sorted({unit.file for unit in plan.work})]
-    texts = sample_texts(files, plan.columns.text, SAMPLE_ROWS, seed=0)
+    texts, drawn = _sample(plan)
+    for problem in plan.inventory.bad.values():
+        log.warning("%s", problem)
     if not len(texts):
         return result
-    usable_share = len(texts) / min(SAMPLE_ROWS, sum(file.rows for file in files))
+    usable_share = len(texts) / drawn
 
     timing = time_scorer(scorer, texts)
     rate = timing.documents_per_second / usable_share
@@ -66,9 +72,26 @@ def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
     return replace(result, suggestions=_suggest(settings, scorer)) if is_long else result
 
 
+def _sample(plan: Plan) -> tuple[pa.Array, int]:
+    """The usable texts among some rows from near the start of a few files, and how many rows those were."""
+    numbers, files = sorted({unit.file for unit in plan.work}), plan.inventory.described
+    numbers = numbers[:: -(-len(numbers) // SAMPLE_FILES)]
+    rows = sum(min(files[number].rows, SAMPLE_REACH) for number in numbers)
+
+    def draw(file: InputFile) -> tuple[pa.Array, int]:
+        reach = min(file.rows, SAMPLE_REACH)
+        count = min(reach, -(-SAMPLE_ROWS * reach // rows))
+        return sample_texts([file], plan.columns.text, count, seed=0, reach=reach), count
+
+    samples = plan.inventory.vet(numbers, draw).values()
+    plan.inventory.require_some()
+    texts = pa.concat_arrays([pa.array([], pa.large_string()), *(texts for texts, _ in samples)])
+    return texts.take(np.random.default_rng(0).permutation(len(texts))), sum(count for _, count in samples)
+
+
 def _bytes_per_document(settings: ScoreSettings, scorer: Scorer, plan: Plan, sample: Scores) -> float:
     """Writes real rows with scores drawn from the sample, which is often too small to fill a part."""
-    gap, generator = plan.work[0], np.random.default_rng(0)
+    gap, generator = next(unit for unit in plan.work if unit.file in plan.inventory.described), np.random.default_rng(0)
     file, labels, width = plan.inventory.described[gap.file], len(scorer.catalog), scorer.scored_per_text
     _, table = next(read_batches(file, plan.columns.needed, gap.start, min(gap.stop, gap.start + 512)))
     values = generator.choice(sample.values.ravel(), (len(table), width))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
@@ -12,8 +12,11 @@ from pipeline.corpus.listing import Listed, list_inputs, no_documents
 from pipeline.corpus.problems import BadFile
 from pipeline.output.manifest import InputRecord
 from pipeline.settings.scoring import ScoreSettings
-from pipeline.storage.place import Place, is_uri
+from pipeline.storage.copies import catalog_file
+from pipeline.storage.place import Place
 from tars_model.errors import InputError
+
+log = logging.getLogger("tars")
 
 
 class Inventory:
@@ -28,7 +31,7 @@ class Inventory:
         self.replaced: set[int] = set()
         self.renamed: set[int] = set()
 
-        others = [place for place in (settings.reuse, _catalog_file(settings.labels)) if place]
+        others = [place for place in (settings.reuse, catalog_file(settings.labels)) if place]
         listed = list_inputs(settings.inputs, settings.output, others)
         self._admit(self._match_by_content(self._match_by_time(listed)))
         for number, file in self.present.items():
@@ -118,9 +121,12 @@ class Inventory:
 
     def _admit(self, listed: Sequence[Listed]) -> None:
         numbers = {record.name: number for number, record in self._unmatched().items()}
-        unused = count(max(self.records, default=-1) + 1)
+        unused, is_familiar = count(max(self.records, default=-1) + 1), bool(self.present)
         for file in self._describe(listed):
             if file.name in numbers:
+                if not is_familiar:
+                    self._check_same_corpus(self.records[numbers[file.name]], file)
+                    is_familiar = True
                 self.replaced.add(number := numbers[file.name])
             else:
                 number = next(unused)
@@ -129,9 +135,20 @@ class Inventory:
                 number=number, name=file.name, size=file.size, modified_ns=file.modified_ns, rows=file.rows
             )
 
+    def _check_same_corpus(self, old: InputRecord, new: Listed) -> None:
+        """Folders of different days often hold files of the same names."""
+        if not old.fingerprint or old.location in ("", str(new.path)) or self.settings.prune:
+            return
+        clash = f"{new.path} has the name of {old.location}, and replaces its rows."
+        remedy = "To have the rows of both, give the folder that holds both."
+        if self.settings.keep_missing:
+            raise InputError(f"{clash} --keep-missing cannot keep them. {remedy}")
+        log.warning("%s %s", clash, remedy)
+
     def _describe(self, listed: Sequence[Listed]) -> list[InputFile]:
         settings = self.settings
-        files, problems = describe_all(listed, [*settings.text_column, settings.id_column or "id", *settings.keep])
+        wanted = [*settings.text_column, settings.id_column or "id", *settings.keep]
+        files, problems = describe_all(listed, wanted, [record.name for record in self.records.values()])
         # Writers leave empty files with any columns, so those count only where there is nothing else.
         has_rows = any(file.rows for file in files) or any(record.rows for record in self.records.values())
         for file in files:
@@ -161,10 +178,3 @@ def _content_if_readable(file: Listed) -> str:
         return fingerprint_content(file)
     except BadFile:
         return "unreadable"
-
-
-def _catalog_file(labels: object) -> Place | None:
-    """It may lie among the documents."""
-    if isinstance(labels, str | os.PathLike) and (is_uri(labels) or os.path.isfile(os.path.expanduser(labels))):
-        return Place.of(labels)
-    return None

@@ -87,6 +87,8 @@ def make_plan(
     in_use = {*outdated.values(), *stranded.values()} - {current}
     manifest.earlier = [recipe for fingerprint, recipe in recipes.items() if fingerprint in in_use]
     discarded = sorted(parts.keys() - held)
+    if lost := sum(unit.rows for unit in discarded if unit.file in inventory.missing):
+        log.warning("Dropping %s rows: their parts are damaged, and their input files are gone.", f"{lost:,}")
     is_same = stored is not None and stored.fingerprint == current and not stored.running
     has_only_ours = not discarded if held else discarded == [EMPTY_UNIT]
     return Plan(

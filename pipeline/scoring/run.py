@@ -109,7 +109,7 @@ class _Run:
                 with ray_session():
                     from pipeline.scoring.dispatch import Dispatch
 
-                    work = Dispatch(settings, scorer, plan, folder, staging).run(encoded, old)
+                    work = Dispatch(settings, scorer, plan, folder, staging, check_lock).run(encoded, old)
             else:
                 folder.begin(staging, plan.manifest_to_write(running=True), plan.discarded)
             result = ScoreResult.of(folder.path, plan, self._finish(plan, scorer, work, staging), work, self.began)
@@ -158,6 +158,7 @@ class _Run:
             manifest.earlier, manifest.summary = [], Summary(parts_fingerprint=fingerprint_parts(parts), tally=whole)
         folder.write_manifest(staging, manifest)
         if self._may_succeed:
+            inventory.require_some()
             staging.commit(folder.success.name, b"")
         if failed := work.tally.statuses["failed"]:
             log.warning("The model gave no score for %s, whose status is 'failed'.", counted(failed, "document"))

@@ -28,6 +28,7 @@ class CalibrateSettings(OneModelSettings):
     target_precision: Annotated[float | None, Shown("P")] = Field(
         None, gt=0, le=1, description="The share of chosen labels that must be right. By default aims for the best F1."
     )
+    overwrite: bool = Field(False, description="Replace a file that is neither --labels nor a calibrated catalog.")
     # Calibration sets every threshold, so there is no flag. A config file that other commands share may have one.
     threshold: Annotated[float | None, Shown(config_only=True)] = None
 

@@ -57,7 +57,7 @@ class LabelledSettings(CatalogSettings, DocumentSettings):
         None, description="The column with the true labels. By default label, or labels."
     )
     none_label: Annotated[Texts, Shown("L")] = Field(
-        [], description="A label in the data which means that none of the catalog's holds. Repeatable."
+        [], description="A label in the data which means that no other holds. It is never scored. Repeatable."
     )
 
     @property

@@ -1,5 +1,6 @@
 """Local copies of small files in an object store, for readers that take only paths."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,13 @@ def local_copy(place: Place) -> Iterator[Path]:
             yield copy
         except InputError as error:
             raise InputError(str(error).replace(str(copy), str(place))) from error
+
+
+def catalog_file(labels: object) -> Place | None:
+    """None where the labels are given as they are."""
+    if isinstance(labels, str | os.PathLike) and (is_uri(labels) or os.path.isfile(os.path.expanduser(labels))):
+        return Place.of(labels)
+    return None
 
 
 def load_catalog(source: CatalogSource) -> Catalog:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
-from pipeline.storage.durable import cause_of, may_pass, unreachable
+from pipeline.storage.durable import cause_of, unreachable
 from pipeline.storage.place import Place
+from pipeline.storage.retries import may_pass
 from tars_model.errors import InputError
 
 LEASE_SECONDS = 30

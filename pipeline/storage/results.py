@@ -30,8 +30,5 @@ def check_page_file(file: Place) -> None:
 
 
 def write_result_file(file: Place, data: bytes) -> None:
-    # Hidden, in case it is left in a folder of data.
-    partial = file.parent / f".{file.name}.partial"
-    with writing_to(file):
+    with writing_to(file), file.whole() as partial:
         partial.write(data)
-        partial.move_to(file)

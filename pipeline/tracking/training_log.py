@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import tars_model
 from pipeline.tracking.registry import register_run
-from pipeline.tracking.store import experiment_id
+from pipeline.tracking.store import experiment_id, without_password
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.errors import first_line
 
@@ -73,7 +73,7 @@ class TrainingLog:
     def describe_sources(self, **names: str) -> None:
         """As tags, since a resumed run may find the same content under another name, and params cannot change."""
         for key, value in names.items():
-            self.client.set_tag(self.id, key, value[:5000])
+            self.client.set_tag(self.id, key, without_password(value)[:5000])
 
     def add(self, step: int, metrics: dict[str, float], steps: int = 1) -> None:
         from mlflow.entities import Metric

@@ -15,11 +15,18 @@ ON_TRAINING_ROWS = (
 )
 
 
-def attach_pages(run: TrainingLog, answers: pa.Table, space: LabelSpace, model: str, notices: list[str]) -> None:
+def attach_pages(
+    run: TrainingLog,
+    answers: pa.Table,
+    space: LabelSpace,
+    model: str,
+    notices: list[str],
+    threshold: float | None = None,
+) -> None:
     """A page for each dataset, from its `dataset`, `text` and `true` beside the columns of a scoring run."""
     for dataset, catalog in enumerate(space.catalogs):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
-            decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset]))
+            decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset], threshold=threshold))
             facts = describe_scoring(model, decider, space.template)
             page = render_evaluation(
                 f"Training of {model}", facts, notices, decider, own, own["text"], own["true"].to_pylist()

@@ -49,7 +49,8 @@ class FinetuneResult(Delivered):
 
 class _Dataset:
     def __init__(self, settings: DatasetSettings, number: int) -> None:
-        self.settings, self.number, self.catalog = settings, number, load_catalog(settings.labels).uncalibrated()
+        self.settings, self.number = settings, number
+        self.catalog = load_catalog(settings.labels).without(settings.none_label or ()).uncalibrated()
         self.data = self._open(settings.data, "train")
         self.labels, self.fingerprint = survey(self.data)
         self.data.report()

@@ -153,7 +153,7 @@ class _Loop:
         if self.leads:
             shutil.rmtree(self.best_model, ignore_errors=True)
             self.learner.objective.save(self.best_model)
-            pq.write_table(answers, self.best_model.parent / ANSWERS_FILE)
+            pq.write_table(answers.drop_null(), self.best_model.parent / ANSWERS_FILE)
 
     def _schedule_checkpoint(self, cost: float) -> None:
         self.next_checkpoint = time.monotonic() + max(FEWEST_SECONDS_BETWEEN, CHECKPOINT_SPACING * cost)

@@ -7,17 +7,35 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tars_model.catalog import Catalog
-from tars_model.decisions import Cells
+from tars_model.decisions import Cells, Decider
+from tars_model.tags import Tags
 
 # Of a multi-label document's labels, those beyond this rank are taken to miss any threshold.
 MOST_RANKS = 200
+# Where one label of a task wins, the scores of this many are kept.
+CONTENDERS = 10
 
 
 def scores_needed(catalog: Catalog, multi_label: bool) -> int:
     """How many of a document's best scores hold its candidates and their runners-up."""
-    return len(catalog) if len(catalog.tasks) > 1 else MOST_RANKS if multi_label else 20
+    return MOST_RANKS if multi_label else len(catalog) if len(catalog.tasks) > 1 else CONTENDERS
+
+
+def contenders(results: pa.Table, decider: Decider) -> pa.Table:
+    """With several tasks every score is needed to find each task's best, but only those need be kept."""
+    if decider.rule.multi_label or len(decider.catalog.tasks) == 1:
+        return results
+    rows, positions, _ = Tags.of_documents(results, decider).scored
+    groups = rows * len(decider.catalog.tasks) + decider.task_numbers[positions]
+    order = np.argsort(groups, kind="stable")
+    kept = np.sort(order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < CONTENDERS])
+    offsets = np.searchsorted(rows[kept], np.arange(len(results) + 1)).astype(np.int32)
+    scores = pa.ListArray.from_arrays(offsets, pc.list_flatten(results["scores"]).take(kept).combine_chunks())
+    return results.set_column(results.column_names.index("scores"), "scores", scores)
 
 
 @dataclass(frozen=True)

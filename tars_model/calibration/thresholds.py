@@ -61,13 +61,17 @@ def _for_f1(candidates: Candidates) -> tuple[np.ndarray, float]:
 
     def best(own: np.ndarray, support: int) -> float:
         sweep = Sweep.of(logits[own], candidates.right[own])
+        if not sweep.right[-1]:
+            return float(sweep.values[0] + 1)
         return _below(sweep, int(np.argmax(sweep.right / (sweep.passed + support))))
 
     logits, support = _logits(candidates), candidates.support
     shared = best(np.arange(len(logits)), support.sum())
-    cuts = np.full(candidates.label_count, shared)
-    for label in np.unique(candidates.labels[candidates.right]):
-        weight = support[label] / (support[label] + EXAMPLES_FOR_HALF)
+    # A label's mistakes are examples too: one that soaks up unrelated text may have no others.
+    mistaken = candidates.labels[~candidates.right & (logits >= shared)]
+    examples, cuts = support + np.bincount(mistaken, minlength=len(support)), np.full(len(support), shared)
+    for label in np.union1d(candidates.labels[candidates.right], mistaken):
+        weight = examples[label] / (examples[label] + EXAMPLES_FOR_HALF)
         cuts[label] += weight * (best(candidates.labels == label, support[label]) - shared)
     return cuts, shared
 

@@ -114,6 +114,10 @@ class Catalog:
                 raise InputError(f"{source} has the tasks {other!r} and {task!r}. Spell them alike, or rename one.")
         return self
 
+    def without(self, ids: Iterable[str]) -> Catalog:
+        unwanted = {id_.strip() for id_ in ids} & self.positions.keys()
+        return Catalog(label for label in self.labels if label.id not in unwanted) if unwanted else self
+
     def uncalibrated(self) -> Catalog:
         """Without the thresholds that were fitted to some model's scores."""
         return Catalog(replace(x, threshold=None, calibrated_for=None) if x.calibrated_for else x for x in self.labels)

@@ -33,16 +33,27 @@ def _columns(records: Records) -> list[str]:
     return list(dict.fromkeys(key for record in records for key in record))
 
 
+def _flat(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
 def _as_csv(records: Records) -> bytes:
     # The reader takes that column as the sign that cells were guarded against becoming formulas.
     columns = _columns([*records, {"calibrated_for": None}])
-    return encode_csv(columns, ([record.get(column) for column in columns] for record in records))
+    return encode_csv(columns, ([_flat(record.get(column)) for column in columns] for record in records))
 
 
 def _as_parquet(records: Records) -> bytes:
     import pyarrow.parquet as pq
 
-    table = pa.table({column: [record.get(column) for record in records] for column in _columns(records)})
+    def column(name: str) -> pa.Array:
+        values = [record.get(name) for record in records]
+        try:
+            return pa.array(values)
+        except pa.ArrowException:  # of mixed types
+            return pa.array([value if value is None else str(_flat(value)) for value in values])
+
+    table = pa.table({name: column(name) for name in _columns(records)})
     pq.write_table(table, sink := pa.BufferOutputStream())
     return sink.getvalue().to_pybytes()
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 
-from tars_model.calibration.candidates import scores_needed
+from tars_model.calibration.candidates import contenders, scores_needed
 from tars_model.decisions import RESULT_SCHEMA, Decider, DecisionRule
 from tars_model.metrics import in_labelled_tasks, measure
 from tars_model.scores import Scores, sigmoid
@@ -17,7 +17,8 @@ from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.objective import Objective, rank_and_workers
 
 CHUNK_CELLS = 1 << 16
-KEPT_CHARACTERS = 1000
+# Only so many rows keep their scores and the start of their text, which a report needs.
+DETAILED_ROWS, KEPT_CHARACTERS = 2000, 1000
 _RESULTS = ["labels", "scores", "status"]
 ANSWER_SCHEMA = pa.schema(
     [("dataset", pa.int32()), ("text", pa.string()), ("true", pa.list_(pa.int32())), ("loss", pa.float32())]
@@ -32,13 +33,16 @@ def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Tab
     space, tables = objective.space, [ANSWER_SCHEMA.empty_table()]
     objective.eval()
     scorers = [objective.scorer(dataset) for dataset in range(len(space.catalogs))]
+    seen = [0] * len(scorers)
     for batch in batches:
         for dataset, (catalog, multi_label) in enumerate(zip(space.catalogs, space.multi_label, strict=True)):
             decider = Decider(catalog, DecisionRule(multi_label=multi_label, top_k=scores_needed(catalog, multi_label)))
             mine = [example for example in batch[rank::workers] if example.dataset == dataset]
             size = max(1, CHUNK_CELLS // len(catalog))
             for examples in (mine[start : start + size] for start in range(0, len(mine), size)):
-                tables.append(_answers(examples, scorers[dataset]([e.text for e in examples]).cpu(), decider))
+                table = _answers(examples, scorers[dataset]([e.text for e in examples]).cpu(), decider)
+                detailed, seen[dataset] = max(0, DETAILED_ROWS // workers - seen[dataset]), seen[dataset] + len(table)
+                tables += [table.slice(0, detailed), _without_details(table.slice(detailed))]
     everyone: list[Any] = [pa.concat_tables(tables)] * workers
     if workers > 1:
         dist.all_gather_object(everyone, everyone[0])
@@ -51,9 +55,16 @@ def _answers(examples: Sequence[Example], logits: torch.Tensor, decider: Decider
         targets[row, example.labels] = 1
     losses = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
     values = np.nan_to_num(sigmoid(logits.numpy()))
-    results = decider.decide(Scores(decider.catalog, values, np.zeros(len(examples), np.int8)))
+    results = contenders(decider.decide(Scores(decider.catalog, values, np.zeros(len(examples), np.int8))), decider)
     own = zip(*((e.dataset, e.text[:KEPT_CHARACTERS], e.labels) for e in examples), strict=True)
     return pa.table([*map(list, own), losses.numpy(), *results.select(_RESULTS).columns], schema=ANSWER_SCHEMA)
+
+
+def _without_details(answers: pa.Table) -> pa.Table:
+    columns = [
+        pa.nulls(len(answers), f.type) if f.name in ("text", "scores") else answers[f.name] for f in ANSWER_SCHEMA
+    ]
+    return pa.table(columns, schema=ANSWER_SCHEMA)
 
 
 def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
