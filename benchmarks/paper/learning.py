@@ -20,8 +20,10 @@ from pipeline.environment import environment
 from pipeline.training.run import own_template
 from pipeline.training.selection import choose_shots
 from tars_model import Catalog, Classifier, TarsError
+from tars_model.checkpoints.card import ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.metrics import measure
+from tars_model.networks.pair import PAPER_HEAD
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.learner import Learner, mixed_precision_type
 from tars_model.training.objective import Objective
@@ -90,21 +92,17 @@ def choose_rows(stage: Stage, labels: np.ndarray, seed: int, holds_out: bool) ->
 
 
 def _recipe(job: Job, base: Checkpoint, rows: int) -> Recipe:
-    protocol, is_pair, shots = job.protocol, job.history.architecture == "pair", job.history.stages[-1].shots
-    choose = partial(
-        choose_recipe,
-        base,
-        rows,
-        seed=job.history.seed,
-        epochs=protocol.few_shot_epochs if shots else protocol.source_epochs[job.history.architecture],
-        batch_size=protocol.batch_size,
-        negatives=SOURCE_NEGATIVES if is_pair and not shots else None,
-    )
-    pair, dual = choose(architecture="pair"), choose(architecture="dual")
+    protocol, architecture, shots = job.protocol, job.history.architecture, job.history.stages[-1].shots
+    epochs = protocol.few_shot_epochs if shots else protocol.source_epochs[architecture]
+    choose = partial(choose_recipe, rows=rows, seed=job.history.seed, epochs=epochs, batch_size=protocol.batch_size)
+    if architecture == "pair":
+        return choose(base, architecture="pair", negatives=None if shots else SOURCE_NEGATIVES)
     # The baseline makes one pass for a text, as a dual model does. On k examples it never has fewer steps than TARS.
-    if job.history.architecture == "softmax" and shots and dual.steps < pair.steps:
-        return replace(dual, epochs=pair.epochs, steps=pair.steps, batch_size=pair.batch_size)
-    return pair if is_pair else dual
+    own = choose(base, architecture="dual")
+    tars = choose(replace(base, card=ModelCard(kind="pair", pair=PAPER_HEAD)), architecture="pair")
+    if architecture == "softmax" and shots and own.steps < tars.steps:
+        return replace(own, epochs=tars.epochs, steps=tars.steps, batch_size=tars.batch_size)
+    return own
 
 
 def _train(job: Job, base: Checkpoint) -> Objective:
