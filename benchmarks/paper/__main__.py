@@ -20,6 +20,7 @@ def main() -> None:
     arguments.add_argument("--experiments", nargs="*", default=list(EXPERIMENTS), choices=list(EXPERIMENTS))
     arguments.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
     arguments.add_argument("--sources", nargs="+", default=list(TITLES), choices=list(TITLES))
+    arguments.add_argument("--shots", nargs="+", type=int, help="Only these values of k, and stages of retention.")
     arguments.add_argument("--workers", type=int, help="Models at a time. By default one for each GPU, or core.")
     arguments.add_argument("--threads", type=int, default=1, help="Cores for each model.")
     arguments.add_argument("--bfloat16", action="store_true", help="Train in mixed precision on a CPU that has it.")
@@ -29,7 +30,8 @@ def main() -> None:
     try:
         study = Study(given.work, PROTOCOLS[given.setting], given.data, given.bfloat16)
         chosen = [cell for cell in study.cells if cell.experiment in given.experiments and cell.method in given.methods]
-        study.run([cell for cell in chosen if cell.source in given.sources], given.workers, given.threads)
+        chosen = [cell for cell in chosen if cell.source in given.sources and cell.step in (given.shots or [cell.step])]
+        study.run(chosen, given.workers, given.threads)
     except TarsError as error:
         raise SystemExit(str(error)) from None
     present(study)
