@@ -17,7 +17,7 @@ from tars_model.training.learner import Learner
 from tars_model.training.negatives import SimilarLabels
 from tars_model.training.recipe import choose_recipe
 from tars_model.training.validation import validate
-from tests.tiny import LABELS, toy_rows
+from tests.tiny import LABELS, tiny_model, toy_rows
 
 TEXTS, UNSEEN = toy_rows(72)["text"], toy_rows(60, seed=1)["text"]
 EXAMPLES = [Example(row, 0, text, [row % 3], [1.0]) for row, text in enumerate(TEXTS)]
@@ -142,3 +142,17 @@ def test_onednn_layers_give_the_same_outputs_and_gradients():
         outputs.square().sum().backward()
         results.append([outputs, inputs.grad, *(parameter.grad for parameter in layers.parameters())])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("model_type", ["bert", "roberta"])
+@pytest.mark.parametrize(("architecture", "has_head"), [("pair", True), ("pair", False), ("dual", False)])
+def test_the_packed_pass_gives_the_loss_and_gradients_of_the_stock_one(tmp_path, model_type, architecture, has_head):
+    model, results = tiny_model(tmp_path / "model", model_type, **({} if has_head else {"classes": None})), []
+    for packs in (False, True):
+        objective = learner_for(model, architecture).objective.train()
+        assert objective.network.packs
+        objective.network.packs = packs
+        loss = sum(objective(piece) for piece in objective.pieces(EXAMPLES[:12], step=0))
+        loss.backward()
+        results.append([loss, *(parameter.grad for parameter in objective.parameters())])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)

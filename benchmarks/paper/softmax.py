@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from tars_model.checkpoints.card import ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.networks.stock import call_stock, load_stock
+from tars_model.networks.packed_bert import packed_pass
+from tars_model.networks.stock import load_stock
 from tars_model.quiet import quiet_libraries
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.objective import Objective
@@ -20,12 +21,14 @@ ENCODER_RATE_FACTOR, HEAD_RATE = 2, 1e-3
 
 
 class _FirstToken(nn.Module):
+    packs, lean = True, None
+
     def __init__(self, base: Checkpoint) -> None:
         super().__init__()
         self.model = load_stock(base, classifier=False)
 
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
-        return call_stock(self.model, ids_BL, segments_BL, mask_BL).last_hidden_state[:, 0]
+        return packed_pass(self.model, ids_BL, segments_BL, mask_BL, first_only=True)[:, 0]
 
     def save_weights(self, folder: Path) -> None:
         with quiet_libraries():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tars_model.checkpoints.card import WEIGHTS_FILE, ModelCard, Projection
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.networks.packed_bert import packed_pass
 from tars_model.networks.stock import call_stock, lean_pass, load_stock
 from tars_model.quiet import quiet_libraries
 
@@ -20,6 +21,7 @@ class DualNetwork(nn.Module):
         self.model = load_stock(checkpoint, classifier=False, layers=layers)
         self.projections = nn.Sequential(*(_Step(step, checkpoint.folder) for step in self.card.dual.projections))
         self.lean: nn.Module | None = None
+        self.packs = False
         self.eval()
 
     def make_lean(self, max_length: int) -> None:
@@ -29,6 +31,8 @@ class DualNetwork(nn.Module):
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
         if self.lean is not None:
             states = self.lean(ids_BL, segments_BL, mask_BL)
+        elif self.packs:
+            states = packed_pass(self.model, ids_BL, segments_BL, mask_BL, first_only=False)
         else:
             states = call_stock(self.model, ids_BL, segments_BL, mask_BL).last_hidden_state
         pooled = torch.cat([_pool(mode, states.float(), mask_BL, skip_B) for mode in self.card.dual.pooling], -1)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tars_model.checkpoints.card import HEAD_FILE, ModelCard, PairHead
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.networks.packed_bert import packed_pass
 from tars_model.networks.stock import call_stock, lean_pass, load_stock
 from tars_model.quiet import quiet_libraries
 
@@ -22,6 +23,7 @@ class PairNetwork(nn.Module):
         self.model = load_stock(checkpoint, classifier=self.head.layer == "classifier")
         self.linear = nn.Linear(self.model.config.hidden_size, 2) if self.head.layer == "linear" else None
         self.lean: nn.Module | None = None
+        self.packs = False
         if checkpoint.card.pair is None:
             self.card = ModelCard(kind="pair", pair=self.head)
         elif self.linear is not None:
@@ -34,6 +36,8 @@ class PairNetwork(nn.Module):
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
         if self.lean is not None:
             logits = self._classify(self.lean(ids_BL, segments_BL, mask_BL))
+        elif self.packs:
+            logits = self._classify(packed_pass(self.model.base_model, ids_BL, segments_BL, mask_BL, first_only=True))
         else:
             output = call_stock(self.model, ids_BL, segments_BL, mask_BL)
             logits = output.logits if self.linear is None else self._classify(output.last_hidden_state)

@@ -40,7 +40,7 @@ class DualObjective(Objective):
 
     def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
         super().__init__(base, space, recipe)
-        self.network = DualNetwork(base, recipe.layers)
+        self.adopt(DualNetwork(base, recipe.layers))
         # Words that the examples lack would be left behind by those that they have.
         self.network.model.get_input_embeddings().requires_grad_(False)
         head = self.network.card.dual

@@ -1,7 +1,7 @@
 """What the pair and dual models each give the training loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,17 @@ from tars_model.catalog.writing import write_catalog
 from tars_model.checkpoints.card import CATALOG_FILE, ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.torch_engine import to_tensors
+from tars_model.networks import lean_bert
 from tars_model.networks.loading import Network
 from tars_model.quiet import quiet_libraries
-from tars_model.tokens.sequences import Sequences
+from tars_model.tokens.sequences import SHORTEST_SHARE, Sequences
 from tars_model.tokens.tokeniser import Tokeniser
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.recipe import Recipe
 
 TOKEN_BUDGETS = {"cpu": 2048, "cuda": 8192}
+# Packed, padding costs only attention, which is less than each further batch's gradient for the whole vocabulary.
+PACKED_SHORTEST_SHARE = 0.25
 
 
 def rank_and_workers() -> tuple[int, int]:
@@ -54,6 +57,10 @@ class Objective(nn.Module, ABC):
         self.tokeniser = Tokeniser.load(base)
         torch.manual_seed(recipe.seed)  # for a new head
 
+    def adopt(self, network: Network) -> None:
+        self.network = network
+        network.packs = lean_bert.supports(network.model.config)
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
@@ -76,9 +83,13 @@ class Objective(nn.Module, ABC):
             {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
 
+    def plan(self, sequences: Sequences, shortest_share: float = SHORTEST_SHARE) -> Iterator[np.ndarray]:
+        packs = self.network.packs and self.network.lean is None
+        return sequences.plan(TOKEN_BUDGETS[self.device.type], PACKED_SHORTEST_SHARE if packs else shortest_share)
+
     def run(self, sequences: Sequences) -> Tensor:
         """The network's outputs in the order of the sequences."""
-        batches = list(sequences.plan(TOKEN_BUDGETS[self.device.type]))
+        batches = list(self.plan(sequences))
         outputs = torch.cat([self.network(*to_tensors(sequences.batch(rows), self.device)) for rows in batches])
         return outputs[np.argsort(np.concatenate(batches))]
 

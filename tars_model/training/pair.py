@@ -15,7 +15,7 @@ from tars_model.networks.pair import PairNetwork
 from tars_model.tokens.sequences import Sequences
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.negatives import SimilarLabels
-from tars_model.training.objective import TOKEN_BUDGETS, Objective, rank_and_workers
+from tars_model.training.objective import Objective, rank_and_workers
 from tars_model.training.recipe import Recipe
 
 
@@ -40,7 +40,7 @@ class PairObjective(Objective):
 
     def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
         super().__init__(base, space, recipe)
-        self.network = PairNetwork(base)
+        self.adopt(PairNetwork(base))
         self.labels = self.tokeniser.encode_labels(space.wordings, in_pairs=True)
         token_vectors = self.network.model.get_input_embeddings().weight.detach().numpy()
         self.similar = SimilarLabels.by_tokens(self.labels, token_vectors)
@@ -70,7 +70,7 @@ class PairObjective(Objective):
         )
         targets, shifts = np.concatenate([pairs.targets for pairs in mine]), np.array([p.shift for p in mine])[owners]
         # Fuller batches than in scoring: each backward pass also makes a gradient for the whole vocabulary.
-        plan = sequences.plan(TOKEN_BUDGETS[self.device.type], shortest_share=0.5)
+        plan = self.plan(sequences, shortest_share=0.5)
         return [_Piece(sequences, rows, targets[rows], shifts[rows], weight) for rows in plan]
 
     def _sequences(self, texts: Sequence[str], owners: np.ndarray, labels: np.ndarray) -> Sequences:
