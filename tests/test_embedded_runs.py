@@ -24,6 +24,11 @@ def parts_in(folder):
     return {part.name: part.stat().st_mtime_ns for part in folder.glob("part-*")}
 
 
+def heed_interrupts():
+    """A shell's background jobs ignore Ctrl-C, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -37,7 +42,9 @@ def test_a_run_that_is_killed_then_interrupted_ends_with_each_row_once(tmp_path,
     arguments = ["score", corpus, "--labels", ",".join(labels), "--model", nli_model, "--output", output]
     for stop in (signal.SIGKILL, signal.SIGINT):
         before = len(parts_in(output))
-        run = psutil.Popen(command(*arguments, "--no-track"), stderr=subprocess.PIPE, text=True)
+        run = psutil.Popen(
+            command(*arguments, "--no-track"), stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts
+        )
         wait_for(lambda: any(output.glob("_staging-*")) and run.children())  # noqa: B023
         if stop == signal.SIGKILL:
             assert "Another run is using" in tars(*arguments, expect=2).stderr

@@ -52,7 +52,8 @@ def curve(run_id, name):
 def test_the_run_holds_settings_curves_catalog_and_a_model_without_pickles(reference):
     with mlflow_client() as client:
         run = client.get_run(reference.run_id)
-        assert {artifact.path for artifact in client.list_artifacts(reference.run_id)} == {"catalog.json", "model"}
+        artifacts = {artifact.path for artifact in client.list_artifacts(reference.run_id)}
+        assert artifacts == {"catalog.json", "model", "report.html"}
         folder = client.download_artifacts(reference.run_id, "model")
     assert (run.info.status, run.data.params["epochs"], len(run.data.params["data_fingerprint"])) == (
         "FINISHED",

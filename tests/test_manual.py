@@ -14,7 +14,9 @@ from tests.tiny import tiny_dual, tiny_model
 
 BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 PAGES = [
-    page for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name == "walkthrough.md" else [])
+    for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text())
 ]
 
 
@@ -41,7 +43,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], page.name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run_and_stay_on_this_machine(page, tmp_path, hub_cache):
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
     environment = os.environ | {"HF_HUB_CACHE": str(hub_cache), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}

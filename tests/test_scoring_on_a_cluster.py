@@ -62,7 +62,11 @@ def test_every_row_comes_back_once_with_the_classifiers_scores(first_run, nli_mo
 
 
 def test_a_finished_run_does_nothing_even_if_moved_touched_or_spelt_differently(rerun, tmp_path, nli_model):
+    parts = state_of(tmp_path / "out")
+    assert rerun().scored == 0
     before = state_of(tmp_path / "out")
+    # The manifest says where the copy of the corpus is.
+    assert {name for name in before if before[name] != parts.get(name)} == {"_manifest.json"}
     moved = shutil.copytree(nli_model, tmp_path / "moved")
     result = rerun(model=moved, labels=LABELS[::-1], workers=7, template="This example is about {}.", top_k=3)
     assert (result.documents, result.scored, state_of(tmp_path / "out")) == (300, 0, before)

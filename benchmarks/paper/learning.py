@@ -22,6 +22,7 @@ from pipeline.training.selection import choose_shots
 from tars_model import Catalog, Classifier, TarsError
 from tars_model.checkpoints.card import ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.runtime import EngineName
 from tars_model.metrics import measure
 from tars_model.networks.pair import PAPER_HEAD
 from tars_model.training.examples import Example, LabelSpace
@@ -60,7 +61,9 @@ def learn(job: Job) -> dict[str, Any]:
         objective, model = _train(job, base), Path(scratch, "model")
         objective.save(model)
         is_softmax = isinstance(objective, SoftmaxObjective)
-        scorer = objective if is_softmax else Classifier.load(model, threads=job.threads)
+        # A dual model is tested in less time than its export to ONNX would take.
+        engine: EngineName = "torch" if job.history.architecture == "dual" else "auto"
+        scorer = objective if is_softmax else Classifier.load(model, threads=job.threads, engine=engine)
         results = [test._asdict() | _test(scorer, test, job.data) for test in job.tests]
         if job.keep:
             shutil.rmtree(job.keep, ignore_errors=True)
