@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,6 +49,18 @@ def test_a_plain_encoder_gets_the_papers_head_and_all_of_it_is_trained(tmp_path,
     before, after = (load_file(folder / "model.safetensors") for folder in (encoder, tmp_path / "model"))
     assert not [name for name in after if torch.equal(before[name], after[name])]
     assert {file.suffix for file in (tmp_path / "model").iterdir()} == {".json", ".safetensors"}
+
+
+def test_a_few_rows_leave_a_taught_pair_model_part_of_its_old_weights(tmp_path, encoder):
+    first = learner_for(encoder, "pair", steps=2)
+    trained(tmp_path / "old", first)
+    blending = learner_for(tmp_path / "old", "pair", steps=3)
+    base, space = blending.objective.base, blending.objective.space
+    trained(tmp_path / "blended", blending)
+    trained(tmp_path / "new", Learner(base, space, replace(blending.recipe, base_share=0), torch.device("cpu")))
+    old, new, blended = (load_file(tmp_path / name / "model.safetensors") for name in ("old", "new", "blended"))
+    torch.testing.assert_close(blended, {name: 0.2 * old[name] + 0.8 * new[name] for name in old})
+    assert first.recipe.base_share == choose_recipe(base, 5000, architecture="pair", seed=0).base_share == 0
 
 
 def test_training_carries_on_with_the_head_that_a_model_has(tmp_path, nli_model, encoder):

@@ -44,6 +44,8 @@ class Learner:
         self.recipe, self.device, self.half = recipe, device, half
         if device.type == "cpu" and half is None and onednn_is_faster():
             use_onednn(self.objective)
+        blended = self.objective.parameters() if recipe.base_share else ()
+        self.base_weights = {parameter: parameter.detach().to("cpu", copy=True) for parameter in blended}
         self.parallel: nn.Module = self.objective
         if rank_and_workers()[1] > 1:
             self.parallel = DistributedDataParallel(
@@ -80,6 +82,9 @@ class Learner:
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
+        if step + 1 == self.recipe.steps:
+            for parameter, base in self.base_weights.items():
+                parameter.detach().lerp_(base.to(self.device), self.recipe.base_share)
         # With a scaler an overflowing gradient is routine: it skips the step and scales down.
         is_sound = bool(norm.isfinite()) or self.scaler.is_enabled()
         mean_loss = summed_over_workers(total).item()

@@ -8,6 +8,7 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.foreign import read_json
 
 FEW_ROWS = 2000
+BASE_SHARE = 0.2
 # The batch size above each number of rows.
 BATCH_SIZES = {
     "pair": [(200_000, 128), (20_000, 32), (FEW_ROWS, 16), (0, 8)],
@@ -27,6 +28,8 @@ class Recipe:
     seed: int
     layers: int | None = None
     student: bool = False
+    # How far the last step moves the weights back toward the base model's.
+    base_share: float = 0.0
 
 
 def choose_recipe(
@@ -64,4 +67,6 @@ def choose_recipe(
         seed=seed,
         layers=layers,
         student=student,
+        # A few rows would make a pair model forget part of what it was taught before.
+        base_share=BASE_SHARE if is_pair and base.card.pair and base.card.taught and rows <= FEW_ROWS else 0.0,
     )
