@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
+from pipeline.output.parts import output_rows
 from tars_model import Catalog, DecisionRule, Label, Scores, Status
 from tars_model.decisions import Decider
 from tars_model.metrics import measure
@@ -67,6 +68,13 @@ def test_the_pairs_layout_loses_no_document_and_no_chosen_label():
         (None, None, False, "empty"),
         ("a", 0.25, False, "ok"),
     ]
+
+
+@pytest.mark.parametrize("layout", ["documents", "pairs"])
+def test_scored_documents_that_get_no_label_are_counted(layout):
+    scores = scores_of(Catalog(["a", "b"]), [[0.9, 0.8], [0.1, 0.2], [np.nan] * 2, [0.3, 0.1]])
+    decider = Decider(scores.catalog, DecisionRule(multi_label=True))
+    assert output_rows(pa.table({"id": range(4)}), scores, decider, layout).tally.unlabelled == 2
 
 
 def test_what_is_not_text_gets_a_status():

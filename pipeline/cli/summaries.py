@@ -43,6 +43,8 @@ def show_scoring(result: Any) -> None:
         counts = list(result.labels.items())[:MOST_ROWS]
         table(["label", "documents", "share"], [(id_, f"{n:,}", f"{n / result.documents:.1%}") for id_, n in counts])
         _more(len(result.labels))
+    if result.unlabelled:
+        say(f"No label passed for {counted(result.unlabelled, 'document')}.")
     if result.statuses:
         say("Status: " + ", ".join(f"{count:,} {status}" for status, count in result.statuses.items()))
     say(f"Output: {result.output} ({counted(result.documents, 'document')})")
@@ -163,7 +165,8 @@ def show_calibration(result: CalibrateResult) -> None:
     )
     _show_abstention(result)
     if result.target_precision:
-        say(f"The target of {result.target_precision:g} {'is' if result.target_met else 'cannot be'} met.")
+        outcome = "is met, to within two points" if result.target_met else "cannot be met"
+        say(f"The target of {result.target_precision:g} {outcome}.")
     say(f"Catalog: {result.output}" + (". Score with --multi-label." if result.multi_label else ""))
 
 

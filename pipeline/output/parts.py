@@ -18,7 +18,7 @@ from pipeline.storage.place import Place
 from pipeline.storage.retries import is_store_error, patiently
 from tars_model import Catalog
 from tars_model.decisions import PAIR_SCHEMA, Decider, result_schema
-from tars_model.scores import STATUS_NAMES, Scores
+from tars_model.scores import STATUS_NAMES, Scores, Status
 
 _NAME = re.compile(r"part-(\d{6,})-(\d{12})-(\d{12})\.parquet")
 _FOOTER_KEY = b"tars"
@@ -42,6 +42,8 @@ class Tally(BaseModel):
     pairs: int = 0
     labels: Counter[str] = Counter()
     statuses: Counter[str] = Counter()
+    # Documents that were scored, and got no label.
+    unlabelled: int = 0
 
     @property
     def documents(self) -> int:
@@ -51,6 +53,7 @@ class Tally(BaseModel):
         self.pairs += other.pairs
         self.labels.update(other.labels)
         self.statuses.update(other.statuses)
+        self.unlabelled += other.unlabelled
 
     @classmethod
     def of(cls, tallies: Iterable[Tally]) -> Tally:
@@ -107,13 +110,16 @@ def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str
     if layout == "pairs":
         rows, results = decider.decide_pairs(scores)
         carried, chosen = carried.take(rows), results["label"].filter(results["selected"])
+        labelled = pc.count_distinct(pa.array(rows).filter(results["selected"])).as_py()
     else:
         results = decider.decide(scores)
         chosen = pc.list_flatten(results["labels"])
+        labelled = np.count_nonzero(pc.list_value_length(results["labels"]))
     tally = Tally(
         pairs=scores.computed,
         labels=Counter({count["values"]: count["counts"] for count in pc.value_counts(chosen).to_pylist()}),
         statuses=Counter({STATUS_NAMES[code]: int(n) for code, n in enumerate(np.bincount(scores.status)) if n}),
+        unlabelled=int((scores.status <= Status.TRUNCATED).sum() - labelled),
     )
     schema = pa.schema([*carried.schema, *results.schema])
     return Piece(pa.Table.from_arrays(carried.columns + results.columns, schema=schema), tally, np.bincount(rows))

@@ -40,9 +40,10 @@ class Work:
 @dataclass(frozen=True, kw_only=True)
 class ScoreResult:
     output: str
-    # `documents`, `labels` and `statuses` count the whole output; `scored` and `pairs` are this run's share.
+    # The first four counts are of the whole output; `scored` and `pairs` are this run's share.
     documents: int
     labels: dict[str, int]
+    unlabelled: int
     statuses: dict[str, int]
     scored: int
     pairs: int
@@ -64,6 +65,7 @@ class ScoreResult:
             output=str(output),
             documents=whole.documents,
             labels=dict(sorted(whole.labels.items(), key=lambda item: (-item[1], item[0]))),
+            unlabelled=whole.unlabelled,
             statuses=dict(whole.statuses.most_common()),
             scored=work.tally.documents,
             pairs=work.tally.pairs,
