@@ -33,7 +33,8 @@ from tars_model.training.validation import validate
 
 HELD_OUT_ROWS, PATIENCE = 2000, 5
 # As in the paper.
-SOURCE_NEGATIVES = 2
+SOURCE_NEGATIVES, PAPER_EPOCHS = 2, 20
+SMALL_SET = 200
 TEST_CHUNK = 1024
 
 
@@ -100,10 +101,15 @@ def _recipe(job: Job, base: Checkpoint, rows: int) -> Recipe:
     choose = partial(choose_recipe, rows=rows, seed=job.history.seed, epochs=epochs, batch_size=protocol.batch_size)
     if architecture == "pair":
         return choose(base, architecture="pair", negatives=None if shots else SOURCE_NEGATIVES)
-    # The baseline makes one pass for a text, as a dual model does. On k examples it never has fewer steps than TARS.
+    # The baseline makes one pass for a text, as a dual model does.
     own = choose(base, architecture="dual")
+    if architecture == "dual" or not shots:
+        return own
+    # Its head starts from nothing, so a small set gets the paper's epochs, and none gets fewer steps than TARS.
+    if rows <= SMALL_SET and own.epochs < PAPER_EPOCHS:
+        own = choose(base, architecture="dual", epochs=PAPER_EPOCHS)
     tars = choose(replace(base, card=ModelCard(kind="pair", pair=PAPER_HEAD)), architecture="pair")
-    if architecture == "softmax" and shots and own.steps < tars.steps:
+    if own.steps < tars.steps:
         return replace(own, epochs=tars.epochs, steps=tars.steps, batch_size=tars.batch_size)
     return own
 
