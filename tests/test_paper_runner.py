@@ -8,11 +8,12 @@ import pytest
 
 from benchmarks.paper import corpora, tables
 from benchmarks.paper.experiments import History, Stage
-from benchmarks.paper.learning import choose_rows
+from benchmarks.paper.learning import Job, _recipe, choose_rows
 from benchmarks.paper.protocols import FULL, SMALL
 from benchmarks.paper.runner import Study
 from pipeline.tracking.store import mlflow_client
 from tars_model import InputError
+from tars_model.checkpoints.checkpoint import Checkpoint
 from tests.tiny import toy_rows, write_parquet
 
 
@@ -48,6 +49,13 @@ def test_the_full_protocol_is_the_papers(tmp_path):
     cells = [cell for cell in Study(tmp_path, FULL, None).cells if cell.experiment == "transfer"]
     assert len(cells) == 7 * 5 * (2 * 7 + 2 * 6)
     assert History("softmax", 4, (Stage("trec50", shots=100),)) in {cell.history for cell in cells}
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(10, 60), (96, 120), (400, 300)])
+def test_the_baseline_has_twenty_epochs_of_a_small_set_and_never_fewer_steps_than_tars(encoder, rows, steps):
+    history = History("softmax", 0, (Stage("any", shots=2),))
+    job = Job(history=history, tests=[], protocol=SMALL, data=None, start=None, keep=None, threads=1, bfloat16=False)
+    assert _recipe(job, Checkpoint.open(encoder), rows).steps == steps
 
 
 def test_rows_are_trained_on_held_out_or_withheld_but_never_two_of_those():

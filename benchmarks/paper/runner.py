@@ -37,9 +37,10 @@ class Study:
         (self.work / "results").mkdir(parents=True, exist_ok=True)
         self.settings = asdict(self.protocol) | {"from_hub": self.data is None, "bfloat16": self.bfloat16}
         record, settings = Place.of(self.work / "settings.json"), json.loads(json.dumps(self.settings))
-        if (record.read_json() or settings) != settings:
+        if (claimed := record.read_json()) is None:
+            record.write_json(settings)
+        elif claimed != settings:
             raise InputError(f"{self.work} holds results of other settings ({record}). Give another --work folder.")
-        record.write_json(settings)
 
     def _file(self, history: History) -> Place:
         return Place.of(self.work / "results" / f"{history.name}.json")
