@@ -21,7 +21,8 @@ from pipeline.environment import environment
 from pipeline.labelled.cells import REVIEW_MARK
 from pipeline.storage.copies import local_copy
 from pipeline.storage.place import Place, is_uri
-from tars_model.errors import InputError, first_line
+from tars_model.checkpoints.hub import is_outage
+from tars_model.errors import InputError, TarsError, first_line
 from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key
 
 _TEXT_SUFFIXES = CSV_SUFFIXES + JSON_SUFFIXES
@@ -110,8 +111,8 @@ def _from_datasets(name: str, load: Callable[[Any], Any]) -> Source:
         try:
             dataset = load(datasets)
         except Exception as error:  # `datasets` wraps whatever its readers raise
-            cause = error if isinstance(error, InputError) else error.__cause__ or error
-            if isinstance(cause, InputError):
+            cause = error if isinstance(error, TarsError) else error.__cause__ or error
+            if isinstance(cause, TarsError):
                 raise cause from None
             raise InputError(f"{name} cannot be read as a dataset ({first_line(cause)}). Correct the file.") from error
     return Source(
@@ -134,7 +135,7 @@ def _read_hub(datasets: Any, hub: re.Match[str], split: str) -> Any:
     try:
         return datasets.load_dataset(hub["name"], hub["config"], split=hub["split"] or split)
     except Exception as error:
-        raise InputError(
+        raise (TarsError if is_outage(error) else InputError)(
             f"{hub[0]} is not a file here, and could not be loaded as a Hub dataset ({first_line(error)}). "
             "Check the path, or the name, the split and the network."
         ) from error

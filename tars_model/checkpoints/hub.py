@@ -4,10 +4,11 @@ import logging
 import os
 from pathlib import Path
 
-from tars_model.errors import InputError, first_line
+from tars_model.errors import InputError, TarsError, first_line
 
 _WANTED = ["*.json", "*.txt", "*.model", "*.safetensors"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*/*"]
+_PASSING_STATUSES = {408, 429, *range(500, 600)}
 
 
 def download(name: str) -> Path:
@@ -31,7 +32,7 @@ def download(name: str) -> Path:
             if bare := [at for at in configured if not any(at.glob("*.safetensors"))]:
                 fetch([str(at.relative_to(folder) / "pytorch_model*.bin") for at in bare], folder.name)
     except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
-        raise InputError(
+        raise (TarsError if is_outage(error) else InputError)(
             f"The model {name!r} is not a folder here, and could not be fetched from the Hugging Face Hub "
             f"({first_line(error)}). Check the name and the network, set HF_TOKEN for a private model, "
             "or give a local folder."
@@ -39,3 +40,18 @@ def download(name: str) -> Path:
     finally:
         logger.setLevel(level)
     return folder
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether the Hub or the way to it failed. A scheduler should retry that, but not a wrong name."""
+    from huggingface_hub import is_offline_mode
+    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.utils import httpx
+
+    while error and not is_offline_mode():
+        if isinstance(error, HfHubHTTPError):
+            return error.response.status_code in _PASSING_STATUSES
+        if isinstance(error, ConnectionError | httpx.TransportError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
