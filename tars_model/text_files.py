@@ -24,6 +24,11 @@ _BYTE_ORDER_MARKS = [
 ]
 
 
+def is_utf8(text: str) -> bool:
+    """False for a file name or an argument in another encoding, and for half of an escaped emoji."""
+    return not re.search(r"[\ud800-\udfff]", text)
+
+
 class Openable(Protocol):
     @property
     def suffix(self) -> str: ...

@@ -61,6 +61,7 @@ def test_a_csv_as_people_save_it_is_the_same_catalog(tmp_path, text, encoding):
         ("a.yaml", "x: [", "not valid YAML"),
         ("a.json", '{"x": "one", "x": "two"}', "duplicate id"),
         ("a.json", '{"group": ["x", "y"]}', "list or a mapping"),
+        ("a.json", r'{"x": "half \ud83d"}', "has a broken character"),
         ("a.parquet", "id\nx", "not a readable Parquet"),
         ("a.xlsx", "PK", "Save it as CSV"),
     ],

@@ -55,6 +55,8 @@ def test_help_needs_neither_torch_nor_ray():
         ("docs.parquet --labels a,b --model nobody/nothing", "'nobody/nothing' is not a folder here"),
         ("docs.parquet --labels a,b --model ./nothing", "neither a folder nor a Hub name"),
         ("docs.parquet --labels a,b --threshold 2", "--threshold cannot be '2'"),
+        ("caf\udce9.parquet --labels a,b", r"INPUT cannot be 'caf\udce9.parquet': it is not UTF-8"),
+        ("docs.parquet --labels a,b --template \udce0{}", "it is not UTF-8"),
         ("docs.parquet", "--labels is missing"),
     ],
 )

@@ -1,3 +1,4 @@
+import sys
 from itertools import pairwise
 
 import pyarrow as pa
@@ -34,6 +35,13 @@ def test_folders_and_globs_find_each_parquet_file_once(tmp_path):
         files = find_inputs([str(path) for path in inputs], output=Place.of(tmp_path / "out"))
         assert [file.name for file in files] == ["a.parquet", "day=1/b.pq", "day=1/part-0", "x[1].parquet"]
     assert next(read_ranges(files[1], ["text", "day"], [(0, 1)])).to_pylist() == [{"text": "0", "day": "1"}]
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS allows no such name")
+def test_a_file_name_in_another_encoding_is_not_taken_for_damage(tmp_path):
+    numbered(tmp_path / "a.parquet", 0, 1).rename(tmp_path / "caf\udce9.parquet")
+    with pytest.raises(InputError, match=r"caf\\udce9.parquet' is not UTF-8.*Rename it"):
+        find_inputs([str(tmp_path)])
 
 
 @pytest.mark.parametrize("row_group_size", [7, 2048, 10_000])

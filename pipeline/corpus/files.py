@@ -20,6 +20,7 @@ from pipeline.storage.place import Place
 from pipeline.storage.retries import patiently
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import DIGITS
+from tars_model.text_files import is_utf8
 
 # Most of the time that a store takes is latency.
 THREADS = 16
@@ -129,6 +130,8 @@ def _series(name: str) -> str:
 
 
 def _describe(file: Listed, wanted: Sequence[str]) -> InputFile:
+    if not is_utf8(file.path.path):
+        raise BadFile(f"The name of {file.path.path!r} is not UTF-8, so Arrow cannot open it. Rename it.")
     if not file.size:
         return InputFile(**vars(file), row_groups=(), stored_schema=pa.schema([]))
     with reading(file.path):

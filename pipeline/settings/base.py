@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from pipeline.storage.copies import local_copy
 from pipeline.storage.place import Place
 from tars_model.errors import InputError
-from tars_model.text_files import read_text
+from tars_model.text_files import is_utf8, read_text
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,25 @@ class Settings(BaseModel):
             with local_copy(Place.of(config)) as path:
                 stored = read_config(path)
         given = {name: value for name, value in given.items() if value is not None}
+        cls._require_utf8(stored | given)
         try:
-            return cls.model_validate({**stored, **given})
+            return cls.model_validate(stored | given)
         except ValidationError as error:
             problem = error.errors()[0]
             name = str(problem["loc"][0]) if problem["loc"] else ""
             place = f"{config}: " if name in stored and name not in given else ""
             raise InputError(place + cls._explain(name, problem)) from None
+
+    @classmethod
+    def _require_utf8(cls, values: Mapping[str, Any]) -> None:
+        """But for the texts to score, where a broken one gets a status."""
+        for name in cls.declared().keys() & values.keys() - {"texts"}:
+            for value in map(_as_text, values[name] if isinstance(values[name], list) else [values[name]]):
+                if isinstance(value, str) and not is_utf8(value):
+                    reason = "it is not UTF-8. Type it again in a UTF-8 locale, or rename the file"
+                    raise InputError(
+                        cls._explain(name, {"msg": reason, "type": "encoding", "input": value, "loc": [name]})
+                    )
 
     @classmethod
     def declared(cls) -> dict[str, FieldInfo]:

@@ -14,6 +14,7 @@ import numpy as np
 from tars_model.catalog.files import FIELDS, read_entries
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
+from tars_model.text_files import is_utf8
 
 MOST_LABELS = 500_000
 MOST_LABEL_CHARACTERS = 10_000
@@ -35,6 +36,9 @@ class Label:
             raise InputError("a label has no id. Give it one, or remove it.")
         if max(len(self.id), len(self.name)) > MOST_LABEL_CHARACTERS:
             raise InputError(f"{self.id[:40]!r} is over the limit of {MOST_LABEL_CHARACTERS:,} characters. Shorten it.")
+        for text in (self.id, self.name, self.task or ""):
+            if not is_utf8(text):
+                raise InputError(f"{text!r} has a broken character. Type it again, in UTF-8.")
         name = self.name.strip() or self.id.replace("_", " ").strip() or self.id
         object.__setattr__(self, "name", unicodedata.normalize("NFC", " ".join(name.split())))
         if self.threshold is not None and not 0 <= self.threshold <= 1:
