@@ -74,7 +74,7 @@ def _first_stray_byte(path: TextFile) -> int | None:
     first, stray, sound = None, 0, 0
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
         for number, line in enumerate(file, 1):
-            if re.search("[\udc80-\udcff]", line):
+            if not is_utf8(line):
                 first, stray = first or number, stray + 1
             elif not line.isascii():
                 sound += 1

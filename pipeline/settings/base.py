@@ -57,9 +57,10 @@ class Settings(BaseModel):
             with local_copy(Place.of(config)) as path:
                 stored = read_config(path)
         given = {name: value for name, value in given.items() if value is not None}
-        cls._require_utf8(stored | given)
+        values = stored | given
+        cls._require_utf8(values)
         try:
-            return cls.model_validate(stored | given)
+            return cls.model_validate(values)
         except ValidationError as error:
             problem = error.errors()[0]
             name = str(problem["loc"][0]) if problem["loc"] else ""
@@ -72,9 +73,9 @@ class Settings(BaseModel):
         for name in cls.declared().keys() & values.keys() - {"texts"}:
             for value in map(_as_text, values[name] if isinstance(values[name], list) else [values[name]]):
                 if isinstance(value, str) and not is_utf8(value):
-                    reason = "it is not UTF-8. Type it again in a UTF-8 locale, or rename the file"
                     raise InputError(
-                        cls._explain(name, {"msg": reason, "type": "encoding", "input": value, "loc": [name]})
+                        f"{cls._called(name)} cannot be {value!r}: it is not UTF-8. "
+                        "Type it again in a UTF-8 locale, or rename the file."
                     )
 
     @classmethod
@@ -87,6 +88,11 @@ class Settings(BaseModel):
         return next((mark for mark in cls.declared()[name].metadata if isinstance(mark, Shown)), Shown())
 
     @classmethod
+    def _called(cls, name: str) -> str:
+        shown = cls.shown(name)
+        return shown.metavar if shown.positional else name if shown.config_only else flag(name)
+
+    @classmethod
     def _explain(cls, name: str, problem: Mapping[str, Any]) -> str:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if not name:
@@ -94,9 +100,8 @@ class Settings(BaseModel):
         if name not in cls.declared():
             close = difflib.get_close_matches(name, cls.declared(), 1)
             return f"There is no setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See --help.")
-        shown = cls.shown(name)
-        called = shown.metavar if shown.positional else name if shown.config_only else flag(name)
-        if shown.config_only:
+        called = cls._called(name)
+        if cls.shown(name).config_only:
             return f"{'.'.join(map(str, problem['loc']))}: {reason}. Correct that entry."
         if problem["type"] == "missing":
             return f"{called} is missing. Give it, or set {name!r} in a --config file."
