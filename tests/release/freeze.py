@@ -1,0 +1,90 @@
+"""Records a release: the files that it stores, and the names that it offers.
+
+Copy this folder into a checkout of that release, run `python -m tests.release.freeze` there, and bring back
+`stored.tar.xz` and `interface.json`. Never run it on later code: the tests would then compare that code with itself.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+from benchmarks.services import kill_tree, wait_for
+from tests.flair_files import Original, save
+from tests.release import interface
+from tests.tiny import LABELS, tiny_model, toy_rows, write_parquet
+
+HERE = Path(__file__).parent
+ORIGIN = Path(interface.ORIGIN)
+TEXTS = [*toy_rows(9, seed=7)["text"], "goal " * 99, ""]
+TARS = [sys.executable, "-m", "pipeline"]
+
+
+def tars(*arguments):
+    return subprocess.run([*TARS, *arguments], stdout=subprocess.PIPE, text=True).stdout
+
+
+def write_inputs():
+    encoder = tiny_model(ORIGIN / "encoder", "bert", classes=None, initializer_range=0.1)
+    save(Original(encoder).current(), ORIGIN / "flair.pt")
+    Path("labels.csv").write_text("id,name,Owner\n" + "".join(f"{id_},about {id_},team {id_}\n" for id_ in LABELS))
+    pd.DataFrame(toy_rows(60, seed=1)).to_csv("train.csv", index=False)
+    pd.DataFrame(toy_rows(30, seed=2)).to_csv("test.csv", index=False)
+    corpus = pd.DataFrame(toy_rows(96))
+    corpus.loc[5, "text"] = ""
+    for number in range(22):
+        write_parquet(ORIGIN / f"corpus/{number:02}.parquet", corpus[4 * number : 4 * number + 4].to_dict("list"))
+    corpus[88:92].to_csv("corpus/22.csv", index=False)
+    corpus[92:].to_json("corpus/23.jsonl", orient="records", lines=True)
+
+
+def kill_a_run():
+    driver = psutil.Popen([*TARS, *interface.UNFINISHED.split()])
+    wait_for(lambda: len(list(ORIGIN.glob("unfinished/part-*"))) > 2)
+    kill_tree(driver)
+    assert len(list(ORIGIN.glob("unfinished/part-*"))) < 24, "the run was too fast to be killed"
+
+
+def stored_scores():
+    def predict(model, labels="labels.csv"):
+        return json.loads(tars("predict", *TEXTS, "--labels", labels, "--model", model, "--json"))["predictions"]
+
+    scores = {model: predict(model) for model in ("pair", "dual", "static", "flair")}
+    return scores | {"calibrated": predict("dual", "calibrated.csv")}
+
+
+def anonymous(entry):
+    left_out = entry.name.startswith(("./home/cache", "./home/locks", "./home/checkpoints")) or ".pyc" in entry.name
+    return None if left_out else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main():
+    shutil.rmtree(ORIGIN, ignore_errors=True)
+    ORIGIN.mkdir()
+    os.environ.update(TARS_HOME=str(ORIGIN / "home"), PYTHONPATH=str(HERE.parents[1]))
+    os.chdir(ORIGIN)
+    write_inputs()
+    results = {name: json.loads(tars(*line.split(), "--json")) for name, line in interface.COMMANDS.items()}
+    assert [name for name, result in results.items() if "error" in result] == ["an error"]
+    kill_a_run()
+    Path("expected.json").write_text(json.dumps({"results": results, "predictions": stored_scores()}))
+    with tarfile.open(HERE / "stored.tar.xz", "w:xz") as archive:
+        archive.add(".", filter=anonymous)
+
+    overview = tars("--help")
+    names = {f"tars {name}": interface.flags(tars(name, "--help")) for name in sorted(interface.commands(overview))}
+    names["tars"] = interface.flags(overview)
+    names |= {f"--json of {name}": interface.json_keys(result) for name, result in results.items()}
+    names["python"] = interface.python_names()
+    lines = [f" {json.dumps(group)}: {json.dumps(sorted(members))}" for group, members in names.items()]
+    (HERE / "interface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()
