@@ -43,7 +43,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class DecisionRule:
-    """`threshold` applies to labels that have none of their own. `top_k` limits the scores kept, not the labels."""
+    """`threshold` applies to labels that have none of their own. `top_k` limits the scores kept beside chosen ones."""
 
     multi_label: bool = False
     threshold: float | None = None
@@ -83,6 +83,7 @@ class Decider:
     def decide(self, scores: Scores) -> pa.Table:
         """One row of `schema` per text."""
         best, chosen = self._rank(scores)
+        best = self._with_chosen(best, chosen)
         starts = _offsets(chosen.rows, len(scores))
         first, labels = _firsts(starts), self.ids.take(chosen.positions)
         ranked = pa.StructArray.from_arrays([self.ids.take(best.positions), best.values], fields=list(SCORE_TYPE))
@@ -107,20 +108,31 @@ class Decider:
     def decide_pairs(self, scores: Scores) -> tuple[np.ndarray, pa.Table]:
         """A row of PAIR_SCHEMA per kept or chosen label, and the text of each. An unscored text keeps one row."""
         best, chosen = self._rank(scores)
-        best_keys, chosen_keys = (cells.rows * len(self.ids) + cells.positions for cells in (best, chosen))
-        beyond = ~np.isin(chosen_keys, best_keys)
+        kept = self._with_chosen(best, chosen)
         unscored = np.flatnonzero(~scores.scored)
-        rows = np.concatenate([best.rows, chosen.rows[beyond], unscored])
-        positions = pa.array(np.concatenate([best.positions, chosen.positions[beyond]]))
-        values = pa.array(np.concatenate([best.values, chosen.values[beyond]]))
+        rows = np.concatenate([kept.rows, unscored])
+        positions, values = pa.array(kept.positions), pa.array(kept.values)
         columns = [
             self.ids.take(pa.concat_arrays([positions, pa.nulls(len(unscored), positions.type)])),
             pa.concat_arrays([values, pa.nulls(len(unscored), values.type)]),
-            np.concatenate([np.isin(best_keys, chosen_keys), beyond[beyond], np.zeros(len(unscored), bool)]),
+            np.concatenate([np.isin(self._keys(kept), self._keys(chosen)), np.zeros(len(unscored), bool)]),
             pa.array(STATUS_NAMES).take(scores.status[rows]),
         ]
         order = np.argsort(rows, kind="stable")
         return rows[order], pa.Table.from_arrays(columns, schema=PAIR_SCHEMA).take(order)
+
+    def _with_chosen(self, best: Cells, chosen: Cells) -> Cells:
+        """A chosen label's score is kept even where it is not among the best, and then follows them."""
+        has_one_winner = not self.rule.multi_label and len(self.catalog.tasks) == 1
+        if has_one_winner or self.kept == len(self.catalog):
+            return best
+        beyond = ~np.isin(self._keys(chosen), self._keys(best))
+        joined = Cells(*(np.concatenate([kept, more[beyond]]) for kept, more in zip(best, chosen, strict=True)))
+        order = np.argsort(joined.rows, kind="stable")
+        return Cells(*(column[order] for column in joined))
+
+    def _keys(self, cells: Cells) -> np.ndarray:
+        return cells.rows * len(self.ids) + cells.positions
 
     def _rank(self, scores: Scores) -> tuple[Cells, Cells]:
         """The scores to keep and the labels that pass."""

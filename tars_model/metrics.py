@@ -1,7 +1,7 @@
 """Predicted labels against true ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -34,6 +34,8 @@ class Metrics:
     # Documents that belong to no label, and how many of them got none.
     no_label: int = 0
     no_label_right: int = 0
+    # Labels that no document got.
+    never_chosen: list[str] = field(default_factory=list)
 
 
 def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], ids: Sequence[str]) -> Metrics:
@@ -48,6 +50,7 @@ def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], i
         coverage=float(is_covered.mean()),
         no_label=int(has_none.sum()),
         no_label_right=int((has_none & ~is_covered).sum()),
+        never_chosen=[id_ for id_, count in zip(ids, guess.getnnz(axis=0), strict=False) if not count],
         documents=len(true),
         accuracy=float(np.mean((truth != guess).getnnz(axis=1) == 0)),
         micro_f1=float(precision_recall_fscore_support(truth, guess, average="micro", zero_division=0)[2]),

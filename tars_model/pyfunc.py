@@ -1,34 +1,73 @@
 """The loader that `mlflow.pyfunc.load_model` calls. Registered models name this module, so it must keep its name."""
 
+from collections.abc import Mapping
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from tars_model import Catalog, Classifier, Label
+from tars_model import Catalog, Classifier, InputError, Label
+from tars_model.cache import CacheError, use_temporary_cache
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.decisions import RESULT_SCHEMA
+from tars_model.errors import listing
+
+TEXT_COLUMN = "text"
 
 
 class TarsPyfunc:
     def __init__(self, folder: Path) -> None:
         self.classifier = Classifier.load(folder)
         self.trained = Catalog.load(folder / CATALOG_FILE)
+        try:
+            self.classifier.warm_up()
+        except CacheError:  # a server's home is often read-only
+            use_temporary_cache()
+            self.classifier.warm_up()
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """An id that the model was trained with keeps its wording; any other is a new label."""
-        params, known = params or {}, {label.id: label for label in self.trained}
+        params = params or {}
+        known = {label.id: label for label in self.trained}
         ids = [str(id_) for id_ in params.get("labels", ())]
         catalog = Catalog(known.get(id_) or Label(id_) for id_ in ids) if ids else self.trained
-        # MLflow turns {"text": [...]} into a single cell that holds the list.
-        texts = pd.DataFrame(model_input).iloc[:, 0].explode()
+        texts = _texts_of(model_input)
         rows = self.classifier.predict(
-            texts.tolist(),
+            [_as_text(value) for value in texts],
             catalog,
             template=params.get("template") or None,
             multi_label=bool(params.get("multi_label")),
         )
-        return pd.DataFrame(rows, columns=RESULT_SCHEMA.names, index=texts.index)
+        # In pandas' usual types a missing value is NaN, which MLflow would send as it is, though JSON has none.
+        results = pd.DataFrame(rows, columns=RESULT_SCHEMA.names, index=texts.index, dtype=object)
+        return results.astype({"score": "Float64"})
+
+
+def _texts_of(request: Any) -> pd.Series:
+    if isinstance(request, Mapping):
+        request = {name: np.atleast_1d(np.asarray(values, object)) for name, values in request.items()}
+    elif isinstance(request, str) or getattr(request, "ndim", None) == 0:
+        request = [request]
+    frame = pd.DataFrame(request)
+    names = list(frame.columns)
+    if not len(frame):
+        return pd.Series([], dtype=object)
+    if len(names) > 1 and names.count(TEXT_COLUMN) != 1:
+        raise InputError(
+            f"The request has the columns {listing(names)}, so it is not clear which holds the text. "
+            f"Name one of them {TEXT_COLUMN!r}, or send it alone."
+        )
+    # Under an older signature, MLflow turns {"text": [...]} into a single cell that holds the list.
+    return frame[names[0] if len(names) == 1 else TEXT_COLUMN].explode()
+
+
+def _as_text(value: Any) -> Any:
+    """MLflow wraps a request's values in arrays, and reads digits in CSV as numbers."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.item()
+    return str(value) if isinstance(value, Number) and not pd.isna(value) else value
 
 
 def _load_pyfunc(data_path: str) -> TarsPyfunc:

@@ -18,7 +18,7 @@ class Tags:
 
     status: np.ndarray
     scored: Cells
-    # A label can be chosen though its score is not among those kept; its value is then NaN.
+    # In older parts a chosen label's score may not be among those kept; its value is then NaN.
     chosen: Cells
     # For each of `scored`.
     is_chosen: np.ndarray

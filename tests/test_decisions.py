@@ -40,8 +40,11 @@ def test_an_unscored_text_keeps_its_row():
 
 @pytest.mark.parametrize(("labels", "kept"), [(200, 200), (201, 20)])
 def test_a_large_catalog_keeps_twenty_scores_and_every_label_that_passed(labels, kept):
-    [row] = decide(Catalog(map(str, range(labels))), [[0.9] * labels], multi_label=True)
-    assert (len(row["scores"]), len(row["labels"])) == (kept, labels)
+    few, all_ = decide(
+        Catalog(map(str, range(labels))), [[0.9] + [0.1] * (labels - 1), [0.9] * labels], multi_label=True
+    )
+    assert (len(few["scores"]), len(few["labels"])) == (kept, 1)
+    assert (len(all_["scores"]), len(all_["labels"])) == (labels, labels)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -53,7 +56,8 @@ def test_vectorised_decisions_match_a_plain_sort_behind_a_shortlist(multi_label)
     rows = Decider(catalog, DecisionRule(multi_label=multi_label, top_k=3)).decide(scores).to_pylist()
     for row, values, places in zip(rows, scores.values, positions, strict=True):
         ranked = sorted((-value, catalog.ids[place]) for value, place in zip(values, places, strict=True))
-        assert row["scores"] == [{"label": id_, "score": -value} for value, id_ in ranked[:3]]
+        kept = ranked[: max(3, len(row["labels"]))]
+        assert row["scores"] == [{"label": id_, "score": -value} for value, id_ in kept]
         assert row["labels"] == ([id_ for value, id_ in ranked if -value >= 0.5] if multi_label else [ranked[0][1]])
 
 
@@ -102,3 +106,12 @@ def test_metrics_match_scikit_learn_on_plain_labels():
 def test_metrics_of_a_single_label_count_misses_and_false_alarms():
     metrics = measure([[0], [0], [], []], [[0], [], [0], []], ["a"])
     assert (metrics.accuracy, metrics.micro_f1, metrics.labels["a"].support) == (0.5, 0.5, 2)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_chosen_labels_score_is_kept_even_below_the_best(multi_label):
+    catalog = Catalog([*(Label(f"t{n:03}", task="topic") for n in range(1000)), Label("rude", "rude", 0.1, "tone")])
+    values = [*np.linspace(0.4, 0.3, 1000), 0.25]
+    [empty, row] = decide(catalog, [[np.nan] * 1001, values], multi_label=multi_label)
+    assert (empty["scores"], row["label_tone"], len(row["scores"])) == ([], "rude", 21)
+    assert row["scores"][-1] == {"label": "rude", "score": 0.25}

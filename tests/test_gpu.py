@@ -12,9 +12,9 @@ import transformers
 from tars_model import Catalog, Classifier, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.training.examples import Example, LabelSpace
-from tars_model.training.learner import Learner, mixed_precision_type
+from tars_model.training.learner import Learner, explaining_lack_of_memory, mixed_precision_type
 from tars_model.training.recipe import choose_recipe
-from tests.tiny import LABELS, toy_rows
+from tests.tiny import LABELS, tiny_model, toy_rows
 
 ROWS = toy_rows(60)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -27,7 +27,7 @@ def stock_scores(model):
 
 @on_each_device
 @pytest.mark.parametrize("kind", ["nli_model", "dual_model"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.03), ("float32", 1e-4)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.03), ("bfloat16", 0.15), ("float32", 1e-4)])
 def test_scores_stay_close_to_the_stock_modules(request, device, kind, dtype, tolerance):
     model = request.getfixturevalue(kind)
     classifier = Classifier.load(model, device=device, dtype=dtype, engine="torch")
@@ -85,6 +85,73 @@ def test_training_in_mixed_precision_follows_training_in_full(encoder, device, a
     assert mixed != full
     assert mixed[-1] < mixed[0]
     np.testing.assert_allclose(mixed, full, rtol=0.1)
+
+
+def learner_and_batch(model, architecture, device):
+    base, space = Checkpoint.open(model), LabelSpace([Catalog(LABELS)], [False], "{}")
+    recipe = choose_recipe(base, 24, architecture=architecture, seed=0, epochs=3, batch_size=24)
+    batch = [Example(row, 0, ROWS["text"][row], [row % 3], [1.0]) for row in range(24)]
+    return Learner(base, space, recipe, torch.device(device)), batch
+
+
+@on_each_device
+@pytest.mark.parametrize("architecture", ["pair", "dual"])
+def test_a_training_step_that_runs_out_of_memory_is_repeated_in_smaller_pieces(encoder, device, architecture):
+    roomy, batch = learner_and_batch(encoder, architecture, device)
+    tight, _ = learner_and_batch(encoder, architecture, device)
+    room = [64]
+
+    def allocate(_, inputs):
+        if inputs[0].numel() > room[0]:
+            raise torch.OutOfMemoryError
+
+    tight.objective.network.register_forward_pre_hook(allocate)
+    expected, found = ([learner.step(batch, step) for step in range(3)] for learner in (roomy, tight))
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+    assert tight.objective.token_budget == 64
+    room[0] = 1
+    with pytest.raises(TarsError, match="Lower --batch-size"), explaining_lack_of_memory():
+        tight.step(batch, 0)
+
+
+def test_a_dual_step_that_is_short_of_memory_keeps_far_less_for_its_backward_pass(encoder):
+    def bytes_kept(halvings):
+        learner, batch = learner_and_batch(encoder, "dual", "cpu")
+        learner.objective.halvings, sizes = halvings, []
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.nbytes), lambda _: None):
+            learner.objective.run(learner.objective.prompter.texts([example.text for example in batch])[0])
+        return sum(sizes)
+
+    assert bytes_kept(halvings=1) < bytes_kept(halvings=0) / 10
+
+
+def test_training_on_a_gpu_would_fetch_no_kernels(nli_model):
+    learner, _ = learner_and_batch(nli_model, "pair", "cpu")
+    assert transformers.AutoModel.from_pretrained(nli_model).use_kernels, "the default that this guards against"
+    assert not learner.objective.network.model.use_kernels
+
+
+@on_each_device
+def test_cudnn_attention_is_left_out_of_scoring_and_training(nli_model, device):
+    classifier = Classifier.load(nli_model, device=device, engine="torch")
+    learner, batch = learner_and_batch(nli_model, "pair", device)
+    allowed = []
+    for network in (classifier.engine.network, learner.objective.network):
+        network.register_forward_pre_hook(lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    classifier.score("goal", LABELS)
+    learner.step(batch, 0)
+    assert (set(allowed), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_rotary_frequencies_are_not_rounded(tmp_path, device, dtype):
+    model = tiny_model(tmp_path, "modernbert", cls_token_id=1, sep_token_id=2)
+    half, full = (Classifier.load(model, device=device, dtype=kind, engine="torch") for kind in (dtype, "float32"))
+    ours, exact = ({n: b for n, b in x.engine.network.named_buffers() if "inv_freq" in n} for x in (half, full))
+    assert exact
+    torch.testing.assert_close(ours, exact, rtol=0, atol=0)
+    assert half.score(ROWS["text"], LABELS).statuses == ["ok"] * 60
 
 
 @pytest.mark.slow

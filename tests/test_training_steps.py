@@ -35,7 +35,8 @@ def learner_for(model, architecture, catalogs=(LABELS,), multi_label=False, step
 def trained(folder, learner, examples=EXAMPLES):
     for step in range(learner.recipe.steps):
         assert np.isfinite(learner.step(examples, step))
-    learner.objective.save(folder)
+    with learner.blended():
+        learner.objective.save(folder)
     return Classifier.load(folder, device="cpu")
 
 

@@ -1,12 +1,10 @@
 """Tiny models, and a toy task in which each topic has words of its own."""
 
-import json
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.random_models import save_random_model
+from benchmarks.random_models import save_random_dual, save_random_model
 from tars_model import Classifier
 
 TOPICS = {
@@ -36,16 +34,7 @@ def tiny_model(folder, model_type, **changes):
 
 
 def tiny_dual(folder, **changes):
-    """In the layout of early sentence-transformers releases, which most published models have."""
-    tiny_model(folder, "bert", classes=None, **{"initializer_range": 0.1} | changes)
-    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
-    listed = [{"name": kind, "path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
-    (folder / "modules.json").write_text(json.dumps(listed))
-    (folder / "1_Pooling").mkdir()
-    (folder / "1_Pooling/config.json").write_text(
-        json.dumps({"word_embedding_dimension": SHAPE["hidden_size"], "pooling_mode_mean_tokens": True})
-    )
-    return folder
+    return save_random_dual(folder, WORDS, **{"max_length": MAX_LENGTH} | SHAPE | {"initializer_range": 0.1} | changes)
 
 
 def toy_rows(count, seed=0):

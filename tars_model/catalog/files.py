@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -53,14 +54,39 @@ def read_entries(source: str | os.PathLike[str]) -> tuple[Entries, str]:
     return [(f"entry {number}", id_) for number, id_ in enumerate(ids, 1)], "The label list"
 
 
-def other_fields(source: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
-    """For each id, the fields of its entry that tars has no use for."""
-    ours = {*FIELDS, *_ID_COLUMNS, ""}
+class _Fields(dict[str, Any]):
+    """An entry by the names that tars knows, which remembers the names as they were written."""
+
+    written: dict[str, Any]
+
+
+def written_fields(source: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    """For each id, the fields of its entry in the user's spelling and order."""
     return {
-        str(entry.get("id", entry.get("name"))): {key: _plain(value) for key, value in entry.items() if key not in ours}
+        str(entry.get("id", entry.get("name"))): _plain(entry.written)
         for _, entry in read_entries(source)[0]
-        if isinstance(entry, dict)
+        if isinstance(entry, _Fields)
     }
+
+
+def field_names(written: Iterable[str]) -> dict[str, str]:
+    """For each of FIELDS that some of these names stand for, that name."""
+    names = {header_key(name): name for name in written}
+    found = {key: names[key] for key in FIELDS if key in names}
+    if id_column := next((key for key in _ID_COLUMNS if key in names), None):
+        found["id"] = names[id_column]
+    if id_column == "id" and "label" in names:
+        found.setdefault("name", names["label"])
+    return found
+
+
+def has_comments(path: Path) -> bool:
+    """Whether a YAML file has any. The scanner skips them, so they lie between its tokens."""
+    if _READERS.get(path.suffix.lower()) is not _read_yaml:
+        return False
+    text = _yaml_text(path)
+    tokens = pairwise(yaml.scan(text, Loader=yaml.SafeLoader))
+    return any("#" in text[before.end_mark.index : after.start_mark.index] for before, after in tokens)
 
 
 def _plain(value: Any) -> Any:
@@ -71,17 +97,16 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def _fields(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
+def _fields(pairs: list[tuple[str, Any]], path: Path) -> _Fields:
+    written: dict[str, Any] = {}
+    seen = set()
     for name, value in pairs:
-        key = header_key(name)
-        if key in fields and key in FIELDS:
+        if header_key(name) in seen and header_key(name) in FIELDS:
             raise InputError(f"{path} gives {name!r} twice for one label. Remove one.")
-        fields[key] = value
-    if id_column := next((name for name in _ID_COLUMNS if name in fields), None):
-        fields["id"] = fields[id_column]
-        if id_column == "id" and "label" in fields:
-            fields.setdefault("name", fields["label"])
+        seen.add(header_key(name))
+        written[f"{name} ({len(written) + 1})" if name in written else name] = value
+    fields = _Fields({key: written[name] for key, name in field_names(written).items()})
+    fields.written = written
     return fields
 
 
@@ -125,9 +150,13 @@ def _read_json(path: Path) -> Entries:
     return _tree_entries(tree, path)
 
 
+def _yaml_text(path: Path) -> str:
+    return read_text(path).replace(":\u00a0", ": ")
+
+
 def _read_yaml(path: Path) -> Entries:
     try:
-        node = yaml.compose(read_text(path).replace(":\u00a0", ": "), Loader=yaml.SafeLoader)
+        node = yaml.compose(_yaml_text(path), Loader=yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
     return _tree_entries(_as_written(node), path) if node else []
@@ -149,7 +178,12 @@ def _tree_entries(tree: Any, path: Path) -> Entries:
         raise InputError(f"{path} holds a single value. Write a list of labels, or a mapping from id to name.")
 
     def keyed(id_: str, value: Any) -> dict[str, Any]:
-        return {**(_fields(value, path) if isinstance(value, _Pairs) else {"name": value}), "id": id_}
+        fields = _fields(value if isinstance(value, _Pairs) else [("name", value)], path)
+        fields["id"] = id_
+        # The key is the id, whatever else the entry says.
+        others = {name: inner for name, inner in fields.written.items() if header_key(name) != "id"}
+        fields.written = {"id": id_, **others}
+        return fields
 
     def listed(item: Any) -> Any:
         if not isinstance(item, _Pairs):

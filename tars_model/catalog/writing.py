@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
+from tars_model.catalog.files import field_names
 from tars_model.catalog.labels import Catalog
 from tars_model.errors import InputError
 from tars_model.spreadsheets import encode_csv
@@ -19,14 +20,24 @@ def write_catalog(catalog: Catalog, path: Path) -> None:
     path.write_bytes(encode_catalog(catalog, path.name))
 
 
-def encode_catalog(catalog: Catalog, name: str, extras: Mapping[str, Mapping[str, Any]] | None = None) -> bytes:
-    """In the format that a file's name stands for. `extras` has further fields for each id."""
+def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[str, Any]] | None = None) -> bytes:
+    """In the format that a file's name stands for. `written` has each id's fields as its source had them."""
     encode = _ENCODERS.get(Path(name).suffix.lower())
     if encode is None:
         raise InputError(f"{name} cannot hold a catalog with thresholds. End it with .csv, .yaml, .json or .parquet.")
     if encode is _as_csv and (padded := [id_ for id_ in catalog.ids if id_ != id_.strip()]):
         raise InputError(f"{name} would lose the blanks around the id {padded[0]!r}. End it with .yaml or .json.")
-    return encode([record | dict((extras or {}).get(record["id"], {})) for record in catalog.records()])
+    written = written or {}
+    # One spelling for all labels, or a table would have a field in two columns.
+    spellings = field_names(name for fields in written.values() for name in fields)
+    return encode([_as_written(record, written.get(record["id"], {}), spellings) for record in catalog.records()])
+
+
+def _as_written(record: dict[str, Any], written: Mapping[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
+    """The user's fields keep their names and places, and ours that they lack come last."""
+    respelt = {name: spellings[key] for key, name in field_names(written).items()}
+    theirs = {respelt.get(name, name): value for name, value in written.items()}
+    return theirs | {spellings.get(key, key): value for key, value in record.items()}
 
 
 def _columns(records: Records) -> list[str]:
@@ -39,7 +50,9 @@ def _flat(value: Any) -> Any:
 
 def _as_csv(records: Records) -> bytes:
     # The reader takes that column as the sign that cells were guarded against becoming formulas.
-    columns = _columns([*records, {"calibrated_for": None}])
+    columns = _columns(records)
+    if "calibrated_for" not in field_names(columns):
+        columns.append("calibrated_for")
     return encode_csv(columns, ([_flat(record.get(column)) for column in columns] for record in records))
 
 

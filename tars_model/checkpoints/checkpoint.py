@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from tars_model.checkpoints import hub
-from tars_model.checkpoints.card import CARD_FILE, FORMAT_VERSION, ModelCard
+from tars_model.checkpoints.card import CARD_FILE, FORMAT_VERSION, WEIGHTS_FILE, ModelCard
 from tars_model.checkpoints.foreign import infer_card, read_json
 from tars_model.errors import InputError, first_line
 from tars_model.fingerprints import fingerprint_file, fingerprint_json
@@ -34,6 +34,8 @@ class Checkpoint:
     files: tuple[str, ...]
     fingerprint: str
     revision: str | None = None
+    # The settings that have changed its card and its fingerprint; see `tars_model.reading`.
+    reading: dict[str, str | int] = field(default_factory=dict, hash=False)
 
     @classmethod
     def open(cls, reference: str | os.PathLike[str] | Checkpoint) -> Checkpoint:
@@ -52,6 +54,9 @@ class Checkpoint:
             card = _read_card(folder)
             files = _model_files(folder, card)
             fingerprint = fingerprint_json({file: fingerprint_file(folder / file) for file in files})
+            if card.kind == "static" and _has_folded_table(folder / card.encoder_path):
+                # Scores that were stored while those tensors were ignored are wrong, and must not pass for its own.
+                fingerprint = fingerprint_json([fingerprint, "folded"])
         except (SafetensorError, OSError) as error:
             raise InputError(
                 f"The model {name} has damaged weights ({first_line(error)}). Copy or download it again."
@@ -91,6 +96,11 @@ def _read_card(folder: Path) -> ModelCard:
         raise InputError(
             f"The configuration in {folder} is damaged ({first_line(error)}). Copy or download the model again."
         ) from error
+
+
+def _has_folded_table(folder: Path) -> bool:
+    with safe_open(folder / WEIGHTS_FILE, "np") as weights:
+        return not {"mapping", "weights"}.isdisjoint(weights.keys())
 
 
 def _model_files(folder: Path, card: ModelCard) -> tuple[str, ...]:

@@ -48,6 +48,8 @@ def _classifier_card(folder: Path, config: dict[str, Any]) -> ModelCard:
     if not _has_head_weights(folder):
         return ModelCard(kind="encoder")
     if len(names) == 1:
+        if _has_chat_template(folder):
+            raise _needs_chat_template(folder)
         head = PairHead(layer="classifier", label_first=True, true_index=0, false_index=None)
         return ModelCard(kind="pair", pair=head)
     true = [index for index, name in names.items() if _TRUE.fullmatch(name)]
@@ -58,6 +60,27 @@ def _classifier_card(folder: Path, config: dict[str, Any]) -> ModelCard:
         return ModelCard(kind="encoder")
     head = PairHead(layer="classifier", label_first=False, true_index=true[0], false_index=false[0])
     return ModelCard(kind="pair", pair=head, template=NLI_TEMPLATE)
+
+
+def _has_chat_template(folder: Path) -> bool:
+    in_config = read_json(folder / "tokenizer_config.json", {}).get("chat_template")
+    return bool(in_config) or any(folder.glob("chat_template.*"))
+
+
+def _needs_chat_template(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} reads its texts through a chat template, which tars does not apply, so its scores would be wrong. "
+        "Choose a model that reads plain text, such as a BERT-style one."
+    )
+
+
+def is_setfit(folder: Path) -> bool:
+    return (folder / "model_head.pkl").exists() or (folder / "config_setfit.json").exists()
+
+
+def declared_prompts(folder: Path) -> dict[str, str]:
+    settings = read_json(folder / "config_sentence_transformers.json", {})
+    return {name: prompt for name, prompt in (settings.get("prompts") or {}).items() if prompt}
 
 
 def _has_head_weights(folder: Path) -> bool:
@@ -78,12 +101,14 @@ def _sentence_transformer_card(folder: Path) -> ModelCard:
             "Choose a model that embeds a text as one dense vector."
         )
     encoder = read_json(folder / encoder_path / "sentence_bert_config.json", {})
+    if "message" in (encoder.get("modality_config") or {}):
+        raise _needs_chat_template(folder)
     settings = read_json(folder / "config_sentence_transformers.json", {})
     pooling: dict[str, Any] = next(
         (read_json(folder / at / "config.json") for kind, at in steps if kind == "Pooling"), {}
     )
     modes = pooling.get("pooling_mode") or [mode for flag, mode in _POOLING_FLAGS.items() if pooling.get(flag)]
-    prompts = {name: prompt for name, prompt in (settings.get("prompts") or {}).items() if prompt}
+    prompts = declared_prompts(folder)
 
     def prompt(*names: str) -> str:
         return next((prompts[name] for name in (*names, settings.get("default_prompt_name")) if name in prompts), "")

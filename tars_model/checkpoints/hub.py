@@ -2,11 +2,16 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tars_model.errors import InputError, TarsError, first_line
 
 _WANTED = ["*.json", "*.txt", "*.model", "*.safetensors"]
+# These are never loaded, but show that a checkpoint is not what it seems.
+_TELLING = ["chat_template.jinja", "model_head.pkl"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*/*"]
 _PASSING_STATUSES = {408, 429, *range(500, 600)}
 
@@ -23,15 +28,23 @@ def download(name: str) -> Path:
     logger.setLevel(logging.ERROR)
 
     def fetch(patterns: list[str], at: str | None) -> Path:
-        return Path(hub.snapshot_download(repo, revision=at, allow_patterns=patterns, ignore_patterns=_OTHER_RUNTIMES))
+        files: dict[str, Any] = {"revision": at, "allow_patterns": patterns, "ignore_patterns": _OTHER_RUNTIMES}
+        try:
+            return Path(hub.snapshot_download(repo, **files))
+        except Exception as error:
+            if is_outage(error):  # the client looks in its cache after most of these, but not after a proxy's refusal
+                with suppress(OSError):
+                    return Path(hub.snapshot_download(repo, local_files_only=True, **files))
+            raise
 
     try:
         with disable_progress_bars():
-            folder = fetch(_WANTED, revision or None)
+            folder = fetch(_WANTED + _TELLING, revision or None)
             configured = {config.parent for config in folder.rglob("config.json") if "Pooling" not in str(config)}
             if bare := [at for at in configured if not any(at.glob("*.safetensors"))]:
                 fetch([str(at.relative_to(folder) / "pytorch_model*.bin") for at in bare], folder.name)
     except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
+        refuse_if_gated(error, repo)
         raise (TarsError if is_outage(error) else InputError)(
             f"The model {name!r} is not a folder here, and could not be fetched from the Hugging Face Hub "
             f"({first_line(error)}). Check the name and the network, set HF_TOKEN for a private model, "
@@ -42,16 +55,33 @@ def download(name: str) -> Path:
     return folder
 
 
-def is_outage(error: BaseException | None) -> bool:
+def refuse_if_gated(error: BaseException, repo: str) -> None:
+    from huggingface_hub.errors import GatedRepoError
+
+    if any(isinstance(cause, GatedRepoError) for cause in _causes(error)):
+        raise InputError(
+            f"{repo} is gated on the Hugging Face Hub. Request access on its page there, and set HF_TOKEN to a token "
+            "of the account that has it."
+        ) from error
+
+
+def is_outage(error: BaseException) -> bool:
     """Whether the Hub or the way to it failed. A scheduler should retry that, but not a wrong name."""
     from huggingface_hub import is_offline_mode
     from huggingface_hub.errors import HfHubHTTPError
     from huggingface_hub.utils import httpx
 
-    while error and not is_offline_mode():
-        if isinstance(error, HfHubHTTPError):
-            return error.response.status_code in _PASSING_STATUSES
-        if isinstance(error, ConnectionError | httpx.TransportError):
+    if is_offline_mode():
+        return False
+    for cause in _causes(error):
+        if isinstance(cause, HfHubHTTPError):
+            return cause.response.status_code in _PASSING_STATUSES
+        if isinstance(cause, ConnectionError | httpx.TransportError):
             return True
-        error = error.__cause__ or error.__context__
     return False
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,11 +17,13 @@ import pyarrow.compute as pc
 
 from tars_model.calibration.marks import Asking
 from tars_model.catalog import Catalog, CatalogSource
+from tars_model.catalog.lookalikes import warn_of_lookalikes
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
 from tars_model.decisions import Decider, DecisionRule
 from tars_model.engines.onnx_engine import exported
 from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
 from tars_model.errors import InputError, listing
+from tars_model.reading import Reading
 from tars_model.recall import Recall
 from tars_model.scores import Scores, Status
 from tars_model.texts import Texts, clean_texts
@@ -39,6 +41,11 @@ class EncodedCatalog:
     catalog: Catalog
     model: str
     labels: Any
+
+
+def _open(model: ModelSource, reading: Reading) -> Checkpoint:
+    """Whoever opened a checkpoint has had its warnings."""
+    return reading.apply(model) if isinstance(model, Checkpoint) else reading.open(Checkpoint.open(model))
 
 
 class Classifier(ABC):
@@ -62,8 +69,14 @@ class Classifier(ABC):
         shortlist: int | None = None,
         shortlist_model: ModelSource = DEFAULT_DUAL_MODEL,
         long_text: LongText = "truncate",
+        max_length: int | None = None,
+        text_prompt: str | None = None,
+        label_prompt: str | None = None,
     ) -> Classifier:
-        """Load a folder or a Hub name. `engine="stock"` runs Transformers' own module, for comparison."""
+        """Load a folder or a Hub name. `engine="stock"` runs Transformers' own module, for comparison.
+
+        `max_length` lowers the tokens that it reads. The prompts go before a dual model's texts and labels.
+        """
         from tars_model.classifiers.dual import DualClassifier
         from tars_model.classifiers.pair import PairClassifier
         from tars_model.classifiers.shortlist import ShortlistClassifier, check_shortlist
@@ -71,11 +84,12 @@ class Classifier(ABC):
 
         if (windows := MOST_WINDOWS.get(long_text)) is None:
             raise InputError(f"long_text cannot be {long_text!r}. Choose from {', '.join(MOST_WINDOWS)}.")
-        checkpoint = Checkpoint.open(model).require_head()
+        reading = Reading(max_length=max_length, text_prompt=text_prompt, label_prompt=label_prompt)
+        checkpoint = _open(model, reading if shortlist is None else reading.without_prompts).require_head()
         runtime = Runtime.choose(device, dtype, threads, engine)
         vector_kinds = {"dual": DualClassifier, "static": StaticClassifier}
         if shortlist is not None:
-            picker = Checkpoint.open(shortlist_model)
+            picker = _open(shortlist_model, reading)
             check_shortlist(checkpoint, picker, shortlist)
             picking = vector_kinds[picker.card.kind](picker, runtime, windows)
             return ShortlistClassifier(checkpoint, runtime, picking, shortlist)
@@ -128,6 +142,7 @@ class Classifier(ABC):
         template = self.checkpoint.card.template if template is None else template
         if self._latest is None or (self._latest[0], self._latest[1].catalog) != (template, catalog):
             self._latest = template, EncodedCatalog(catalog, self.identity, self._encode_labels(catalog, template))
+            warn_of_lookalikes(self.checkpoint.name, catalog, self._label_readings(catalog.wordings(template)))
             taught = set(self.checkpoint.card.taught)
             untaught = [wording for wording in catalog.wordings(template) if wording not in taught]
             if untaught and self.checkpoint.card.student:
@@ -201,6 +216,10 @@ class Classifier(ABC):
 
     def _tokenise(self, texts: pa.Array) -> Any:
         return self.tokeniser.encode(texts.to_pylist(), self.windows)
+
+    def _label_readings(self, wordings: list[str]) -> Sequence[Hashable]:
+        """What the model sees of each."""
+        return self.tokeniser.encode(wordings).as_tuples()
 
     def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """For a shortlist, the catalog positions to score for each text, and the texts that picking failed on."""

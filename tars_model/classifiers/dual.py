@@ -1,6 +1,6 @@
 """One pass for each text, whatever the size of the catalog."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -26,12 +26,25 @@ class DualClassifier(Classifier):
     def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
         """A unit vector per label: the one learnt for its wording if there is one, else the wording's embedding."""
         wordings = catalog.wordings(template)
-        vectors: dict[str, np.ndarray] = {}
-        if (file := self.checkpoint.folder / LABEL_VECTORS_FILE).exists():
-            vectors.update(zip(self.checkpoint.card.taught, load_file(file)["vectors"], strict=True))
+        vectors = self._learnt_vectors()
         if new := [wording for wording in dict.fromkeys(wordings) if wording not in vectors]:
             vectors.update(zip(new, self._embed_labels(new), strict=True))
         return np.stack([vectors[wording] for wording in wordings])
+
+    def _label_readings(self, wordings: list[str]) -> Sequence[Hashable]:
+        """A wording with a learnt vector is read as that, whatever its tokens."""
+        learnt = {wording: vector.round(5).tobytes() for wording, vector in self._learnt_vectors().items()}
+        readings = zip(wordings, self._read_labels(wordings), strict=True)
+        return [learnt.get(wording, tokens) for wording, tokens in readings]
+
+    def _learnt_vectors(self) -> dict[str, np.ndarray]:
+        file = self.checkpoint.folder / LABEL_VECTORS_FILE
+        if not file.exists():
+            return {}
+        return dict(zip(self.checkpoint.card.taught, load_file(file)["vectors"], strict=True))
+
+    def _read_labels(self, wordings: Sequence[str]) -> Sequence[Hashable]:
+        return self.prompter.labels(wordings).parts[0].as_tuples()
 
     def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
         return self.engine.run(self.prompter.labels(wordings))

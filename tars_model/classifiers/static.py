@@ -1,6 +1,6 @@
 """A dual model with no transformer layers: a text is the mean of its tokens' vectors. It needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -29,7 +29,13 @@ class StaticClassifier(DualClassifier):
     @cached_property
     def table(self) -> np.ndarray:
         weights = load_file(self.checkpoint.encoder_folder / WEIGHTS_FILE)
-        return weights[TABLE_NAME if TABLE_NAME in weights else "embeddings"].astype(np.float32, copy=False)
+        table = weights[TABLE_NAME if TABLE_NAME in weights else "embeddings"].astype(np.float32, copy=False)
+        # model2vec may share a row between tokens, and give each token a weight.
+        if "mapping" in weights:
+            table = table[weights["mapping"].astype(np.int64)]
+        if "weights" in weights:
+            table = table * weights["weights"].astype(np.float32)[:, None]
+        return table
 
     def export(self) -> None:
         _ = self.tokeniser
@@ -47,6 +53,11 @@ class StaticClassifier(DualClassifier):
             )
         tokens = self.tokeniser.encode([card.dual.label_prompt + wording for wording in wordings])
         return self._mean_vectors(tokens.cut(self.tokeniser.max_length))
+
+    def _read_labels(self, wordings: Sequence[str]) -> list[Hashable]:
+        prompted = [self.checkpoint.card.dual.label_prompt + wording for wording in wordings]
+        # A mean of vectors knows no order.
+        return [tuple(sorted(tokens)) for tokens in self.tokeniser.encode(prompted).as_tuples()]
 
     def _tokenise(self, texts: pa.Array) -> TokenLists:
         if (prompt := self.checkpoint.card.dual.text_prompt) or self.windows > 1:

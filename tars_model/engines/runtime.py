@@ -13,7 +13,7 @@ from tars_model.tokens.sequences import Sequences
 from tars_model.tokens.tokeniser import Tokeniser
 
 Device = Literal["auto", "cpu", "cuda"]
-Dtype = Literal["auto", "float32", "float16"]
+Dtype = Literal["auto", "float32", "float16", "bfloat16"]
 EngineName = Literal["auto", "torch", "stock"]
 
 

@@ -8,6 +8,7 @@ import torch
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import Runtime, in_order
 from tars_model.errors import TarsError
+from tars_model.networks.attention import without_cudnn_attention
 from tars_model.networks.loading import load_network
 from tars_model.tokens.sequences import Batch, Sequences
 
@@ -22,6 +23,16 @@ def to_tensors(batch: Batch, device: torch.device) -> list[torch.Tensor]:
     return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
 
 
+def _cast(network: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """Rotary frequencies stay in float32: a position multiplies their rounding error, so long texts would drift."""
+    frequencies = {name: buffer for name, buffer in network.named_buffers(remove_duplicate=False) if "inv_freq" in name}
+    network.to(dtype)
+    for name, buffer in frequencies.items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(network.get_submodule(owner), attribute, buffer)
+    return network
+
+
 class TorchEngine:
     def __init__(self, checkpoint: Checkpoint, max_length: int, runtime: Runtime) -> None:
         self.checkpoint = checkpoint
@@ -30,7 +41,7 @@ class TorchEngine:
         self.token_budget = TOKEN_BUDGETS[runtime.device]
         if runtime.device == "cpu":
             torch.set_num_threads(runtime.threads)
-        self.network = load_network(checkpoint, self.lean_up_to).to(self.device, self.dtype)
+        self.network = _cast(load_network(checkpoint, self.lean_up_to), self.dtype).to(self.device)
 
     @cached_property
     def full_precision(self) -> torch.nn.Module:
@@ -47,7 +58,7 @@ class TorchEngine:
 
     def _run(self, network: torch.nn.Module, sequences: Sequences, batches: list[np.ndarray]) -> np.ndarray:
         # Results stay on the device until the end: fetching each would make the CPU wait for the GPU.
-        with torch.inference_mode():
+        with torch.inference_mode(), without_cudnn_attention():
             return torch.cat([self._forward(network, sequences, rows) for rows in batches]).cpu().numpy()
 
     def _forward(self, network: torch.nn.Module, sequences: Sequences, rows: np.ndarray) -> torch.Tensor:

@@ -1,7 +1,18 @@
 """What the lean passes share. Heads come first, so that a per-head table meets the whole batch in one product."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN makes a plan for each new shape, and nearly every batch here has one."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        yield
 
 
 def split_heads(states_BLD: Tensor, heads: int, head_size: int) -> Tensor:

@@ -17,7 +17,8 @@ class DualNetwork(nn.Module):
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
         """`layers` keeps only that many of the encoder's first layers. A plain encoder gets mean pooling."""
         super().__init__()
-        self.card = checkpoint.card if checkpoint.card.kind == "dual" else ModelCard(kind="dual")
+        card = checkpoint.card
+        self.card = card if card.kind == "dual" else ModelCard(kind="dual", dual=card.dual)
         self.model = load_stock(checkpoint, classifier=False, layers=layers)
         self.projections = nn.Sequential(*(_Step(step, checkpoint.folder) for step in self.card.dual.projections))
         self.lean: nn.Module | None = None

@@ -27,7 +27,12 @@ def load_stock(checkpoint: Checkpoint, classifier: bool, layers: int | None = No
                 is_t5 = config.model_type in ("t5", "mt5", "umt5")
                 loader = transformers.AutoModelForTextEncoding if is_t5 else transformers.AutoModel
             model, report = loader.from_pretrained(
-                folder, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+                folder,
+                config=config,
+                dtype=torch.float32,
+                output_loading_info=True,
+                trust_remote_code=False,
+                use_kernels=False,  # or training on a GPU fetches code from the Hub, and runs it
             )
     except Exception as error:  # each architecture fails in its own way
         raise InputError(

@@ -35,6 +35,10 @@ class TokenLists:
     def cut(self, most: int | np.ndarray) -> TokenLists:
         return TokenLists(self.ids, self.starts, np.minimum(self.lengths, most))
 
+    def as_tuples(self) -> list[tuple[int, ...]]:
+        bounds = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
+        return [tuple(self.ids[start:stop].tolist()) for start, stop in bounds]
+
     def flat(self) -> np.ndarray:
         return self.ids[spans(self.starts, self.lengths)]
 

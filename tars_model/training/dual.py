@@ -28,6 +28,7 @@ SINGLE_LABEL_TRUTH_WEIGHT = 0.2
 
 class _Piece(NamedTuple):
     batch: Sequence[Example]
+    step: int
     # The labels that are embedded in this step, and how many labels each stands for.
     candidates: np.ndarray
     stands_for: np.ndarray
@@ -54,6 +55,7 @@ class DualObjective(Objective):
             self.similar = SimilarLabels(self.run(self.labels).numpy()) if is_sampled else None
         self.register_buffer("remembered", torch.zeros(REMEMBERED_EXAMPLES, width))
         self.register_buffer("remembered_labels", torch.full([REMEMBERED_EXAMPLES], -1))
+        self.remembered_step = -1
 
     def train(self, mode: bool = True) -> "DualObjective":
         # No dropout: it gained nothing, and remembered vectors should be the ones that scoring will see.
@@ -65,7 +67,7 @@ class DualObjective(Objective):
     def pieces(self, batch: Sequence[Example], step: int) -> list[_Piece]:
         rivals = np.unique(np.concatenate([self.space.rivals(example) for example in batch]))
         if self.similar is None or self.recipe.negatives == "all":
-            return [_Piece(batch, rivals, np.ones(len(rivals)))]
+            return [_Piece(batch, step, rivals, np.ones(len(rivals)))]
         # The batch's own labels, half of the negatives from those like them, and the rest to stand for all others.
         generator = np.random.default_rng([self.recipe.seed, step])
         true = np.unique(np.concatenate([self.space.true(example) for example in batch]))
@@ -73,7 +75,7 @@ class DualObjective(Objective):
         others = np.setdiff1d(rivals, np.concatenate([true, close]))
         drawn = generator.permutation(others)[: self.recipe.negatives - len(close)]
         stands_for = np.repeat([1, len(others) / max(1, len(drawn))], [len(true) + len(close), len(drawn)])
-        return [_Piece(batch, np.concatenate([true, close, drawn]), stands_for)]
+        return [_Piece(batch, step, np.concatenate([true, close, drawn]), stands_for)]
 
     def forward(self, piece: _Piece) -> Tensor:
         rank, workers = rank_and_workers()
@@ -96,7 +98,7 @@ class DualObjective(Objective):
             losses = ranking_loss(cosines, targets_BC, weights_BC)
             losses = losses + cosines.new_tensor(truth_weights) * truth_loss(self.head(cosines), targets_BC, weights_BC)
             if not self.recipe.student:  # a teacher's labels are too noisy to tie texts together
-                self._remember(piece.batch, places, share * texts_BD.detach())
+                self._remember(piece.batch, piece.step, places, share * texts_BD.detach())
                 losses = losses + self._neighbour_loss(mine, texts_BD)
         return share * losses.sum() / len(piece.batch)
 
@@ -104,13 +106,16 @@ class DualObjective(Objective):
         labels = [-1 if self.space.multi_label[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
         return torch.tensor(labels, device=self.device)
 
-    def _remember(self, batch: Sequence[Example], places: list[int], vectors: Tensor) -> None:
+    def _remember(self, batch: Sequence[Example], step: int, places: list[int], vectors: Tensor) -> None:
         """Every worker remembers the whole batch, so that their number does not change the result."""
+        if step == self.remembered_step:  # a step that ran out of memory is repeated by this worker alone
+            return
         whole = vectors.new_zeros(len(batch), vectors.shape[1])
         whole[places] = vectors
         slots = {example.row % REMEMBERED_EXAMPLES: place for place, example in enumerate(batch)}
         self.remembered[list(slots)] = summed_over_workers(whole)[list(slots.values())]
         self.remembered_labels[list(slots)] = self._only_labels(batch)[list(slots.values())]
+        self.remembered_step = step
 
     def _neighbour_loss(self, examples: Sequence[Example], texts_BD: Tensor) -> Tensor:
         """Cross-entropy over the remembered examples of the same dataset, where those with the same label are right."""

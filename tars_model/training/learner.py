@@ -1,17 +1,20 @@
 """Optimiser steps, and the state that lets them carry on exactly where they stopped."""
 
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.runtime import Dtype
+from tars_model.errors import TarsError
+from tars_model.networks.attention import without_cudnn_attention
 from tars_model.training.dual import DualObjective
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.fast_linear import onednn_is_faster, use_onednn
@@ -20,12 +23,26 @@ from tars_model.training.pair import PairObjective
 from tars_model.training.recipe import Recipe
 
 WARM_UP_SHARE = 0.1
+SMALLEST_TOKEN_BUDGET = 32
 
 
-def mixed_precision_type(device: torch.device) -> torch.dtype | None:
+def mixed_precision_type(device: torch.device, dtype: Dtype = "auto") -> torch.dtype | None:
+    if dtype != "auto":
+        return None if dtype == "float32" else getattr(torch, dtype)
     if device.type != "cuda":
         return None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise TarsError(
+            "The GPU has too little memory to train this model, even on a few tokens at a time. "
+            "Lower --batch-size or --max-length, or choose a smaller --model."
+        ) from None
 
 
 class Learner:
@@ -46,11 +63,6 @@ class Learner:
             use_onednn(self.objective)
         blended = self.objective.parameters() if recipe.base_share else ()
         self.base_weights = {parameter: parameter.detach().to("cpu", copy=True) for parameter in blended}
-        self.parallel: nn.Module = self.objective
-        if rank_and_workers()[1] > 1:
-            self.parallel = DistributedDataParallel(
-                self.objective, find_unused_parameters=True, broadcast_buffers=False
-            )
         self.optimiser = torch.optim.AdamW(self.objective.parameter_groups(), recipe.learning_rate, fused=True)
         self.peak_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
@@ -62,33 +74,65 @@ class Learner:
 
     def step(self, batch: Sequence[Example], step: int) -> float:
         """Learn from one global batch. Gives its loss, the same on every worker, and NaN if training has diverged."""
-        rank, workers = rank_and_workers()
-        torch.manual_seed(np.random.SeedSequence([self.recipe.seed, step, rank]).generate_state(1)[0])
         for group, peak in zip(self.optimiser.param_groups, self.peak_rates, strict=True):
             group["lr"] = peak * self.rate_factor(step)
         self.objective.train()
-        pieces, total = self.objective.pieces(batch, step), torch.zeros((), device=self.device)
-        for number, piece in enumerate(pieces, 1):
-            parallel = self.parallel
-            holds_back = isinstance(parallel, DistributedDataParallel) and number < len(pieces)
-            with parallel.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-                with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-                    loss = parallel(piece)
-                # The shares are meant to be summed, and DistributedDataParallel takes their mean.
-                self.scaler.scale(loss * workers).backward()
-            total += loss.detach()
+        total = self._backward_within_memory(batch, step)
+        self._sum_gradients()
         self.scaler.unscale_(self.optimiser)
         norm = nn.utils.clip_grad_norm_(self.objective.network.parameters(), 1.0)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
-        if step + 1 == self.recipe.steps:
-            for parameter, base in self.base_weights.items():
-                parameter.detach().lerp_(base.to(self.device), self.recipe.base_share)
         # With a scaler an overflowing gradient is routine: it skips the step and scales down.
         is_sound = bool(norm.isfinite()) or self.scaler.is_enabled()
         mean_loss = summed_over_workers(total).item()
         return mean_loss if is_sound else math.nan
+
+    def _backward_within_memory(self, batch: Sequence[Example], step: int) -> torch.Tensor:
+        while True:
+            try:
+                return self._backward(batch, step)
+            except torch.OutOfMemoryError:
+                if self.objective.token_budget <= SMALLEST_TOKEN_BUDGET:
+                    raise
+            # Out here the failed pass's tensors are free; inside the handler its traceback holds them.
+            self.objective.halvings += 1
+            self.optimiser.zero_grad()
+            torch.cuda.empty_cache()
+
+    @without_cudnn_attention()
+    def _backward(self, batch: Sequence[Example], step: int) -> torch.Tensor:
+        """Leaves the gradient of this worker's share of the loss, and gives that share."""
+        rank, _ = rank_and_workers()
+        torch.manual_seed(np.random.SeedSequence([self.recipe.seed, step, rank]).generate_state(1)[0])
+        total = torch.zeros((), device=self.device)
+        for piece in self.objective.pieces(batch, step):
+            with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+                loss = self.objective(piece)
+            self.scaler.scale(loss).backward()
+            total += loss.detach()
+        return total
+
+    def _sum_gradients(self) -> None:
+        """Not during the backward pass, as DistributedDataParallel would: no worker could then repeat one alone."""
+        if rank_and_workers()[1] == 1:
+            return
+        gradients = [parameter.grad for parameter in self.objective.parameters() if parameter.grad is not None]
+        for exchange in [dist.all_reduce(gradient, async_op=True) for gradient in gradients]:
+            exchange.wait()
+
+    @contextmanager
+    def blended(self) -> Iterator[None]:
+        """Inside the block, the weights are those to validate and save: partly back at the base model's."""
+        trained = {parameter: parameter.detach().to("cpu", copy=True) for parameter in self.base_weights}
+        for parameter, base in self.base_weights.items():
+            parameter.detach().lerp_(base.to(self.device), self.recipe.base_share)
+        try:
+            yield
+        finally:
+            for parameter, weights in trained.items():
+                parameter.detach().copy_(weights)
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         return dict(self.objective.named_parameters()) | dict(self.objective.named_buffers(recurse=False))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoTokenizer
 
 from tars_model.catalog import Catalog
@@ -55,6 +57,8 @@ class Objective(nn.Module, ABC):
         super().__init__()
         self.base, self.space, self.recipe = base, space, recipe
         self.tokeniser = Tokeniser.load(base)
+        # How often the token budget has been halved, for lack of memory.
+        self.halvings = 0
         torch.manual_seed(recipe.seed)  # for a new head
 
     def adopt(self, network: Network) -> None:
@@ -64,6 +68,10 @@ class Objective(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def token_budget(self) -> int:
+        return TOKEN_BUDGETS[self.device.type] >> self.halvings
 
     @abstractmethod
     def pieces(self, batch: Sequence[Example], step: int) -> list[Any]:
@@ -85,12 +93,16 @@ class Objective(nn.Module, ABC):
 
     def plan(self, sequences: Sequences, shortest_share: float = SHORTEST_SHARE) -> Iterator[np.ndarray]:
         packs = self.network.packs and self.network.lean is None
-        return sequences.plan(TOKEN_BUDGETS[self.device.type], PACKED_SHORTEST_SHARE if packs else shortest_share)
+        return sequences.plan(self.token_budget, PACKED_SHORTEST_SHARE if packs else shortest_share)
 
     def run(self, sequences: Sequences) -> Tensor:
         """The network's outputs in the order of the sequences."""
         batches = list(self.plan(sequences))
-        outputs = torch.cat([self.network(*to_tensors(sequences.batch(rows), self.device)) for rows in batches])
+        forward: Any = self.network
+        if self.halvings and torch.is_grad_enabled():
+            # Smaller batches save nothing while all are held for one backward pass, so each is computed again there.
+            forward = partial(checkpoint, self.network, use_reentrant=False)
+        outputs = torch.cat([forward(*to_tensors(sequences.batch(rows), self.device)) for rows in batches])
         return outputs[np.argsort(np.concatenate(batches))]
 
     def save(self, folder: Path) -> None:
@@ -99,6 +111,7 @@ class Objective(nn.Module, ABC):
         folder.mkdir(parents=True)
         self.network.save_weights(folder)
         with quiet_libraries():
-            AutoTokenizer.from_pretrained(self.base.encoder_folder).save_pretrained(folder / card.encoder_path)
+            tokenizer = AutoTokenizer.from_pretrained(self.base.encoder_folder, trust_remote_code=False)
+            tokenizer.save_pretrained(folder / card.encoder_path)
         save_catalog(self.space, folder)
         card.save(folder)

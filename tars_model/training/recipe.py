@@ -28,7 +28,7 @@ class Recipe:
     seed: int
     layers: int | None = None
     student: bool = False
-    # How far the last step moves the weights back toward the base model's.
+    # How far a saved model's weights are moved back toward the base model's.
     base_share: float = 0.0
 
 

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from tars_model.calibration.candidates import contenders, scores_needed
 from tars_model.decisions import RESULT_SCHEMA, Decider, DecisionRule
 from tars_model.metrics import in_labelled_tasks, measure
+from tars_model.networks.attention import without_cudnn_attention
 from tars_model.scores import Scores, sigmoid
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.objective import Objective, rank_and_workers
@@ -27,6 +28,7 @@ ANSWER_SCHEMA = pa.schema(
 
 
 @torch.no_grad()
+@without_cudnn_attention()
 def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Table:
     """A row of ANSWER_SCHEMA for each example, on every worker."""
     rank, workers = rank_and_workers()
