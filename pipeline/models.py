@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pipeline.output.manifest import ModelRecord
 from pipeline.storage.model_copies import download_model
 from pipeline.storage.place import Place, is_uri
 from tars_model.cache import cache_root
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.reading import Reading
 
 REGISTRY_SCHEME = "models:/"
 
@@ -45,6 +47,21 @@ class Model:
             checkpoint = cls.resolve(pinned).checkpoint
         return cls(replace(checkpoint, name=record.name), record.registered_name, record.version)
 
+    def read_with(self, reading: Reading) -> Model:
+        return replace(self, checkpoint=reading.open(self.checkpoint))
+
+    @property
+    def pinned(self) -> dict[str, Any]:
+        """How to find this very model again, wherever an alias or a branch then points, and from any folder."""
+        checkpoint = self.checkpoint
+        if self.version:
+            reference = f"{REGISTRY_SCHEME}{self.registered_name}/{self.version}"
+        elif checkpoint.revision:
+            reference = f"{checkpoint.name.split('@')[0]}@{checkpoint.revision}"
+        else:
+            reference = checkpoint.name if is_uri(checkpoint.name) else str(checkpoint.folder)
+        return {"reference": reference, "fingerprint": checkpoint.fingerprint, "reading": checkpoint.reading}
+
     @property
     def record(self) -> ModelRecord:
         checkpoint = self.checkpoint
@@ -56,4 +73,5 @@ class Model:
             registered_name=self.registered_name,
             version=self.version,
             cache_entry=checkpoint.folder.name if checkpoint.folder.parent == cache_root() else None,
+            reading=checkpoint.reading or None,
         )

@@ -35,7 +35,7 @@ def list_inputs(inputs: Sequence[str], output: Place | None = None, leave_out: S
     found: dict[Place, tuple[Entry, Role]] = {}
     for given in inputs:
         with reaching(place := Place.of(given)):
-            own = place.entry()
+            own = place.file_or_folder()
             if own and output and output.real.holds(place.real):
                 raise InputError(f"The input {place} is in the output folder. Choose another --output.")
             if own and not own.is_folder:

@@ -28,9 +28,13 @@ class ModelRecord(BaseModel):
     version: int | None = None
     # The name of its downloaded copy under TARS_HOME.
     cache_entry: str | None = None
+    # Settings such as max_length, where they differ from the model's own. They are part of its fingerprint.
+    reading: dict[str, str | int] | None = None
 
     def __str__(self) -> str:
-        return f"{self.name} (version {self.version})" if self.version else f"{self.name} ({self.fingerprint[:8]})"
+        which = f"version {self.version}" if self.version else self.fingerprint[:8]
+        changes = "".join(f", with {flag(name)} {value!r}" for name, value in (self.reading or {}).items())
+        return f"{self.name} ({which}{changes})"
 
 
 class InputRecord(BaseModel):

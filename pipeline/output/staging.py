@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pipeline.storage.durable import writing_to
+from pipeline.storage.durable import tidying, writing_to
 from pipeline.storage.place import Place
 from tars_model.errors import TarsError
 
@@ -43,12 +43,14 @@ class Staging:
                 partial.write(data)
                 self.check_open()
                 partial.move_to(self.place.parent / name)
-            except FileNotFoundError:
+            except OSError:  # each store has its own error for a file that a closing took away
                 self.check_open()
                 raise
 
     def check_open(self) -> None:
-        if not self.mark.exists():
+        with writing_to(self.place.parent):
+            is_open = self.mark.exists()
+        if not is_open:
             raise TarsError(
                 f"This run can no longer write to {self.place.parent}: another run has taken it over, or a node does "
                 "not share it. Check that all nodes do, then run the same command to carry on."
@@ -56,5 +58,15 @@ class Staging:
 
     def close(self) -> None:
         with writing_to(self.place.parent):
-            self.mark.delete()
-            self.place.delete_folder()
+            self._remove()
+
+    def __enter__(self) -> Staging:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with tidying(self.place):  # the next run closes it before it changes anything
+            self._remove()
+
+    def _remove(self) -> None:
+        self.mark.delete()
+        self.place.delete_folder()

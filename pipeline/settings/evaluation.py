@@ -1,6 +1,6 @@
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from pipeline.settings.base import Folder, Settings, Shown, Text, Texts
 from pipeline.settings.shared import DATA_HELP, MODEL_HELP, AttachingSettings, DecisionSettings, LabelledSettings
@@ -28,9 +28,16 @@ class CalibrateSettings(OneModelSettings):
     target_precision: Annotated[float | None, Shown("P")] = Field(
         None, gt=0, le=1, description="The share of chosen labels that must be right. By default aims for the best F1."
     )
+    require_target: bool = Field(False, description="If the target is missed, write nothing and exit with 3.")
     overwrite: bool = Field(False, description="Replace a file that is neither --labels nor a calibrated catalog.")
     # Calibration sets every threshold, so there is no flag. A config file that other commands share may have one.
     threshold: Annotated[float | None, Shown(config_only=True)] = None
+
+    @model_validator(mode="after")
+    def _has_target(self) -> Self:
+        if self.require_target and self.target_precision is None:
+            raise ValueError("--require-target needs a target. Give --target-precision too.")
+        return self
 
 
 class RollbackSettings(Settings):
@@ -46,4 +53,5 @@ class PromoteSettings(AttachingSettings, MeasuringSettings, RollbackSettings):
     margin: Annotated[float, Shown("M")] = Field(
         0.0, ge=-1, le=1, description="How far the candidate must be above the holder; negative allows a drop."
     )
+    compare_origin: bool = Field(True, description="With no holder, also measure the model that it started from.")
     floor: Annotated[float, Shown("F")] = Field(0.0, ge=0, le=1, description="The least that the candidate must reach.")

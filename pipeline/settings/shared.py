@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pipeline.settings.base import Settings, Shown, Text, Texts
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
+from tars_model.reading import SHORTEST_MAX_LENGTH, Reading
 from tars_model.tokens.windows import LongText
 
 MODEL_HELP = "A Hub name, a folder or its URI, models:/NAME@ALIAS or models:/NAME/VERSION."
@@ -20,7 +21,23 @@ class CatalogSettings(Settings):
     )
     multi_label: bool = Field(False, description="Choose every label that reaches its threshold, not only the best.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto uses GPUs where there are any.")
-    dtype: Literal["auto", "float32"] = Field("auto", description="auto is half precision on GPUs, float32 on CPUs.")
+    dtype: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="auto is half precision on GPUs, float32 on CPUs. bfloat16 cannot overflow, but is coarser."
+    )
+    max_length: Annotated[int | None, Shown("N")] = Field(
+        None, ge=SHORTEST_MAX_LENGTH, description="Read at most N tokens at a time. By default the model's own limit."
+    )
+    text_prompt: Annotated[str | None, Shown("P")] = Field(
+        None,
+        description="Goes before each text that a dual model reads, as in 'passage: '. By default the model's own.",
+    )
+    label_prompt: Annotated[str | None, Shown("P")] = Field(
+        None, description="Goes before each label that a dual model reads, as in 'query: '. By default the model's own."
+    )
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(max_length=self.max_length, text_prompt=self.text_prompt, label_prompt=self.label_prompt)
 
 
 class DecisionSettings(CatalogSettings):
@@ -39,7 +56,9 @@ class DecisionSettings(CatalogSettings):
 class ScorerSettings(DecisionSettings):
     model: Annotated[Text, Shown("REF")] = Field(DEFAULT_PAIR_MODEL, description=MODEL_HELP)
     top_k: Annotated[int | None, Shown("N")] = Field(
-        None, ge=1, description="Keep the N best scores. By default all, or 20 above 200 labels."
+        None,
+        ge=1,
+        description="Keep the N best scores, and those of chosen labels. By default all, or 20 above 200 labels.",
     )
 
 

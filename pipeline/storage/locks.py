@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
-from pipeline.storage.durable import cause_of, unreachable
+from pipeline.storage.durable import cause_of, reaching, unreachable
 from pipeline.storage.place import Place
 from pipeline.storage.retries import may_pass
 from tars_model.errors import InputError
@@ -40,8 +40,9 @@ def exclusive(lock: Place, guarded: object) -> Iterator[Callable[[], None]]:
             ) from error
 
         def check() -> None:
-            if own and not own.exists():
-                raise _in_use(guarded)
+            with reaching(guarded):
+                if own and not own.exists():
+                    raise _in_use(guarded)
 
         yield check
 
@@ -106,3 +107,5 @@ def _wait_out(lease: Place, seconds: float, guarded: object) -> None:
             if lease.read() != seen:
                 raise _in_use(guarded)
         lease.delete()
+    if lease.exists():  # a read can miss a lease just as it is renewed
+        raise _in_use(guarded)

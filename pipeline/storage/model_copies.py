@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.corpus.files import in_parallel
 from pipeline.storage.durable import reaching
 from pipeline.storage.place import Entry, Place
+from pipeline.storage.retries import INTERRUPTED_TRANSFER
 from tars_model.cache import cached_folder
 from tars_model.errors import InputError, TarsError
 from tars_model.fingerprints import fingerprint_json
@@ -44,8 +45,15 @@ def download_model(folder: Place) -> Path:
 
 
 def copy_files(source: Place, target: Place, names: list[str]) -> None:
+    """It returns only once a listing shows each file with the size that it had."""
+
     def copy(name: str) -> None:
         (target / name).parent.make()
         (source / name).copy_to(target / name)
 
+    originals = files_in(source)
     in_parallel(copy, names)
+    copies = files_in(target)
+    for name in names:
+        if name not in copies or name not in originals or copies[name].size != originals[name].size:
+            raise OSError(f"{INTERRUPTED_TRANSFER}: {name} did not arrive whole")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -9,17 +10,18 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 
+from pipeline.storage.connections import DEFAULT_OPTIONS, connect, connect_for_copies
 from pipeline.storage.durable import commit
-from pipeline.storage.retries import patiently
+from pipeline.storage.retries import INTERRUPTED_TRANSFER, patiently
 from tars_model.errors import InputError
 
+COPY_BLOCK_BYTES = 32 << 20
 # Spark writes S3 as s3a.
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
 _URI = re.compile(r"(?P<scheme>\w+)://(?P<login>[^/@]*@)?(?P<path>[^/?].*?)/*(\?(?P<options>[a-z_]+=.*))?")
@@ -53,9 +55,9 @@ class Place:
         uri = _URI.fullmatch(text)
         if not uri or not (scheme := _SCHEMES.get(uri["scheme"].lower())):
             raise InputError(f"{text!r} is neither a path nor an s3:// or gs:// URI. Give one of those.")
-        # Otherwise even a small object is a multipart upload, of three requests.
-        ours = ["allow_delayed_open=true"] if scheme == "s3" else []
-        options = "&".join(dict.fromkeys([*filter(None, (uri["options"] or "").split("&")), *ours]))
+        theirs = uri["options"] or ""
+        ours = [f"{name}={value}" for name, value in DEFAULT_OPTIONS[scheme].items() if f"{name}=" not in theirs]
+        options = "&".join(filter(None, [theirs, *ours]))
         return cls(uri["path"], scheme, f"{scheme}://{uri['login'] or ''}{uri['path'].split('/')[0]}?{options}")
 
     def __str__(self) -> str:
@@ -91,7 +93,7 @@ class Place:
 
     @property
     def filesystem(self) -> pafs.FileSystem:
-        return _filesystem(self.connection)
+        return connect(self.connection)
 
     def holds(self, other: Place) -> bool:
         return self.scheme == other.scheme and f"{other.path}/".startswith(f"{self.path.rstrip('/')}/")
@@ -99,13 +101,29 @@ class Place:
     def entry(self) -> Entry | None:
         return self._entry(patiently(self.filesystem.get_file_info, self.path))
 
+    def file_or_folder(self) -> Entry | None:
+        """As `entry`, which on GCS takes a listing that fails for a folder that is not there."""
+        if (entry := self.entry()) or self.scheme != "gs":
+            return entry
+        return Entry(self, True, 0, 0) if self.entries() else None
+
     def exists(self) -> bool:
         return self.entry() is not None
 
     def entries(self, recursive: bool = False) -> list[Entry]:
+        if self.scheme == "gs" and not recursive:
+            return self._children(self.entries(recursive=True))
         selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         found = sorted(patiently(self.filesystem.get_file_info, selector), key=lambda info: info.path)
         return [entry for info in found if (entry := self._entry(info))]
+
+    def _children(self, descendants: list[Entry]) -> list[Entry]:
+        """On GCS, Arrow lists a folder only if an object marks it, which writers seldom add."""
+        children = set()
+        for entry in descendants:
+            name, _, deeper = entry.place.path[len(self.path) + 1 :].partition("/")
+            children.add(Entry(self / name, True, 0, 0) if deeper or entry.is_folder else entry)
+        return sorted(children)
 
     def _entry(self, info: pafs.FileInfo) -> Entry | None:
         if info.type == pafs.FileType.NotFound:
@@ -116,35 +134,52 @@ class Place:
         return Entry(self.at(info.path), info.type == pafs.FileType.Directory, info.size or 0, modified)
 
     def open(self) -> pa.NativeFile:
-        return self.filesystem.open_input_file(self.path)
+        file = self.filesystem.open_input_file(self.path)
+        if file.closed:  # how Arrow says that GCS refused the first read, or that the object has been replaced
+            self.read(1)
+            raise OSError(f"{INTERRUPTED_TRANSFER}: {self.name} could not be opened")
+        return file
+
+    def create(self) -> pa.NativeFile:
+        """A store may refuse the content as late as when this is closed, which then raises."""
+        return self.filesystem.open_output_stream(self.path, compression=None)
+
+    def _stream(self) -> pa.NativeFile:
+        return self.filesystem.open_input_stream(self.path, compression=None)
 
     def read(self, size: int | None = None) -> bytes:
         def attempt() -> bytes:
-            with self.open() as file:
+            # On S3 only a file with random access reads the whole in one request.
+            with self._stream() if self.scheme == "gs" else self.open() as file:
                 return file.read(size)
 
         return patiently(attempt)
 
     def write(self, data: bytes | pa.Buffer) -> None:
         def attempt() -> None:
-            with self.filesystem.open_output_stream(self.path, compression=None) as file:
+            with self.create() as file:
                 file.write(data)
 
         patiently(attempt)
 
     def copy_to(self, other: Place) -> None:
-        if self.scheme and self.connection == other.connection:
-            patiently(self.filesystem.copy_file, self.path, other.path)
-        else:
-            ends = {"source_filesystem": self.filesystem, "destination_filesystem": other.filesystem}
-            patiently(pafs.copy_files, self.path, other.path, **ends)
+        """Through this machine. Not with Arrow's `copy_files`, which takes a refused upload for a success."""
+
+        def attempt() -> None:
+            with self.open() as source, other.create() as target:
+                for start in range(0, source.size(), COPY_BLOCK_BYTES):
+                    target.write(source.read_buffer(min(COPY_BLOCK_BYTES, source.size() - start)))
+                if target.tell() != source.size():
+                    raise OSError(f"{INTERRUPTED_TRANSFER}: {self.name} ended early")
+
+        patiently(attempt)
 
     def move_to(self, other: Place) -> None:
         """The other file changes at once and durably, or not at all."""
         if self.is_local:
             commit(Path(self.path), Path(other.path))
         else:
-            self.copy_to(other)
+            patiently(connect_for_copies(self.connection).copy_file, self.path, other.path)
             self.delete()
 
     def make(self) -> None:
@@ -156,10 +191,16 @@ class Place:
             patiently(self.filesystem.delete_file, self.path)
 
     def delete_folder(self) -> None:
+        """Every file that was there is gone, or it raises."""
         if self.is_local:
-            shutil.rmtree(self.path, ignore_errors=True)
-        elif self.exists():
-            patiently(self.filesystem.delete_dir, self.path)
+            shutil.rmtree(self.path, onerror=_raise_unless_raced)
+        elif self.scheme == "gs":  # where `delete_dir` fails without a marker, and may first have deleted nothing
+            for entry in self.entries(recursive=True):
+                if not entry.is_folder:
+                    entry.place.delete()
+        else:
+            with suppress(FileNotFoundError):
+                patiently(self.filesystem.delete_dir, self.path)
 
     def read_json(self) -> Any:
         """None where there is no file."""
@@ -176,11 +217,7 @@ class Place:
         partial.move_to(self)
 
 
-@cache
-def _filesystem(connection: str) -> pafs.FileSystem:
-    if not connection:
-        return pafs.LocalFileSystem()
-    try:
-        return patiently(pafs.FileSystem.from_uri, connection)[0]
-    except pa.ArrowException as error:
-        raise OSError(str(error).replace(connection, "the URI")) from error
+def _raise_unless_raced(_function: object, _path: str, failure: Any) -> None:
+    """Another process may take a file from the folder, or add one."""
+    if failure[1].errno not in (errno.ENOENT, errno.ENOTEMPTY):
+        raise failure[1]

@@ -2,10 +2,16 @@
 
 import re
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
+RETRY_SECONDS = 30
+FEWEST_TRIES = 3
+# How our own errors begin where a store's client has given none.
+INTERRUPTED_TRANSFER = "The transfer was interrupted"
 # pyarrow raises a plain OSError both for these and for a damaged file.
-_FROM_A_STORE = re.compile(r"AWS Error|google::cloud::Status|When resolving region|Bucket '.*' not found")
+_FROM_A_STORE = re.compile(
+    rf"AWS Error|google::cloud::Status|When resolving region|Bucket '.*' not found|{INTERRUPTED_TRANSFER}"
+)
 _LASTING = re.compile(
     r"ACCESS_DENIED|NO_SUCH_|InvalidAccessKeyId|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|Bucket '.*' not found"
     r"|PERMISSION_DENIED|UNAUTHENTICATED|NOT_FOUND"
@@ -20,7 +26,12 @@ def may_pass(error: BaseException) -> bool:
     return is_store_error(error) and not _LASTING.search(str(error))
 
 
-# About half a minute in all, on top of the few quick tries that the stores' own clients make.
+def _has_waited_long(state: RetryCallState) -> bool:
+    """A large transfer may use up the time in one try, and still gets a few."""
+    return state.attempt_number >= FEWEST_TRIES and (state.seconds_since_start or 0) >= RETRY_SECONDS
+
+
+# Each try includes the few quick ones that the store's own client makes.
 patiently = Retrying(
-    retry=retry_if_exception(may_pass), stop=stop_after_attempt(7), wait=wait_exponential(0.5), reraise=True
+    retry=retry_if_exception(may_pass), stop=_has_waited_long, wait=wait_exponential(0.5, max=8), reraise=True
 )

@@ -12,8 +12,10 @@ from typing import Any
 
 from pipeline.cluster.session import warn_if_temporary
 from pipeline.environment import tars_home
+from pipeline.models import Model
+from pipeline.results import Result
 from pipeline.settings.training import DeliverySettings, TrainingSettings
-from pipeline.storage.durable import reaching, writing_to
+from pipeline.storage.durable import reaching, tidying, writing_to
 from pipeline.storage.place import Place
 from pipeline.tracking.store import how_to_open, mlflow_client
 from pipeline.tracking.training_log import TrainingLog
@@ -28,7 +30,7 @@ Make = Callable[[Place, TrainingLog, Path], tuple[Path, dict[str, Any]]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Delivered:
+class Delivered(Result):
     output: str
     # False when the output already held the model.
     trained: bool
@@ -47,14 +49,17 @@ def open_storage(settings: DeliverySettings) -> Place:
     return storage
 
 
-def deliver(settings: DeliverySettings, description: dict[str, Any], make: Make) -> tuple[Delivered, dict[str, Any]]:
-    """`description` has everything that decides the model, as flat JSON values."""
+def deliver(
+    settings: DeliverySettings, description: dict[str, Any], make: Make, origin: Model | None = None
+) -> tuple[Delivered, dict[str, Any]]:
+    """`description` has everything that decides the model, as flat JSON values. `origin` is what it starts from."""
     began, folder, fingerprint = time.monotonic(), model_folder(settings.output), fingerprint_json(description)
     output = settings.output.real
     with folder.exclusive():
         attempts = open_storage(settings) / f"{output.name}-{fingerprint_json(str(output))[:8]}"
         place, record = attempts / fingerprint[:16], folder.record()
-        started = (place / RUN_FILE).read_json() or {}
+        with reaching(place):
+            started = (place / RUN_FILE).read_json() or {}
         # With --overwrite, the model here counts only if this very run was stopped after saving it.
         is_made = record.get("fingerprint") == fingerprint and (
             not settings.overwrite or started.get("run_id") == record["run_id"]
@@ -63,12 +68,14 @@ def deliver(settings: DeliverySettings, description: dict[str, Any], make: Make)
             folder.check_writable(settings.overwrite)
             warn_if_temporary(output)
             if not started:
-                _mention_other_attempts(attempts, description)
+                with reaching(attempts):
+                    _mention_other_attempts(attempts, description)
 
         with (
             mlflow_client() as client,
             TrainingLog(client, (record if is_made else started).get("run_id"), output.name, description) as run,
         ):
+            run.check_artifact_store()
             if not is_made:
                 with writing_to(place):
                     place.make()
@@ -76,10 +83,12 @@ def deliver(settings: DeliverySettings, description: dict[str, Any], make: Make)
                 with tempfile.TemporaryDirectory() as scratch:
                     model, report = make(place, run, Path(scratch))
                     record = {"fingerprint": fingerprint, "run_id": run.id, "settings": description, "report": report}
-                    folder.install(model, record)
+                    folder.install(model, record | {"origin": origin and origin.pinned})
             run.log_model(folder.path, folder.record()["files"])
+            folder.check_lock()
             version = run.register(settings.register_as) if settings.register_as else None
-        attempts.delete_folder()
+        with tidying(attempts):
+            attempts.delete_folder()
     delivered = Delivered(
         output=str(settings.output),
         trained=not is_made,

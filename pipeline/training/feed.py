@@ -4,6 +4,7 @@ Every worker reads the same stream and takes its share of each batch. Text is ch
 depend on the number of workers, no worker runs out before another, and no row is dropped to even out shards.
 """
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -28,16 +29,21 @@ def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, place: Place)
     shards = [place / f"{number:03}.parquet" for number in range(count)]
     if all(shard.exists() for shard in shards):
         return shards
-    place.make()
     numbers, start = np.random.default_rng(seed).permutation(rows), 0
-    with ExitStack() as stack:
-        paths = [stack.enter_context(shard.whole()).path for shard in shards]
-        writers = [stack.enter_context(pq.ParquetWriter(path, EXAMPLE_SCHEMA, place.filesystem)) for path in paths]
-        for table in _in_sizes(tables, BUFFER_ROWS):
-            own, start = numbers[start : start + len(table)], start + len(table)
-            table = table.set_column(0, "row", [own])
-            for number, writer in enumerate(writers):
-                writer.write_table(table.filter(own % count == number))
+    # Written here first, so that an upload can be tried again.
+    with tempfile.TemporaryDirectory() as scratch:
+        drafts = [Place.of(scratch) / shard.name for shard in shards]
+        with ExitStack() as stack:
+            writers = [stack.enter_context(pq.ParquetWriter(draft.path, EXAMPLE_SCHEMA)) for draft in drafts]
+            for table in _in_sizes(tables, BUFFER_ROWS):
+                own, start = numbers[start : start + len(table)], start + len(table)
+                table = table.set_column(0, "row", [own])
+                for number, writer in enumerate(writers):
+                    writer.write_table(table.filter(own % count == number))
+        place.make()
+        for draft, shard in zip(drafts, shards, strict=True):
+            with shard.whole() as partial:
+                draft.copy_to(partial)
     return shards
 
 

@@ -1,9 +1,11 @@
 """The output folder of a training run, which holds the old model or the new one and never a mixture."""
 
+import errno
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator
+import uuid
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,15 +40,28 @@ def recorded(model: Path, record: dict[str, Any]) -> str:
     return json.dumps(record | {"files": sorted({RECORD_FILE, *os.listdir(model)})}, indent=1)
 
 
+def _is_mount_point(folder: Path) -> bool:
+    """`ismount` misses a bind mount. Linux refuses a rename across one before it looks for the file."""
+    absent = f".absent-{uuid.uuid4().hex}"
+    try:
+        os.rename(folder / absent, folder.parent / absent)
+    except OSError as error:
+        return error.errno == errno.EXDEV or os.path.ismount(folder)
+    return False
+
+
 class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.incoming, self.outgoing = (self.path.with_name(f".{self.path.name}.{role}") for role in ("new", "old"))
+        # Raises if this run has lost the lease that stands in for a lock on some file systems.
+        self.check_lock: Callable[[], None] = lambda: None
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         # The lock cannot be in the folder, which is replaced.
-        with exclusive(Place.of(tars_home() / "locks" / fingerprint_json(str(self.path))), self.path):
+        lock = Place.of(tars_home() / "locks" / fingerprint_json(str(self.path)))
+        with exclusive(lock, self.path) as self.check_lock:
             self.recover()
             yield
 
@@ -63,6 +78,11 @@ class ModelFolder:
             return {}
 
     def check_writable(self, overwrite: bool) -> None:
+        if _is_mount_point(self.path):
+            raise InputError(
+                f"{self.path} is a mount point, so it cannot be replaced in one step as a model folder is. "
+                f"Name a folder inside it, such as --output {self.path / 'model'}."
+            )
         if self.path.exists():
             check_replaceable(self.path, os.listdir(self.path) if self.path.is_dir() else [self.path.name], overwrite)
         try:
@@ -76,6 +96,7 @@ class ModelFolder:
 
     def install(self, model: Path, record: dict[str, Any]) -> None:
         """Files that someone else put in the folder stay."""
+        self.check_lock()
         with writing_to(self.path):
             for leftover in (self.incoming, self.outgoing):
                 shutil.rmtree(leftover, ignore_errors=True)

@@ -24,6 +24,7 @@ from tars_model.catalog import check_template
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
 from tars_model.errors import listing
 from tars_model.fingerprints import fingerprint_json
+from tars_model.trained_texts import write_trained_texts
 from tars_model.training.examples import LabelSpace
 from tars_model.training.recipe import choose_recipe
 
@@ -107,17 +108,21 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
         check_template(settings.template)
     datasets = [_Dataset(entry, number) for number, entry in enumerate(settings.all_datasets)]
     default = DEFAULT_DUAL_MODEL if settings.architecture == "dual" else DEFAULT_PAIR_MODEL
-    base = Model.resolve(settings.model or default).checkpoint
+    origin = Model.resolve(settings.model or default).read_with(settings.reading)
+    base = origin.checkpoint
     architecture = settings.architecture or ("dual" if base.card.kind == "dual" else "pair")
+    if settings.reading.prompts and architecture == "pair":
+        raise InputError(
+            "--text-prompt and --label-prompt are for dual models. Add --architecture dual, or use --template."
+        )
     if settings.layers and architecture == "pair":
         raise InputError("--layers is for dual models. Leave it out, or add --architecture dual.")
     template = settings.template or own_template(base, architecture)
     space = LabelSpace([d.catalog for d in datasets], [d.multi_label for d in datasets], template)
     check_trainable(base, space, architecture, settings)
 
-    trained, held_out = (
-        _examples(part) for part in zip(*(d.split(architecture, settings.seed) for d in datasets), strict=True)
-    )
+    trained_rows, held_out_rows = zip(*(d.split(architecture, settings.seed) for d in datasets), strict=True)
+    trained, held_out = _examples(trained_rows), _examples(held_out_rows)
     chosen = settings.model_dump(include={"seed", "epochs", "batch_size", "learning_rate", "negatives", "layers"})
     recipe = choose_recipe(base, trained.rows, architecture=architecture, **chosen)
     course = Course(
@@ -137,6 +142,8 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     def make(place: Place, run: TrainingLog, scratch: Path) -> tuple[Path, dict[str, Any]]:
         run.describe_sources(model=base.name, data="; ".join(dataset.data.name for dataset in datasets))
         outcome = train(course, settings, place, run, scratch)
+        texts = (text for table in _examples(trained_rows).tables for text in table["text"].to_pylist())
+        write_trained_texts(outcome.model, texts, base.folder)
         if settings.attach_report and outcome.answers:
             notices = [] if held_out.rows else [ON_TRAINING_ROWS]
             attach_pages(run, outcome.answers, space, settings.output.name, notices)
@@ -151,7 +158,7 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
             "nodes": outcome.nodes,
         }
 
-    delivered, report = deliver(settings, description, make)
+    delivered, report = deliver(settings, description, make, origin)
     return FinetuneResult(**vars(delivered), **report)
 
 

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.cluster.pools import cluster_limits, live_nodes, training_pool
+from pipeline.cluster.pools import Pool, cluster_limits, live_nodes, training_pool
 from pipeline.cluster.session import has_cluster, ray_session
 from pipeline.progress import Progress, counted
 from pipeline.settings.training import TrainingSettings
-from pipeline.storage.durable import writing_to
+from pipeline.storage.durable import tidying, writing_to
 from pipeline.storage.place import Place
 from pipeline.tracking.training_log import TrainingLog
+from pipeline.training.assignment import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, Assignment, Diverged, carry_out
+from pipeline.training.checkpoints import Checkpoints
+from tars_model.catalog.lookalikes import warn_of_lookalikes
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import Runtime, usable_cores
 from tars_model.errors import TarsError, first_line
@@ -63,8 +66,7 @@ class Outcome:
     resumed_from: int
     validation: dict[str, float]
     nodes: list[str]
-    # None after carrying on from a checkpoint that has none.
-    answers: pa.Table | None = None
+    answers: pa.Table
 
 
 def check_trainable(base: Checkpoint, space: LabelSpace, architecture: str, settings: TrainingSettings) -> None:
@@ -72,69 +74,96 @@ def check_trainable(base: Checkpoint, space: LabelSpace, architecture: str, sett
     if not has_cluster() and Runtime.choose(settings.device).device == "cpu":
         here = {"CPU": usable_cores()}
         training_pool([here], here, settings.workers, "cpu")
-    Tokeniser.load(base).encode_labels(space.wordings, in_pairs=architecture == "pair")
+    tokens = Tokeniser.load(base).encode_labels(space.wordings, in_pairs=architecture == "pair")
+    for dataset, catalog in enumerate(space.catalogs):
+        warn_of_lookalikes(base.name, catalog, tokens.take(space.of_dataset(dataset)).as_tuples())
 
 
 def train(course: Course, settings: TrainingSettings, place: Place, run: TrainingLog, scratch: Path) -> Outcome:
     """Carries on from the last checkpoint in `place`, if there is one. The model is left in `scratch`."""
-    with ray_session(), ExitStack() as stack:
-        import ray
-
-        from pipeline.cluster.local_training import brisk_controller
-        from pipeline.cluster.shipping import ShippedModel
-        from pipeline.training.assignment import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, Assignment
-
-        stack.enter_context(brisk_controller())
-        recipe = course.recipe
-        pool = training_pool(live_nodes(), cluster_limits(), settings.workers, settings.device)
-        log.info(
-            "Training a %s model from %s on %s%s: %s, %s, on %s.",
-            recipe.architecture,
-            course.base.name,
-            counted(course.train.rows, "example"),
-            f" ({course.validation.rows:,} more to validate)" if course.validation.rows else "",
-            counted(recipe.epochs, "epoch"),
-            counted(recipe.steps, "step"),
-            pool,
-        )
-        events = _event_queue()
-        assignment = Assignment(
-            base=ShippedModel.send(course.base),
-            space=course.space,
-            recipe=recipe,
-            pool=pool,
-            mixed_precision=settings.dtype == "auto",
-            validates=course.validation.rows > 0,
-            patience=course.patience,
-            checkpoint_steps=settings.checkpoint_steps,
-            events=events,
-        )
-        fitting = _in_background(_trainer(course, assignment, place).fit)
-        try:
-            resumed_from = _follow(fitting, events, recipe.steps, run)
-            result = fitting.result()
-        except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
-            failures = list(getattr(error, "worker_failures", {}).values())
-            raise TarsError(
-                f"Training failed: {first_line(failures[0] if failures else error)} On a cluster, check that all nodes "
-                "share --storage. Checkpoints are kept: run the same command to carry on, with --verbose for more."
-            ) from error
-        finally:
-            with suppress(ray.exceptions.RayError):
-                events.shutdown(force=True)
-        if result.return_value:
-            place.delete_folder()  # a rerun must not carry on toward the same end
-            raise result.return_value
-        with writing_to(scratch):
-            result.checkpoint.to_directory(scratch)
-    progress = json.loads((scratch / PROGRESS_FILE).read_text())
+    checkpoints, final, resumed_from = Checkpoints(place / "checkpoints"), scratch / "final", None
+    final.mkdir()
+    # A run that failed while it saved or logged its model needs no workers.
+    if not checkpoints.restore(final, final_only=True):
+        with ray_session():
+            resumed_from = _run_workers(course, settings, place, checkpoints, run, scratch)
+        if not checkpoints.restore(final, final_only=True):
+            raise TarsError(f"The trained model is not in {checkpoints.folder}. Check that all nodes share --storage.")
+    progress = json.loads((final / PROGRESS_FILE).read_text())
     return Outcome(
-        model=scratch / MODEL_FOLDER,
+        model=final / MODEL_FOLDER,
         steps=progress["step"],
         resumed_from=progress["step"] if resumed_from is None else resumed_from,
         validation=progress["best"],
         nodes=progress["nodes"],
-        answers=pq.read_table(scratch / ANSWERS_FILE) if (scratch / ANSWERS_FILE).exists() else None,
+        answers=pq.read_table(final / ANSWERS_FILE),
+    )
+
+
+def _run_workers(
+    course: Course, settings: TrainingSettings, place: Place, checkpoints: Checkpoints, run: TrainingLog, scratch: Path
+) -> int | None:
+    """Gives the step that they first started from."""
+    import ray
+
+    from pipeline.cluster.local_training import brisk_controller
+    from pipeline.cluster.shipping import ShippedModel
+
+    recipe = course.recipe
+    pool = training_pool(live_nodes(), cluster_limits(), settings.workers, settings.device, recipe.batch_size)
+    log.info(
+        "Training a %s model from %s on %s%s: %s, %s, on %s.",
+        recipe.architecture,
+        course.base.name,
+        counted(course.train.rows, "example"),
+        f" ({course.validation.rows:,} more to validate)" if course.validation.rows else "",
+        counted(recipe.epochs, "epoch"),
+        counted(recipe.steps, "step"),
+        pool,
+    )
+    if shortfall := pool.shortfall(live_nodes()):
+        log.warning("%s Waiting up to %s minutes for nodes to join.", shortfall, TRIES_TO_START)
+    events = _event_queue()
+    assignment = Assignment(
+        base=ShippedModel.send(course.base),
+        space=course.space,
+        recipe=recipe,
+        pool=pool,
+        dtype=settings.dtype,
+        validates=course.validation.rows > 0,
+        patience=course.patience,
+        storage=place,
+        checkpoints=checkpoints,
+        checkpoint_steps=settings.checkpoint_steps,
+        events=events,
+    )
+    try:
+        with brisk_controller():
+            fitting = _in_background(_trainer(course, assignment, scratch).fit)
+            resumed_from = _follow(fitting, events, recipe.steps, run)
+            failure = fitting.result().return_value
+    except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
+        raise _explain(error, pool) from error
+    finally:
+        with suppress(ray.exceptions.RayError):
+            events.shutdown(force=True)
+    if isinstance(failure, Diverged):
+        with tidying(place):
+            place.delete_folder()  # a rerun must not carry on toward the same end
+    if failure:
+        raise failure
+    return resumed_from
+
+
+def _explain(error: Exception, pool: Pool) -> TarsError:
+    failures = list(getattr(error, "worker_failures", {}).values())
+    if ours := [failure for failure in failures if isinstance(failure, TarsError)]:
+        return ours[0]
+    if shortfall := pool.shortfall(live_nodes()):
+        return TarsError(f"{shortfall} No more nodes came. Add some, or change --workers or --device.")
+    return TarsError(
+        f"Training failed: {first_line(failures[0] if failures else error)} On a cluster, check that all nodes "
+        "share --storage. Checkpoints are kept: run the same command to carry on, with --verbose for more."
     )
 
 
@@ -147,17 +176,16 @@ def _event_queue() -> Any:
     return Queue(actor_options={"num_cpus": 0, "label_selector": here})
 
 
-def _trainer(course: Course, assignment: Any, place: Place) -> Any:
+def _trainer(course: Course, assignment: Assignment, scratch: Path) -> Any:
     import ray.data
     from ray.train import DataConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
-    from ray.train.v2.api.config import CheckpointConfig, FailureConfig, RunConfig
+    from ray.train.v2.api.config import FailureConfig, RunConfig
 
     from pipeline.cluster.local_training import FileRendezvous, is_on_loopback, loopback_variables
     from pipeline.training import feed
-    from pipeline.training.assignment import carry_out
 
-    recipe, pool = course.recipe, assignment.pool
+    recipe, pool, place = course.recipe, assignment.pool, assignment.storage
     datasets: dict[str, Any] = {}
     for name, examples, epochs in [("train", course.train, recipe.epochs), ("validation", course.validation, 1)]:
         if examples.rows:
@@ -184,11 +212,9 @@ def _trainer(course: Course, assignment: Any, place: Place) -> Any:
         datasets=datasets,
         dataset_config=DataConfig([], ray.data.ExecutionOptions(limits, preserve_order=True)),
         run_config=RunConfig(
-            name="checkpoints",
-            storage_path=place.path,
-            storage_filesystem=place.filesystem,
+            name="ray-train",
+            storage_path=str(scratch),  # for its bookkeeping alone
             worker_runtime_env={"env_vars": variables},
-            checkpoint_config=CheckpointConfig(num_to_keep=1),
             failure_config=FailureConfig(max_failures=WORKER_RESTARTS, controller_failure_limit=TRIES_TO_START),
         ),
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import shutil
+import socket
 import tempfile
 import time
 from collections import deque
@@ -20,11 +21,11 @@ import torch.distributed as dist
 from ray.train.torch import get_device
 
 from pipeline.training import feed
-from pipeline.training.assignment import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, STATE_FILE, Assignment
-from tars_model.errors import TarsError
+from pipeline.training.assignment import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, STATE_FILE, Assignment, Diverged
+from tars_model.errors import InputError, TarsError
 from tars_model.training.examples import Example
-from tars_model.training.learner import Learner, mixed_precision_type
-from tars_model.training.objective import rank_and_workers, summed_over_workers
+from tars_model.training.learner import Learner, explaining_lack_of_memory, mixed_precision_type
+from tars_model.training.objective import rank_and_workers
 from tars_model.training.validation import answer, summarise
 
 VALIDATION_BATCH = 2048
@@ -46,19 +47,16 @@ class Progress:
 
 
 def train_on_worker(assignment: Assignment) -> TarsError | None:
-    """An error that a retry would only repeat is returned, not raised."""
+    """An error that a retry would only repeat is returned, not raised, unless other workers would wait for this one."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            _Loop(assignment, Path(scratch)).run()
+            with explaining_lack_of_memory():
+                _Loop(assignment, Path(scratch)).run()
         except TarsError as error:
-            if rank_and_workers()[0] > 0 and not isinstance(error, _Diverged):
+            if rank_and_workers()[1] > 1 and not isinstance(error, Diverged):
                 raise
             return error
     return None
-
-
-class _Diverged(TarsError):
-    """Raised by all workers at once."""
 
 
 class _Loop:
@@ -67,7 +65,7 @@ class _Loop:
         self.leads = rank_and_workers()[0] == 0
         torch.set_num_threads(assignment.pool.threads)
         device = get_device()
-        half = mixed_precision_type(device) if assignment.mixed_precision else None
+        half = mixed_precision_type(device, assignment.dtype)
         self.learner = Learner(assignment.base.receive(), assignment.space, self.recipe, device, half)
         self.progress = self._restore()
         validations = min(MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, self.recipe.epochs, self.recipe.steps // 2000))
@@ -77,27 +75,35 @@ class _Loop:
         self._schedule_checkpoint(state_bytes / BYTES_WRITTEN_A_SECOND)
 
     def _restore(self) -> Progress:
-        checkpoint = ray.train.get_checkpoint()
-        if checkpoint is None:
+        folder, storage = self.best_model.parent, self.job.storage
+        if storage.is_local and not storage.exists():
+            raise InputError(
+                f"The node {socket.gethostname()} does not share {storage}. Give --storage an s3:// or gs:// URI, or "
+                "a folder that every node mounts at the same path."
+            )
+        if not self.job.checkpoints.restore(folder):
             return Progress()
-        with checkpoint.as_directory() as name:
-            folder = Path(name)
-            progress = Progress(**json.loads((folder / PROGRESS_FILE).read_text()))
-            if not progress.finished:
-                self.learner.load_state(folder / STATE_FILE)
-                if self.leads and (folder / MODEL_FOLDER).exists():
-                    shutil.copytree(folder / MODEL_FOLDER, self.best_model)
-                if self.leads and (folder / ANSWERS_FILE).exists():
-                    shutil.copy(folder / ANSWERS_FILE, self.best_model.parent)
+        progress = Progress(**json.loads((folder / PROGRESS_FILE).read_text()))
+        if not progress.finished:
+            self.learner.load_state(folder / STATE_FILE)
         return progress
+
+    def _meet_other_workers(self) -> list[str]:
+        """Gives their nodes."""
+        own = (ray.get_runtime_context().get_node_id(), self.progress.step)
+        everyone = [own] * rank_and_workers()[1]
+        if len(everyone) > 1:
+            dist.all_gather_object(everyone, own)
+        if len({step for _, step in everyone}) > 1:  # a killed run's worker may have stored one more meanwhile
+            raise RuntimeError("the workers began from different checkpoints")
+        return [node for node, _ in everyone]
 
     def run(self) -> None:
         progress = self.progress
+        nodes = self._meet_other_workers()
         if progress.finished:
             return
-        progress.nodes = [ray.get_runtime_context().get_node_id()] * rank_and_workers()[1]
-        if len(progress.nodes) > 1:
-            dist.all_gather_object(progress.nodes, progress.nodes[0])
+        progress.nodes = nodes
         self._tell(started=progress.step)
         passes = max(map(len, self.job.space.catalogs)) if self.recipe.architecture == "pair" else 1
         latest = deque[Example](maxlen=max(1, MOST_FINAL_PASSES // passes))
@@ -110,7 +116,8 @@ class _Loop:
             self._check(loss)
             self._tell(metrics={"loss": loss, "learning_rate": rate}, seconds=time.monotonic() - began)
             if validated := self.job.validates and progress.step in self.validation_steps:
-                self._validate()
+                with self.learner.blended():
+                    self._validate()
             if progress.step == self.recipe.steps or progress.validations_without_gain >= self.job.patience:
                 break
             if validated or self._checkpoint_is_due():
@@ -118,15 +125,16 @@ class _Loop:
         else:
             raise RuntimeError(f"the examples ran out at step {progress.step} of {self.recipe.steps}")
         if not self.job.validates:
-            answers = answer(self.learner.objective, [list({example.row: example for example in latest}.values())])
-            self._check(summarise(answers, self.job.space)["loss"])  # the last step's was taken before its update
-            self._keep_model(answers)
+            with self.learner.blended():
+                answers = answer(self.learner.objective, [list({example.row: example for example in latest}.values())])
+                self._check(summarise(answers, self.job.space)["loss"])  # the last step's was taken before its update
+                self._keep_model(answers)
         progress.finished = True
         self._checkpoint()
 
     def _check(self, figure: float) -> None:
         if not math.isfinite(figure):
-            raise _Diverged(
+            raise Diverged(
                 f"The loss became NaN at step {self.progress.step:,}, so no model was saved or registered. "
                 "Lower --learning-rate, or on a GPU try --dtype float32."
             )
@@ -161,19 +169,16 @@ class _Loop:
     def _checkpoint_is_due(self) -> bool:
         if self.job.checkpoint_steps:
             return self.progress.step % self.job.checkpoint_steps == 0
-        # The first worker's clock decides for all, since they must report together.
-        is_due = self.leads and time.monotonic() > self.next_checkpoint
-        return bool(summed_over_workers(torch.tensor(float(is_due), device=self.learner.device)))
+        return time.monotonic() > self.next_checkpoint
 
     def _checkpoint(self) -> None:
         """The scratch folder is the checkpoint: it holds the best model so far, and gets the latest state."""
+        if not self.leads:
+            return
         began, folder = time.monotonic(), self.best_model.parent
-        if self.leads:
-            (folder / PROGRESS_FILE).write_text(json.dumps(asdict(self.progress)))
-            if not self.progress.finished:
-                self.learner.save_state(folder / STATE_FILE)
-        checkpoint = ray.train.Checkpoint.from_directory(folder) if self.leads else None
-        name = f"checkpoint-{self.progress.step:09}-{time.time_ns()}"
-        ray.train.report({"step": self.progress.step}, checkpoint, name if self.leads else None)
+        (folder / PROGRESS_FILE).write_text(json.dumps(asdict(self.progress)))
         (folder / STATE_FILE).unlink(missing_ok=True)
+        if not self.progress.finished:
+            self.learner.save_state(folder / STATE_FILE)
+        self.job.checkpoints.save(folder, self.progress.step, self.progress.finished)
         self._schedule_checkpoint(time.monotonic() - began)
