@@ -43,7 +43,12 @@ rsync_exclude: ["**/.git", "**/.venv"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - test -x ~/venv/bin/pip || (sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv)
+  # At first boot, unattended upgrades may hold apt's locks for minutes.
+  - >-
+    for try in $(seq 90); do
+    test -x ~/venv/bin/pip && break;
+    (sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv) || sleep 10;
+    done; test -x ~/venv/bin/pip
   - ~/venv/bin/pip install --constraint ~/tars/constraints.txt ~/tars boto3
   # At the top, because the rest of that file is skipped by shells that are not interactive.
   - grep -q venv/bin ~/.bashrc || sed -i '1i export PATH=$HOME/venv/bin:$PATH' ~/.bashrc

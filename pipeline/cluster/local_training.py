@@ -66,7 +66,7 @@ class FileRendezvous(TorchConfig):
 
 @contextmanager
 def brisk_controller() -> Iterator[None]:
-    # A worker waits at each checkpoint until the controller next looks.
+    # The end of a run, or a lost worker, is noticed only when the controller next looks.
     variables = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
     if is_on_loopback():
         variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"

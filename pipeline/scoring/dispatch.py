@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import closing, suppress
 
 from pipeline.cluster.sharing import require_shared
 from pipeline.corpus.units import Unit, split_units
 from pipeline.output.folder import OutputFolder
-from pipeline.output.parts import part_name
 from pipeline.output.staging import Staging
 from pipeline.progress import Progress, counted
 from pipeline.scoring.dataflow import Unreadable, score_units
 from pipeline.scoring.plan import Plan
 from pipeline.scoring.results import Work
-from pipeline.scoring.reuse import OldOutput
+from pipeline.scoring.reuse import OldOutput, reusable_recipes, stored_parts
 from pipeline.scoring.scorer import Scorer
 from pipeline.scoring.sizing import UNIT_SECONDS, UnitSizer, grown, size_pool
-from pipeline.scoring.worker import Job, Task, TooManyFailures, WorkerKit
+from pipeline.scoring.worker import MOST_FAILURES_SHOWN, Job, Task, TooManyFailures, WorkerKit
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import EncodedCatalog, TarsError
 
@@ -51,8 +50,7 @@ class Dispatch:
 
         pool = size_pool(self.scorer, self.settings.workers)
         most_rows = self._size_units(UnitSizer(self.scorer, pool))
-        recipes = manifest.recipes | (old.recipes if old else {})
-        reusable = {key: recipe for key, recipe in recipes.items() if not recipe.obstacles_to_reuse(manifest)}
+        reusable = reusable_recipes(manifest, old)
         # Splitting a part gives up its stored scores, which is worth it only where they are few of those needed.
         needed = self.scorer.scored_per_text
         ample = {key for key, x in reusable.items() if OVERSIZE * (x.settings["shortlist"] or len(x.catalog)) >= needed}
@@ -70,8 +68,8 @@ class Dispatch:
         self.folder.begin(self.staging, plan.manifest_to_write(running=True), [*plan.discarded, *oversize])
         if units:
             kit = WorkerKit.pack(self.scorer, encoded, pool.at_most(len(units)))
-            job = Job(kit, self.staging, recipes[manifest.fingerprint], reusable, self._most_failures())
-            tasks = [self._task(unit, plan.outdated.get(unit) in reusable, old) for unit in units]
+            job = Job(kit, self.staging, manifest.recipes[manifest.fingerprint], reusable, self._most_failures())
+            tasks = [self._task(unit, reusable, old) for unit in units]
             if old and old.units and not any(task.sources for task in tasks):
                 log.warning("%s has no scores for these files, so none are reused.", old.path)
             try:
@@ -93,12 +91,9 @@ class Dispatch:
         self.work.unreadable = set(numbers) - sizes.keys()
         return sizes
 
-    def _task(self, unit: Unit, is_reusable: bool, old: OldOutput | None) -> Task:
+    def _task(self, unit: Unit, reusable: Container[str], old: OldOutput | None) -> Task:
         record = self.inventory.records[unit.file]
-        sources = old.parts_for(unit, record.fingerprint) if old else []
-        return Task(
-            unit, record.name, record.fingerprint, [self.folder.path / part_name(unit)] if is_reusable else sources
-        )
+        return Task(unit, record.name, record.fingerprint, stored_parts(unit, self.plan, self.folder, reusable, old))
 
     def _most_failures(self) -> int:
         if self.settings.max_failures is not None:
@@ -118,6 +113,7 @@ class Dispatch:
             job.kit.pool,
         )
         reports = score_units(tasks, self.inventory.described, plan.columns, job, 60 * self.settings.max_wait)
+        shown: list[str] = []
         with Progress("documents", total, total - remaining) as progress, closing(reports):
             for report in reports:
                 if isinstance(report, Unreadable):
@@ -127,8 +123,12 @@ class Dispatch:
                     continue
                 self.work.add(report)
                 progress.advance(report.tally.documents, report.seconds)
+                for failure, details in report.failures[: MOST_FAILURES_SHOWN - len(shown)]:
+                    shown.append(failure)
+                    log.warning("%s", failure)
+                    log.debug("%s", details)
                 if self.work.tally.statuses["failed"] > job.most_failures:
-                    raise TooManyFailures(job.most_failures)
+                    raise TooManyFailures(job.most_failures, shown[0])
                 if report.runtime not in plan.manifest.runtimes:
                     plan.manifest.runtimes.append(report.runtime)
                     self.folder.write_manifest(self.staging, plan.manifest_to_write(running=True))
@@ -137,7 +137,7 @@ class Dispatch:
         """The fault is probably not the documents', and the next run must be free to use another model."""
         self.staging.close()
         current = self.plan.manifest.fingerprint
-        with closing(Staging.open(self.folder.path)) as staging:
+        with Staging.open(self.folder.path) as staging:
             self.check_lock()
             footers = self.folder.footers(self.folder.parts().keys() & units)
             failed = [unit for unit, f in footers.items() if f.recipe == current and f.tally.statuses["failed"]]

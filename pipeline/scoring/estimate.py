@@ -15,8 +15,12 @@ from pipeline.corpus.columns import TEXT
 from pipeline.corpus.files import InputFile
 from pipeline.corpus.reader import read_batches
 from pipeline.corpus.sampling import sample_texts
+from pipeline.output.folder import OutputFolder
 from pipeline.output.parts import output_rows
+from pipeline.results import Result
 from pipeline.scoring.plan import Plan
+from pipeline.scoring.reuse import OldOutput
+from pipeline.scoring.savings import estimate_savings
 from pipeline.scoring.scorer import Scorer
 from pipeline.scoring.timing import time_scorer
 from pipeline.settings.base import flag
@@ -29,16 +33,21 @@ SAMPLE_ROWS = 16_384
 SAMPLE_FILES, SAMPLE_REACH = 16, 50_000
 LONG_RUN_SECONDS = 600
 SUGGESTED_SHORTLIST = 5
-_DISTILL_SETTINGS = ("labels", "template", "multi_label", "threshold", "text_column", "shortlist_model", "long_text")
+_DISTILL_SETTINGS = (
+    *("labels", "template", "multi_label", "threshold", "text_column"),
+    *("shortlist_model", "long_text", "max_length"),
+)
 log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate:
+class Estimate(Result):
     dry_run: bool = True
     # Those that are left to score.
     documents: int
     pairs: int
+    # Pairs that stored scores spare, which `pairs` leaves out.
+    reused_pairs: int = 0
     sampled: int = 0
     device: str = "cpu"
     documents_per_second: float = 0.0
@@ -47,7 +56,9 @@ class Estimate:
     suggestions: tuple[str, ...] = ()
 
 
-def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
+def estimate(
+    settings: ScoreSettings, scorer: Scorer, plan: Plan, folder: OutputFolder, old: OldOutput | None
+) -> Estimate:
     result = Estimate(documents=plan.remaining, pairs=plan.remaining * scorer.scored_per_text)
     if not plan.work:
         return result
@@ -60,12 +71,17 @@ def estimate(settings: ScoreSettings, scorer: Scorer, plan: Plan) -> Estimate:
 
     timing = time_scorer(scorer, texts)
     rate = timing.documents_per_second / usable_share
+    if settings.device == "cuda" and timing.device != "cuda":
+        log.warning("This estimate is for this machine's CPU, not for GPUs. For theirs, run it on a GPU node.")
+    savings = estimate_savings(scorer, plan, folder, old)
     result = replace(
         result,
+        pairs=result.pairs - savings.pairs,
+        reused_pairs=savings.pairs,
         sampled=timing.documents,
         device=timing.device,
         documents_per_second=rate,
-        expected_seconds=plan.remaining / rate,
+        expected_seconds=(plan.remaining - savings.documents) / rate,
         output_bytes=int(plan.remaining * _bytes_per_document(settings, scorer, plan, timing.scores)),
     )
     is_long = result.expected_seconds > LONG_RUN_SECONDS

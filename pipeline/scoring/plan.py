@@ -197,7 +197,7 @@ def _find_gaps(
         vetted |= fresh
         inventory.describe(fresh)
         inventory.vet(sorted(fresh & inventory.present.keys()), columns.check_fit)
-        if not settings.dry_run:
+        if not settings.dry_run or settings.reuse:
             inventory.fingerprint(fresh & inventory.present.keys())
 
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.results import Result
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.scoring import PredictSettings
 
 
 @dataclass(frozen=True)
-class PredictResult:
+class PredictResult(Result):
     predictions: list[dict[str, Any]]
 
 

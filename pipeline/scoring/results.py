@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pipeline.output.parts import Tally
+from pipeline.results import Result
 
 if TYPE_CHECKING:
     from pipeline.scoring.plan import Plan
@@ -38,11 +39,12 @@ class Work:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreResult:
+class ScoreResult(Result):
     output: str
-    # The first four counts are of the whole output; `scored` and `pairs` are this run's share.
+    # The first five are of the whole output; `scored` and `pairs` are this run's share.
     documents: int
     labels: dict[str, int]
+    never_chosen: list[str]
     unlabelled: int
     statuses: dict[str, int]
     scored: int
@@ -61,10 +63,12 @@ class ScoreResult:
     @classmethod
     def of(cls, output: object, plan: Plan, whole: Tally, work: Work, began: float) -> ScoreResult:
         inventory = plan.inventory
+        counts = {label["id"]: 0 for label in plan.manifest.catalog} | dict(whole.labels)
         return cls(
             output=str(output),
             documents=whole.documents,
-            labels=dict(sorted(whole.labels.items(), key=lambda item: (-item[1], item[0]))),
+            labels=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
+            never_chosen=[id_ for id_, count in counts.items() if not count],
             unlabelled=whole.unlabelled,
             statuses=dict(whole.statuses.most_common()),
             scored=work.tally.documents,

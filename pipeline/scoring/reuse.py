@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 
 from pipeline.corpus.units import Unit
 from pipeline.output.folder import OutputFolder
-from pipeline.output.manifest import Recipe
+from pipeline.output.manifest import Manifest, Recipe
 from pipeline.output.parts import Footer, part_name, unit_of
+from pipeline.scoring.plan import Plan
 from pipeline.storage.place import Place
 from tars_model import Catalog, DecisionRule, InputError
 from tars_model.decisions import Cells, Decider
@@ -58,6 +59,21 @@ class OldOutput:
         first = bisect_left(units, unit.start + 1, key=lambda old: old.stop)
         last = bisect_left(units, unit.stop, key=lambda old: old.start)
         return [self.path / part_name(old) for old in units[first:last]]
+
+
+def reusable_recipes(manifest: Manifest, old: OldOutput | None) -> dict[str, Recipe]:
+    """Those whose stored scores still hold, by fingerprint."""
+    recipes = manifest.recipes | (old.recipes if old else {})
+    return {key: recipe for key, recipe in recipes.items() if not recipe.obstacles_to_reuse(manifest)}
+
+
+def stored_parts(
+    unit: Unit, plan: Plan, folder: OutputFolder, reusable: Container[str], old: OldOutput | None
+) -> list[Place]:
+    """Those that may spare some of a unit's scoring: the one that it replaces, or else another output's."""
+    if plan.outdated.get(unit) in reusable:
+        return [folder.path / part_name(unit)]
+    return old.parts_for(unit, plan.inventory.records[unit.file].fingerprint) if old else []
 
 
 class Recaller:

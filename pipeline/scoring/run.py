@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 
 from pipeline.cluster.session import ray_session, warn_if_temporary
@@ -41,7 +41,8 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     resumed = None if scorer else Scorer.of_unfinished(run.stored, settings, catalog)
     scorer = scorer or resumed or Scorer.resolve(settings, catalog)
     if settings.dry_run:
-        return estimate(settings, scorer, run.plan(scorer))
+        old = run.old_output(scorer)
+        return estimate(settings, scorer, run.plan(scorer), run.folder, old)
     result = run.complete(scorer)
     if resumed and settings.on_change == "rescore":
         try:
@@ -76,7 +77,7 @@ class _Run:
     def complete(self, scorer: Scorer) -> ScoreResult:
         settings, folder = self.settings, self.folder
         encoded = None if self.stored else scorer.prepare()
-        old = None if self.stored else self._old_output(scorer)
+        old = None if self.stored else self.old_output(scorer)
         with exclusive(folder.lock, folder.path) as check_lock:
             folder.fence()
             if (stored := folder.stored_manifest(settings.overwrite)) != self.stored:
@@ -88,7 +89,7 @@ class _Run:
 
             warn_if_temporary(folder.path)
             if plan.work:
-                encoded, old = encoded or scorer.prepare(), old or self._old_output(scorer)
+                encoded, old = encoded or scorer.prepare(), old or self.old_output(scorer)
             return self._carry_out(plan, scorer, encoded, old, check_lock)
 
     def _carry_out(
@@ -102,7 +103,7 @@ class _Run:
         settings, folder, work = self.settings, self.folder, Work()
         with (
             ScoringLog(folder.path, plan.manifest) if settings.track else nullcontext() as tracking,
-            closing(Staging.open(folder.path)) as staging,
+            Staging.open(folder.path) as staging,
         ):
             check_lock()  # from here on, a run that takes over will find the staging folder and close it
             if encoded and plan.work:
@@ -121,7 +122,7 @@ class _Run:
     def _may_succeed(self) -> bool:
         return self.settings.skip_bad_files or not self.inventory.bad
 
-    def _old_output(self, scorer: Scorer) -> OldOutput | None:
+    def old_output(self, scorer: Scorer) -> OldOutput | None:
         if (reuse := self.settings.reuse) is None:
             return None
         return OldOutput.open(reuse, scorer.manifest(self.settings, None), self.settings.on_change == "refuse")
@@ -129,7 +130,7 @@ class _Run:
     def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
         """So that a corpus which was copied is compared by content only once."""
         if self.stored and self.stored.inputs != (inputs := plan.manifest_to_write(running=False).inputs):
-            with closing(Staging.open(self.folder.path)) as staging:
+            with Staging.open(self.folder.path) as staging:
                 check_lock()
                 self.folder.write_manifest(staging, self.stored.model_copy(update={"inputs": inputs}))
 

@@ -23,6 +23,7 @@ from tars_model.decisions import Decider
 from tars_model.engines.runtime import Device, Dtype, Runtime
 from tars_model.errors import InputError
 from tars_model.fingerprints import fingerprint_json
+from tars_model.reading import Reading
 from tars_model.tokens.windows import LongText
 
 log = logging.getLogger("tars")
@@ -44,18 +45,24 @@ class Scorer:
     def resolve(cls, settings: ScorerSettings, catalog: Catalog | None = None, as_in: Manifest | None = None) -> Scorer:
         """Check the catalog, the template and the models, the cheapest first."""
 
-        def find(reference: str, record: ModelRecord | None) -> Model:
-            return Model.recall(record, reference) if record else Model.resolve(reference)
+        def find(reference: str, record: ModelRecord | None, reading: Reading) -> Model:
+            model = Model.recall(record, reference) if record else Model.resolve(reference)
+            return model.read_with(reading)
 
         catalog = catalog or load_catalog(settings.labels)
         catalog.check_tasks(settings.labels if isinstance(settings.labels, str | os.PathLike) else "The catalog")
         if settings.template is not None:
             check_template(settings.template)
-        model = find(settings.model, as_in.model if as_in else None)
+        # Behind a shortlist, the dual model that the prompts are for is the one that picks.
+        reading = settings.reading.without_prompts if settings.shortlist else settings.reading
+        model = find(settings.model, as_in.model if as_in else None, reading)
         model.checkpoint.require_head()
+        picker = None
+        if settings.shortlist:
+            picker = find(settings.shortlist_model, as_in.shortlist_model if as_in else None, settings.reading)
         scorer = cls(
             model,
-            find(settings.shortlist_model, as_in.shortlist_model if as_in else None) if settings.shortlist else None,
+            picker,
             settings.shortlist,
             catalog,
             settings.template or model.checkpoint.card.template,
@@ -131,11 +138,15 @@ class Scorer:
         options |= {"dtype": self.dtype, "long_text": self.long_text}
         return Classifier.load(model, device=device or self.device, threads=threads, **options)
 
+    def load_on_driver(self) -> Classifier:
+        """`--device cuda` speaks of the workers. The machine that directs them may have no GPU."""
+        return self.load(device="cpu" if self.device == "cpu" else "auto")
+
     def prepare(self) -> EncodedCatalog:
         """The work that all workers share, done once and before Ray starts, so that its errors come early."""
         runs_here_on_cpu = not has_cluster() and Runtime.choose(self.device).device == "cpu"
         classifier = self.load(device="cpu")
         encoded = classifier.encode_catalog(self.catalog, self.template)
-        if runs_here_on_cpu:
+        if runs_here_on_cpu and classifier.runtime.dtype == "float32":
             classifier.export()
         return encoded

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from safetensors import safe_open
 
-from pipeline.cluster.pools import Pool, cluster_limits, live_nodes, scoring_pool
+from pipeline.cluster.pools import Pool, cluster_limits, live_nodes, scoring_pool, totals
 from pipeline.cluster.session import is_embedded
 from pipeline.corpus.columns import Columns
 from pipeline.corpus.files import InputFile
@@ -15,6 +15,7 @@ from pipeline.corpus.reader import read_batches
 from pipeline.scoring.scorer import Scorer
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import no_gpu
+from tars_model.tokens.tokeniser import Tokeniser
 from tars_model.tokens.windows import MOST_WINDOWS
 
 UNIT_SECONDS = 30
@@ -26,7 +27,7 @@ SECONDS_WORTH_A_WORKER = 300
 SPARE_WORKERS = 64
 # Low estimates, so that a unit stays under a minute on an old machine.
 CORE_FLOPS, GPU_FLOPS = 60e9, 10e12
-BYTES_PER_TOKEN, EXTRA_TOKENS, MOST_TOKENS = 4, 12, 512
+BYTES_PER_TOKEN, EXTRA_TOKENS = 4, 12
 
 log = logging.getLogger("tars")
 
@@ -35,20 +36,22 @@ def size_pool(scorer: Scorer, workers: int | None) -> Pool:
     is_static = scorer.model.checkpoint.card.kind == "static"
     weight_bytes = sum((model.folder / file).stat().st_size for model in scorer.checkpoints for file in model.files)
     device = "cpu" if is_static else scorer.device
-    limits = cluster_limits()
-    if device == "cuda" and not limits["GPU"]:
+    nodes, limits = live_nodes(), cluster_limits()
+    if device == "cuda" and not (limits or totals(nodes))["GPU"]:
         if is_embedded():
             raise no_gpu()
         log.warning("The cluster has no GPU, and no autoscaler is known to bring one. Waiting for one to join.")
-    return scoring_pool(live_nodes(), limits, workers, device, weight_bytes, threaded=not is_static)
+    return scoring_pool(nodes, limits, workers, device, weight_bytes, threaded=not is_static)
 
 
 def grown(pool: Pool, seconds_of_work: float) -> Pool:
     """On a cluster, workers that wait for the nodes which its autoscaler can bring, and room for any others."""
     if is_embedded():
         return pool
-    limits = cluster_limits()
-    possible = limits["GPU"] / pool.gpus if pool.gpus else limits["CPU"] / pool.cpus
+    if limits := cluster_limits():
+        possible = limits["GPU"] / pool.gpus if pool.gpus else limits["CPU"] / pool.cpus
+    else:
+        possible = pool.workers + SPARE_WORKERS
     workers = max(pool.workers, int(min(possible, seconds_of_work / SECONDS_WORTH_A_WORKER)))
     return replace(pool, workers=workers, spare=SPARE_WORKERS)
 
@@ -61,7 +64,7 @@ class UnitSizer:
         )
         kept = min(scorer.scored_per_text, scorer.rule.scores_kept(len(scorer.catalog)))
         self.most_rows = min(MOST_UNIT_ROWS, MOST_UNIT_SCORES // kept)
-        self.most_tokens = MOST_TOKENS * MOST_WINDOWS[scorer.long_text]
+        self.most_tokens = Tokeniser.load(scorer.model.checkpoint).max_length * MOST_WINDOWS[scorer.long_text]
         self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
 
     def rows(self, text_bytes: float = 500, row_bytes: float = 500) -> int:

@@ -24,7 +24,7 @@ class Timing:
 
 
 def time_scorer(scorer: Scorer, texts: pa.Array) -> Timing:
-    classifier, timed = scorer.load(), scorer.catalog
+    classifier, timed = scorer.load_on_driver(), scorer.catalog
     encoded = classifier.encode_catalog(timed, scorer.template)
     # A pair model's time is proportional to its labels, so some of a large catalog stand for all of it.
     if scorer.model.checkpoint.card.kind == "pair" and not scorer.shortlist and len(timed) > SAMPLE_LABELS:

@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import ray
 
@@ -16,12 +17,15 @@ from pipeline.corpus.units import Unit
 from pipeline.output.manifest import Recipe
 from pipeline.output.parts import Footer, Piece, Tally, encode_part, output_rows, output_schema, part_name
 from pipeline.output.staging import Staging
-from pipeline.scoring.narrowing import Narrower, Trail
+from pipeline.scoring.narrowing import Failure, Narrower, Trail
 from pipeline.scoring.reuse import Recaller
 from pipeline.scoring.scorer import Scorer
 from pipeline.storage.place import Place
-from tars_model import Classifier, EncodedCatalog, TarsError
+from tars_model import Classifier, EncodedCatalog, Status, TarsError
 from tars_model.decisions import Decider
+from tars_model.engines.runtime import Device
+
+MOST_FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class WorkerKit:
     def start(self) -> tuple[Classifier, Decider]:
         # Or each actor's tokenizer would start a thread for every core of the node.
         os.environ["RAYON_NUM_THREADS"] = str(self.pool.threads)
-        device = self.scorer.device if self.pool.gpus else "cpu"
+        # Not "auto": an actor that cannot use the GPU it holds must say so, and not crawl along on two threads.
+        device: Device = "cuda" if self.pool.gpus else "cpu"
         classifier = self.scorer.load(device, self.pool.threads, [model.receive() for model in self.models])
         classifier.warm_up()
         return classifier, self.scorer.decider
@@ -64,6 +69,9 @@ class Task:
     # Stored parts that may spare some of the scoring.
     sources: list[Place]
 
+    def describe(self, failure: Failure) -> str:
+        return f"Row {self.unit.start + failure.row:,} of {self.input} failed: {failure.cause.rstrip('.')}."
+
     def trail(self, staging: Staging, role: str) -> Trail:
         subject = f"rows {self.unit.start:,} to {self.unit.stop - 1:,} of {self.input}"
         return Trail(f"{staging.place.name}/{part_name(self.unit)}/{role}", subject)
@@ -77,17 +85,20 @@ class UnitReport:
     actor: str
     node: str
     gpus: tuple[str, ...]
+    # The first few, each with its traceback or nothing.
+    failures: list[tuple[str, str]]
 
 
 class TooManyFailures(TarsError):
-    def __init__(self, most: int) -> None:
-        self.most = most
-        super().__init__(most)
+    def __init__(self, most: int, example: str) -> None:
+        self.most, self.example = most, example
+        super().__init__(most, example)
 
     def __str__(self) -> str:
         return (
-            f"The model failed on more than {self.most:,} documents, so the run was stopped. Try it with "
-            "`tars predict`, or allow more with --max-failures. Finished work is kept, and failures are tried again."
+            f"The model failed on more than {self.most:,} documents, so the run was stopped. {self.example} "
+            "Try it with `tars predict`, or allow more with --max-failures. Finished work is kept, and failures are "
+            "tried again."
         )
 
 
@@ -101,7 +112,7 @@ class Worker:
         began, job, trail = time.monotonic(), self.job, task.trail(self.job.staging, "scoring")
         with trail.step("on the stored scores of"):
             recall = self.recaller.recall(task.unit, task.content, task.sources)
-        carried, failed = documents.drop_columns(TEXT), []
+        carried, failures = documents.drop_columns(TEXT), list[Failure]()
 
         def score(start: int, stop: int) -> list[Piece]:
             pieces = []
@@ -109,15 +120,17 @@ class Worker:
                 documents[TEXT][start:stop], self.encoded, recall and recall.skip(start)
             ):
                 pieces.append(output_rows(carried.slice(start, len(scores)), scores, self.decider, self.layout))
+                rows = start + np.flatnonzero(scores.status == Status.FAILED)
+                failures.extend(Failure(int(row), "its score is not a number") for row in rows)
                 start += len(scores)
             return pieces
 
-        def fail(row: int) -> Piece:
-            failed.append(row)
-            if len(failed) > job.most_failures:
-                raise TooManyFailures(job.most_failures)
+        def fail(failure: Failure) -> Piece:
+            failures.append(failure)
+            if len({each.row for each in failures}) > job.most_failures:
+                raise TooManyFailures(job.most_failures, task.describe(failure))
             scores = self.classifier.failed(self.encoded.catalog)
-            return output_rows(carried.slice(row, 1), scores, self.decider, self.layout)
+            return output_rows(carried.slice(failure.row, 1), scores, self.decider, self.layout)
 
         pieces = Narrower(trail, score, fail, lambda: self.classifier.score("example", self.encoded)).run(
             0, len(carried)
@@ -135,4 +148,5 @@ class Worker:
             str(context.get_actor_id()),
             context.get_node_id(),
             tuple(context.get_accelerator_ids().get("GPU", ())),
+            [(task.describe(failure), failure.details) for failure in sorted(set(failures))[:MOST_FAILURES_SHOWN]],
         )
