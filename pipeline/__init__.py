@@ -6,10 +6,12 @@ Each imports its work when called, so that importing this package loads neither 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pipeline.cluster.session import ray_session
+from pipeline.results import Result, collected_warnings
 from tars_model import InputError, TarsError
 from tars_model.catalog import CatalogSource
 
@@ -46,6 +48,16 @@ __all__ = [
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
+_Settings = TypeVar("_Settings")
+_Result = TypeVar("_Result", bound=Result)
+
+
+def _run(command: Callable[[_Settings], _Result], settings: _Settings) -> _Result:
+    from pipeline.storage.durable import explaining_store_errors
+
+    with collected_warnings() as warnings, explaining_store_errors():
+        result = command(settings)
+    return replace(result, warnings=warnings)
 
 
 def score(
@@ -58,7 +70,7 @@ def score(
     from pipeline.scoring.run import run_scoring
     from pipeline.settings.scoring import ScoreSettings
 
-    return run_scoring(ScoreSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
+    return _run(run_scoring, ScoreSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
 
 
 def predict(
@@ -68,7 +80,7 @@ def predict(
     from pipeline.scoring.prediction import run_prediction
     from pipeline.settings.scoring import PredictSettings
 
-    return run_prediction(PredictSettings.gather(texts=texts, labels=labels, **settings))
+    return _run(run_prediction, PredictSettings.gather(texts=texts, labels=labels, **settings))
 
 
 def tag(dataset: ray.data.Dataset, labels: CatalogSource | None = None, **settings: Any) -> ray.data.Dataset:
@@ -88,7 +100,7 @@ def finetune(
     from pipeline.settings.training import FinetuneSettings
     from pipeline.training.run import run_finetuning
 
-    return run_finetuning(FinetuneSettings.gather(data=data, labels=labels, output=output, **settings))
+    return _run(run_finetuning, FinetuneSettings.gather(data=data, labels=labels, output=output, **settings))
 
 
 def distill(
@@ -101,7 +113,7 @@ def distill(
     from pipeline.distillation.run import run_distillation
     from pipeline.settings.training import DistillSettings
 
-    return run_distillation(DistillSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
+    return _run(run_distillation, DistillSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
 
 
 def import_flair(file: Location | None = None, output: Location | None = None, **settings: Any) -> ImportResult:
@@ -109,7 +121,7 @@ def import_flair(file: Location | None = None, output: Location | None = None, *
     from pipeline.flair_import import run_import
     from pipeline.settings.training import ImportFlairSettings
 
-    return run_import(ImportFlairSettings.gather(file=file, output=output, **settings))
+    return _run(run_import, ImportFlairSettings.gather(file=file, output=output, **settings))
 
 
 def evaluate(data: Locations | None = None, labels: CatalogSource | None = None, **settings: Any) -> EvaluateResult:
@@ -117,7 +129,7 @@ def evaluate(data: Locations | None = None, labels: CatalogSource | None = None,
     from pipeline.evaluation.run import run_evaluation
     from pipeline.settings.evaluation import EvaluateSettings
 
-    return run_evaluation(EvaluateSettings.gather(data=data, labels=labels, **settings))
+    return _run(run_evaluation, EvaluateSettings.gather(data=data, labels=labels, **settings))
 
 
 def calibrate(
@@ -127,7 +139,7 @@ def calibrate(
     from pipeline.evaluation.calibration import run_calibration
     from pipeline.settings.evaluation import CalibrateSettings
 
-    return run_calibration(CalibrateSettings.gather(data=data, labels=labels, output=output, **settings))
+    return _run(run_calibration, CalibrateSettings.gather(data=data, labels=labels, output=output, **settings))
 
 
 def report(folder: Location | None = None, output: Location | None = None, **settings: Any) -> ReportResult:
@@ -135,7 +147,7 @@ def report(folder: Location | None = None, output: Location | None = None, **set
     from pipeline.reports.run import run_report
     from pipeline.settings.reports import ReportSettings
 
-    return run_report(ReportSettings.gather(folder=folder, output=output, **settings))
+    return _run(run_report, ReportSettings.gather(folder=folder, output=output, **settings))
 
 
 def promote(name: str | None = None, version: int | str | None = None, **settings: Any) -> PromoteResult:
@@ -143,7 +155,7 @@ def promote(name: str | None = None, version: int | str | None = None, **setting
     from pipeline.evaluation.promotion import run_promotion
     from pipeline.settings.evaluation import PromoteSettings
 
-    return run_promotion(PromoteSettings.gather(name=name, version=version, **settings))
+    return _run(run_promotion, PromoteSettings.gather(name=name, version=version, **settings))
 
 
 def rollback(name: str | None = None, **settings: Any) -> RollbackResult:
@@ -151,4 +163,4 @@ def rollback(name: str | None = None, **settings: Any) -> RollbackResult:
     from pipeline.evaluation.promotion import run_rollback
     from pipeline.settings.evaluation import RollbackSettings
 
-    return run_rollback(RollbackSettings.gather(name=name, **settings))
+    return _run(run_rollback, RollbackSettings.gather(name=name, **settings))

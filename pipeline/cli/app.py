@@ -17,6 +17,7 @@ import pipeline
 from pipeline.cli import summaries
 from pipeline.cli.options import parameters_of
 from pipeline.cli.terminal import show_log
+from pipeline.results import collected_warnings
 from pipeline.settings.base import Settings
 from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, PromoteSettings, RollbackSettings
 from pipeline.settings.reports import ReportSettings
@@ -46,14 +47,15 @@ def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[
     def command(as_json: bool, verbose: bool, **given: Any) -> None:
         show_log(verbose)
         try:
-            with redirect_stdout(sys.stderr):  # whatever a library prints, standard output holds the result alone
+            # Whatever a library prints, standard output holds the result alone.
+            with redirect_stdout(sys.stderr), collected_warnings() as warnings:
                 result = function(**{name: value for name, value in given.items() if value not in (None, [])})
         except KeyboardInterrupt:
-            _fail("Stopped. Finished work is kept: run the same command to carry on.", INTERRUPTED, as_json)
+            _fail("Stopped. Finished work is kept: run the same command to carry on.", INTERRUPTED, as_json, warnings)
         except TarsError as error:
-            _fail(str(error), error.exit_code, as_json)
+            _fail(str(error), error.exit_code, as_json, warnings)
         except Exception as error:
-            _fail(f"{type(error).__name__}: {first_line(error)} (--verbose shows where).", 1, as_json)
+            _fail(f"{type(error).__name__}: {first_line(error)} (--verbose shows where).", 1, as_json, warnings)
         if as_json:
             print(json.dumps(asdict(result)))
         else:
@@ -65,11 +67,11 @@ def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[
     app.command(function.__name__.replace("_", "-"), help=function.__doc__)(command)
 
 
-def _fail(message: str, code: int, as_json: bool) -> None:
+def _fail(message: str, code: int, as_json: bool, warnings: list[str]) -> None:
     level = logging.INFO if code == INTERRUPTED else logging.ERROR
     log.log(level, "%s", message, exc_info=log.isEnabledFor(logging.DEBUG))
     if as_json:
-        print(json.dumps({"error": message, "exit_code": code}))
+        print(json.dumps({"error": message, "exit_code": code, "warnings": warnings}))
     raise typer.Exit(code)
 
 

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from pipeline.cli.terminal import say, table
 from pipeline.progress import counted, duration
+from tars_model.errors import listing
 
 if TYPE_CHECKING:
     from pipeline.distillation.run import DistillResult
@@ -30,6 +31,11 @@ def _more(total: int) -> None:
         say(f"and {total - MOST_ROWS:,} more labels, which --json lists")
 
 
+def _name_never_chosen(ids: list[str]) -> None:
+    if ids:
+        say(f"No document got {listing(ids, MOST_ROWS)}.")
+
+
 def show_scoring(result: Any) -> None:
     if getattr(result, "dry_run", False):
         return _show_estimate(result)
@@ -39,10 +45,11 @@ def show_scoring(result: Any) -> None:
         say(f"Scored {work} in {duration(result.seconds)}, {speed}.")
     else:
         say("Nothing to score: the output is complete.")
-    if result.labels:
+    if result.documents:
         counts = list(result.labels.items())[:MOST_ROWS]
         table(["label", "documents", "share"], [(id_, f"{n:,}", f"{n / result.documents:.1%}") for id_, n in counts])
         _more(len(result.labels))
+        _name_never_chosen(result.never_chosen)
     if result.unlabelled:
         say(f"No label passed for {counted(result.unlabelled, 'document')}.")
     if result.statuses:
@@ -52,6 +59,8 @@ def show_scoring(result: Any) -> None:
 
 def _show_estimate(result: Estimate) -> None:
     say(f"Dry run: {counted(result.documents, 'document')} to score, {counted(result.pairs, 'pair')}.")
+    if result.reused_pairs:
+        say(f"Stored scores spare about {counted(result.reused_pairs, 'more pair')}.")
     if result.sampled:
         say(
             f"Expected time on this machine ({result.device}): {duration(result.expected_seconds)} after start-up, at "
@@ -128,6 +137,7 @@ def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict
 def show_distillation(result: DistillResult) -> None:
     say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
     _show_labels(result.labels, "teacher's")
+    _name_never_chosen(result.never_chosen)
     say(
         f"The {result.kind} student is {result.speedup:,.1f} times as fast on this machine: "
         f"{result.student_documents_per_second:,.1f} documents a second "
@@ -138,6 +148,7 @@ def show_distillation(result: DistillResult) -> None:
 
 def show_evaluation(result: EvaluateResult) -> None:
     _show_labels(result.labels, "support")
+    _name_never_chosen(result.never_chosen)
     say(
         f"{counted(result.documents, 'document')}: accuracy {result.accuracy:.3f}, "
         f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
@@ -159,6 +170,7 @@ def _show_abstention(result: Metrics) -> None:
 
 def show_calibration(result: CalibrateResult) -> None:
     _show_labels(result.labels, "support", result.thresholds)
+    _name_never_chosen(result.never_chosen)
     say(
         f"Cross-validated on {counted(result.documents, 'document')}: "
         f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
@@ -167,7 +179,10 @@ def show_calibration(result: CalibrateResult) -> None:
     if result.target_precision:
         outcome = "is met, to within two points" if result.target_met else "cannot be met"
         say(f"The target of {result.target_precision:g} {outcome}.")
-    say(f"Catalog: {result.output}" + (". Score with --multi-label." if result.multi_label else ""))
+    if result.output:
+        say(f"Catalog: {result.output}" + (". Score with --multi-label." if result.multi_label else ""))
+    else:
+        say("No catalog was written.")
 
 
 def show_report(result: ReportResult) -> None:
@@ -176,6 +191,7 @@ def show_report(result: ReportResult) -> None:
         f"{counted(len(result.never_chosen), 'label')} never fired, "
         f"and {counted(len(result.together), 'pair')} always fired together."
     )
+    _name_never_chosen(result.never_chosen)
     if result.drift and result.drift.common:
         say(f"Of {counted(result.drift.common, 'document')} in both, {result.drift.relabelled:,} have another label.")
     if result.output:
@@ -189,8 +205,9 @@ def show_promotion(result: PromoteResult) -> None:
     if result.worse_labels:
         say("Labels that got worse:")
         rows = [(w["label"], f"{w['holder_f1']:.3f}", f"{w['candidate_f1']:.3f}") for w in result.worse_labels]
-        table(["label", "holder's F1", "candidate's F1"], rows[:MOST_ROWS])
+        table(["label", "holder's F1" if result.holder_version else "F1 before", "candidate's F1"], rows[:MOST_ROWS])
         _more(len(rows))
+    _name_never_chosen(result.never_chosen)
     say(result.reason)
     say(f"MLflow run {result.run_id}.")
 

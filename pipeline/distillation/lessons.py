@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.output.folder import OutputFolder
 from pipeline.scoring.run import run_scoring
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings
@@ -40,7 +41,9 @@ class Lesson:
 def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Place, workers: int | None) -> Lesson:
     """An ordinary scoring run in `folder`, so it uses the actor pool and carries on after a stop."""
     sample, output = folder / "sample.parquet", folder / "scores"
-    if not sample.exists():
+    with reaching(sample):
+        has_sample = sample.exists()
+    if not has_sample:
         pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), sink := pa.BufferOutputStream())
         with writing_to(folder), sample.whole() as partial:
             folder.make()
@@ -50,7 +53,8 @@ def score_on_pool(scorer: Scorer, texts: pa.Array, folder: Place, workers: int |
     )
     run_scoring(settings, replace(scorer, rule=_rule(scorer)))
     with reaching(output):
-        scores = pq.read_table(output.path, filesystem=output.filesystem)
+        parts = [entry.place.read() for entry in OutputFolder(output).parts().values()]
+    scores = pa.concat_tables(pq.read_table(pa.BufferReader(part)) for part in parts)
     return _lesson(scorer, texts, [scores.sort_by("id")])
 
 
@@ -59,7 +63,7 @@ def score_here(scorer: Scorer, texts: pa.Array) -> Lesson:
 
 
 def results_here(scorer: Scorer, texts: pa.Array) -> Iterator[pa.Table]:
-    classifier, decider = scorer.load(), Decider(scorer.catalog, _rule(scorer))
+    classifier, decider = scorer.load_on_driver(), Decider(scorer.catalog, _rule(scorer))
     chunks = classifier.stream(texts, classifier.encode_catalog(scorer.catalog, scorer.template))
     return map(decider.decide, chunks)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import shutil
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from tars_model.errors import listing
 from tars_model.fingerprints import fingerprint_json
 from tars_model.metrics import LabelMetrics, Metrics, measure
 from tars_model.tags import Tags
+from tars_model.trained_texts import write_trained_texts
 from tars_model.training.examples import LabelSpace
 from tars_model.training.recipe import choose_recipe
 
@@ -57,14 +59,16 @@ class DistillResult(Delivered):
     teacher_documents_per_second: float
     student_documents_per_second: float
     speedup: float
-    warnings: list[str]
+    # Labels that the student gave no held-out document.
+    never_chosen: list[str] = field(default_factory=list)
 
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
     catalog = load_catalog(settings.labels).uncalibrated()
     sample, further = _draw(settings)
     teacher = _teacher(settings, catalog)
-    base = Model.resolve(settings.encoder if settings.student == STATIC else settings.student).checkpoint
+    encoder = Model.resolve(settings.encoder if settings.student == STATIC else settings.student)
+    base = encoder.read_with(settings.reading).checkpoint
     # --template is the teacher's. A student keeps its own, and stores it.
     space = LabelSpace([catalog], [settings.multi_label], own_template(base, "dual"))
     check_trainable(base, space, "dual", settings)
@@ -100,9 +104,12 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         dual = model_folder(scored / f"dual-{fingerprint_json([base.fingerprint, asdict(recipe)])[:16]}")
         if not dual.record():
             dual.install(train(course, settings, place, run, scratch).model, {})
-        model = dual.path
+        model = scratch / "student"
         if settings.student == STATIC:
-            model = _make_static(_student(teacher, model), lesson, further, space, settings.seed, scratch / STATIC)
+            _make_static(_student(teacher, dual.path), lesson, further, space, settings.seed, model)
+        else:
+            shutil.copytree(dual.path, model)
+        write_trained_texts(model, [*lesson.texts.to_pylist(), *further.to_pylist()], base.folder)
         student = _student(teacher, model)
         answers = pa.concat_tables(results_here(student, held_out.texts))
         chosen_now = Tags.of_documents(answers, student.decider).label_lists()
@@ -115,8 +122,8 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
         run.add(recipe.steps, {name: report[name] for name in ("agreement", "speedup")})
         return model, report
 
-    delivered, report = deliver(settings, description, make)
-    for warning in report["warnings"]:
+    delivered, report = deliver(settings, description, make, teacher.model)
+    for warning in report.pop("warnings"):
         log.warning("%s", warning)
     report["labels"] = {id_: LabelMetrics(**figures) for id_, figures in report["labels"].items()}
     return DistillResult(**vars(delivered), **report)
@@ -140,14 +147,17 @@ def _draw(settings: DistillSettings) -> tuple[pa.Array, pa.Array]:
 
 
 def _teacher(settings: DistillSettings, catalog: Catalog) -> Scorer:
-    teacher = Scorer.resolve(ScorerSettings(**settings.subset(ScorerSettings), model=settings.teacher), catalog)
+    # The prompts are the student's.
+    own: dict[str, Any] = {"model": settings.teacher, "text_prompt": None, "label_prompt": None}
+    teacher = Scorer.resolve(ScorerSettings(**settings.subset(ScorerSettings) | own), catalog)
     if teacher.shortlist is None and teacher.model.checkpoint.card.kind == "pair" and len(catalog) > LARGE_CATALOG:
         log.info(
             "The teacher scores a shortlist of %s labels for each document; --shortlist %s has it score them all.",
             LARGE_CATALOG_SHORTLIST,
             len(catalog),
         )
-        teacher = replace(teacher, shortlist=LARGE_CATALOG_SHORTLIST, picker=Model.resolve(settings.shortlist_model))
+        picker = Model.resolve(settings.shortlist_model).read_with(settings.reading.without_prompts)
+        teacher = replace(teacher, shortlist=LARGE_CATALOG_SHORTLIST, picker=picker)
     return teacher
 
 
@@ -156,12 +166,11 @@ def _student(teacher: Scorer, folder: Path) -> Scorer:
     return replace(teacher, model=Model(checkpoint), picker=None, shortlist=None, template=checkpoint.card.template)
 
 
-def _make_static(dual: Scorer, lesson: Lesson, further: pa.Array, space: LabelSpace, seed: int, folder: Path) -> Path:
+def _make_static(dual: Scorer, lesson: Lesson, further: pa.Array, space: LabelSpace, seed: int, folder: Path) -> None:
     from tars_model.training.static import fit_static
 
     log.info("The dual student scores %s, and the static one is fitted.", counted(len(further), "more document"))
-    fit_static(dual.load(), lesson.examples + score_here(dual, further).examples, space, seed, folder)
-    return folder
+    fit_static(dual.load_on_driver(), lesson.examples + score_here(dual, further).examples, space, seed, folder)
 
 
 def _compare(teacher: Scorer, student: Scorer, lesson: Lesson, metrics: Metrics, texts: pa.Array) -> dict[str, Any]:
@@ -186,6 +195,7 @@ def _compare(teacher: Scorer, student: Scorer, lesson: Lesson, metrics: Metrics,
         "held_out": metrics.documents,
         "agreement": agreement,
         "labels": asdict(metrics)["labels"],
+        "never_chosen": metrics.never_chosen,
         "teacher_documents_per_second": slow,
         "student_documents_per_second": fast,
         "speedup": fast / slow,

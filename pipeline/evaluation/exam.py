@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -16,14 +17,16 @@ from pipeline.cluster.session import has_cluster, ray_session
 from pipeline.labelled.rows import LabelledData
 from pipeline.models import Model
 from pipeline.progress import Progress, counted
+from pipeline.results import Result
 from pipeline.scoring.scorer import Scorer
 from pipeline.settings.evaluation import MeasuringSettings
 from pipeline.settings.shared import ScorerSettings
 from pipeline.storage.copies import load_catalog
-from tars_model import Catalog
+from tars_model import Catalog, Scores, Status
 from tars_model.calibration.candidates import contenders, scores_needed
 from tars_model.metrics import Metrics, in_labelled_tasks, measure
 from tars_model.tags import Tags
+from tars_model.trained_texts import hash_text, read_trained_texts
 
 SHORTLIST_SIZES = (1, 2, 3, 5, 10, 20, 50)
 PAIRS_BETWEEN_UPDATES = 2000
@@ -31,10 +34,12 @@ log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateResult(Metrics):
+class EvaluateResult(Metrics, Result):
     multi_label: bool
     skipped: int
     model: dict[str, Any]
+    # How many of the rows have a text that the model was trained on.
+    trained_on: int
     # The share of true labels that the shortlist holds: what the pair model behind it can reach at best.
     shortlist_recall: float | None = None
     shortlist_recall_by_size: dict[int, float] = field(default_factory=dict)
@@ -68,6 +73,34 @@ class Exam:
         own: dict[str, Any] = {"model": model, "multi_label": multi_label, "top_k": top_k}
         return Scorer.resolve(ScorerSettings(**self.settings.subset(ScorerSettings) | own), catalog or self.catalog)
 
+    @cached_property
+    def _hashes(self) -> list[str]:
+        return [hash_text(text) for text in self.texts.to_pylist()]
+
+    def count_trained_on(self, scorer: Scorer) -> int:
+        """It warns of any."""
+        checkpoint = scorer.model.checkpoint
+        trained = read_trained_texts(checkpoint.folder)
+        count = sum(digest in trained for digest in self._hashes) if trained else 0
+        if count:
+            log.warning(
+                "%s of the %s of %s %s in the training data of %s, so its figures are too good. "
+                "Use rows that it has not seen.",
+                f"{count:,}",
+                counted(len(self.texts), "row"),
+                self.data.name,
+                "was" if count == 1 else "were",
+                checkpoint.name,
+            )
+        return count
+
+    def answers_without(self, scorer: Scorer, ids: Sequence[str]) -> pa.Table:
+        """As `answers`, from a model that is never asked about these labels."""
+        if len(ids) < len(scorer.catalog):
+            return self.answers(replace(scorer, catalog=scorer.catalog.without(ids)))
+        values = np.full((len(self.texts), len(ids)), np.nan, np.float32)
+        return scorer.decider.decide(Scores(scorer.catalog, values, np.full(len(values), Status.FAILED, np.int8)))
+
     def answers(self, scorer: Scorer, whole: bool = False) -> pa.Table:
         """The columns of a scoring run, in the order of the data. `whole` keeps every score of every task."""
         log.info("Scoring %s with %s.", counted(len(self.texts), "document"), scorer.model.checkpoint.name)
@@ -82,12 +115,14 @@ class Exam:
 
     def sit(self, scorer: Scorer, answers: pa.Table | None = None) -> EvaluateResult:
         """`answers` spares the scoring, where the caller has them."""
+        trained_on = self.count_trained_on(scorer)
         chosen = Tags.of_documents(answers or self.answers(scorer), scorer.decider).label_lists()
         result = EvaluateResult(
             **vars(measure(self.true, in_labelled_tasks(self.catalog, self.true, chosen), self.catalog.ids)),
             multi_label=self.data.multi_label,
             skipped=self.data.skipped.total(),
             model=scorer.model.record.model_dump(exclude_none=True),
+            trained_on=trained_on,
         )
         if not (scorer.picker and scorer.shortlist):
             return result
@@ -103,6 +138,8 @@ class Exam:
         if scorer.picker and scorer.shortlist:
             facts["Shortlist"] = f"{counted(scorer.shortlist, 'label')}, picked by {scorer.picker.record}"
         notices = [f"Skipped {self.data.skipped_rows}."] if self.data.skipped else []
+        if trained_on := self.count_trained_on(scorer):
+            notices.append(f"The model was trained on {trained_on:,} of these rows, so its figures are too good.")
         title = f"Evaluation of {scorer.model.checkpoint.name}"
         return render_evaluation(title, facts, notices, scorer.decider, answers, self.texts, self.true)
 

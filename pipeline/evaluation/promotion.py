@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from pipeline.evaluation.exam import EvaluateResult, Exam
+from pipeline.evaluation.rivals import holder_scorer, origin_scorer, unscorable_ids
+from pipeline.results import REFUSED, Result
+from pipeline.scoring.scorer import Scorer
 from pipeline.settings.evaluation import PromoteSettings, RollbackSettings
 from pipeline.tracking.promotion_log import log_promotion
 from pipeline.tracking.registry import find_version, holder_of, move_alias, past_holders
 from pipeline.tracking.store import mlflow_client
 from pipeline.training.selection import survey
-from tars_model.errors import InputError, TarsError
+from tars_model.errors import InputError, TarsError, listing
 
-REFUSED = 3
 # Figures are ratios of counts, so anything closer than this is a tie.
 ROUNDING = 1e-9
+log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PromoteResult:
+class PromoteResult(Result):
     name: str
     version: int
     alias: str
@@ -33,7 +38,14 @@ class PromoteResult:
     candidate: float
     holder: float | None
     holder_version: int | None
+    # With no holder: the model that the candidate started from, and its figure.
+    origin_model: str | None
+    origin: float | None
+    # Against the holder, or with none against that model.
     worse_labels: list[dict[str, Any]]
+    # Labels that the candidate gave no document, and rows that it was trained on.
+    never_chosen: list[str]
+    trained_on: int
     run_id: str | None = None
 
     @property
@@ -42,7 +54,7 @@ class PromoteResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RollbackResult:
+class RollbackResult(Result):
     name: str
     alias: str
     version: int
@@ -58,16 +70,33 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
         holder = holder_of(client, name, alias)
     # Thresholds that were fitted to one of the two would favour it.
     plain = exam.catalog.uncalibrated()
-    scorers = {n: exam.scorer(f"models:/{name}/{n}", settings.attach_report, plain) for n in {version, holder} if n}
-    results, pages = {}, {}
-    for number, scorer in scorers.items():
-        results[number] = exam.sit(scorer, answers := exam.answers(scorer))
+    scorer = exam.scorer(f"models:/{name}/{version}", settings.attach_report, plain)
+    pages: dict[str, str] = {}
+
+    def measure(model: Scorer, page: str, left_out: Sequence[str] = ()) -> EvaluateResult:
+        answers = exam.answers_without(model, left_out)
         if settings.attach_report:
-            pages["report.html" if number == version else "holder-report.html"] = exam.page(scorer, answers)
-    result = _judge(settings, results[version], holder, results[holder] if holder else None)
+            pages[page] = exam.page(model, answers)
+        return exam.sit(model, answers)
+
+    candidate = measure(scorer, "report.html")
+    other = None
+    if holder == version:
+        other = candidate
+    elif holder:
+        rival = holder_scorer(exam, scorer, name, holder)
+        other = measure(rival, "holder-report.html", unscorable_ids(rival))
+    elif settings.compare_origin:
+        try:
+            if origin := origin_scorer(exam, scorer):
+                other = measure(origin, "origin-report.html", unscorable_ids(origin))
+        except TarsError as error:
+            log.warning("The candidate is not compared with the model that it started from. %s", error)
+    result = _judge(settings, candidate, holder, other)
 
     decision = asdict(result) | {"margin": settings.margin, "floor": settings.floor, "time": _now()}
-    del decision["run_id"]
+    for key in ("run_id", "warnings", "never_chosen"):
+        del decision[key]
     decision |= {
         "data_fingerprint": survey([(exam.texts, exam.true)])[1],
         "catalog_fingerprint": exam.catalog.fingerprint,
@@ -89,13 +118,18 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
 
 
 def _judge(
-    settings: PromoteSettings, candidate: EvaluateResult, holder_version: int | None, holder: EvaluateResult | None
+    settings: PromoteSettings, candidate: EvaluateResult, holder_version: int | None, other: EvaluateResult | None
 ) -> PromoteResult:
+    """`other` is the holder's result. With no holder it is the origin's, which is reported and decides nothing."""
+    holder = other if holder_version else None
+    origin = None if holder_version else other
     metric = settings.metric or ("micro_f1" if candidate.multi_label else "accuracy")
     ours, theirs = getattr(candidate, metric), getattr(holder, metric, None)
     target = f"{settings.name}@{settings.alias}"
     figures = f"version {settings.version} has {metric} {ours:.4f} on {candidate.documents:,} documents"
     figures += f" and the holder, version {holder_version}, {theirs:.4f}" if holder else f" and {target} had no holder"
+    if origin:
+        figures += f"; {origin.model['name']}, which it started from, has {getattr(origin, metric):.4f}"
     if ours < settings.floor - ROUNDING:
         promoted, reason = False, f"Refused: {figures}; the floor is {settings.floor:g}."
     elif holder_version == settings.version:
@@ -107,9 +141,16 @@ def _judge(
         promoted, reason = True, f"Promoted to {target}: {figures}."
     worse: list[dict[str, Any]] = [
         {"label": id_, "holder_f1": before.f1, "candidate_f1": candidate.labels[id_].f1, "support": before.support}
-        for id_, before in (holder.labels if holder else {}).items()
+        for id_, before in (other.labels if other else {}).items()
         if candidate.labels[id_].f1 < before.f1 - ROUNDING
     ]
+    worse.sort(key=lambda label: label["candidate_f1"] - label["holder_f1"])
+    if origin and worse:
+        log.warning(
+            "Version %s is worse than the model that it started from on %s. Train with more examples of those.",
+            settings.version,
+            listing(label["label"] for label in worse),
+        )
     return PromoteResult(
         name=settings.name,
         version=settings.version,
@@ -121,7 +162,11 @@ def _judge(
         candidate=ours,
         holder=theirs,
         holder_version=holder_version,
-        worse_labels=sorted(worse, key=lambda label: label["candidate_f1"] - label["holder_f1"]),
+        origin_model=origin.model["name"] if origin else None,
+        origin=getattr(origin, metric, None),
+        worse_labels=worse,
+        never_chosen=candidate.never_chosen,
+        trained_on=candidate.trained_on,
     )
 
 

@@ -21,7 +21,7 @@ from pipeline.environment import environment
 from pipeline.labelled.cells import REVIEW_MARK
 from pipeline.storage.copies import local_copy
 from pipeline.storage.place import Place, is_uri
-from tars_model.checkpoints.hub import is_outage
+from tars_model.checkpoints.hub import is_outage, refuse_if_gated
 from tars_model.errors import InputError, TarsError, first_line
 from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key
 
@@ -135,6 +135,7 @@ def _read_hub(datasets: Any, hub: re.Match[str], split: str) -> Any:
     try:
         return datasets.load_dataset(hub["name"], hub["config"], split=hub["split"] or split)
     except Exception as error:
+        refuse_if_gated(error, hub["name"])
         raise (TarsError if is_outage(error) else InputError)(
             f"{hub[0]} is not a file here, and could not be loaded as a Hub dataset ({first_line(error)}). "
             "Check the path, or the name, the split and the network."

@@ -13,6 +13,7 @@ from pipeline.reports.review import MOST_CELL_CHARACTERS, encode_review
 from pipeline.reports.stored import StoredOutput
 from pipeline.reports.survey import Survey
 from pipeline.reports.texts import FoundTexts, read_texts, spots_of
+from pipeline.results import Result
 from pipeline.settings.reports import ReportSettings
 from pipeline.storage.results import check_page_file, check_result_file, write_result_file
 from tars_model.errors import InputError, listing
@@ -22,7 +23,7 @@ log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportResult:
+class ReportResult(Result):
     output: str | None
     documents: int
     labels: dict[str, int]

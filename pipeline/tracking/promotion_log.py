@@ -19,7 +19,9 @@ def log_promotion(client: MlflowClient, decision: Mapping[str, Any], pages: Mapp
 
     name = f"{decision['name']}-{decision['version']}"
     run = client.create_run(experiment_id(client, EXPERIMENT), run_name=name).info
-    figures = {key: decision[key] for key in ("candidate", "holder", "documents") if decision[key] is not None}
+    figures = {
+        key: decision[key] for key in ("candidate", "holder", "origin", "documents") if decision[key] is not None
+    }
     client.log_batch(
         run.run_id,
         [Metric(key, value, run.start_time, 0) for key, value in figures.items()],

@@ -64,6 +64,19 @@ def find_version(client: MlflowClient, name: str, number: int) -> ModelVersion |
     return None
 
 
+def source_tags(client: MlflowClient, name: str, number: int) -> dict[str, str]:
+    """Those of the run that made a version; empty if that is gone."""
+    from mlflow.exceptions import MlflowException
+
+    version = find_version(client, name, number)
+    try:
+        return client.get_run(version.run_id).data.tags if version and version.run_id else {}
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+    return {}
+
+
 def holder_of(client: MlflowClient, name: str, alias: str) -> int | None:
     holder = find_model(client, name).aliases.get(alias)
     return None if holder is None else int(holder)

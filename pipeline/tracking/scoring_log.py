@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.tracking.store import experiment_id, mlflow_client, tracking_uri, without_password
-from tars_model.errors import first_line
+from tars_model.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from pipeline.output.manifest import Manifest
@@ -101,6 +101,10 @@ if __name__ == "__main__":
     try:
         _serve()
     except Exception as error:
-        print(first_line(error.__cause__ or error)[:300], file=sys.stderr, flush=True)
+        print(
+            first_line(error if isinstance(error, InputError) else error.__cause__ or error)[:400],
+            file=sys.stderr,
+            flush=True,
+        )
         os._exit(1)
     os._exit(0)  # unloading MLflow takes as long as the logging did

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.environment import environment, tars_home
-from tars_model.errors import TarsError, first_line
+from tars_model.errors import InputError, TarsError, first_line
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -25,6 +25,17 @@ _DEFAULTS = {
     "MLFLOW_LOG_UV_FILES": "false",
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
+ARTIFACTS_VARIABLE = "TARS_MLFLOW_ARTIFACTS"
+# What MLflow imports for some stores, without depending on it.
+_STORE_PACKAGES = {
+    "boto3": "boto3",
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "azure": "azure-storage-blob",
+    "psycopg": "psycopg[binary]",
+    "psycopg2": "psycopg2-binary",
+}
+log = logging.getLogger("tars")
 
 
 def tracking_uri() -> str:
@@ -46,7 +57,9 @@ def how_to_open() -> str:
 def mlflow_client() -> Iterator[MlflowClient]:
     """A client whose failures become errors that name the store."""
     uri = tracking_uri()
-    quiet = not logging.getLogger("tars").isEnabledFor(logging.DEBUG)
+    registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+    _check_supported(registry)
+    quiet = not log.isEnabledFor(logging.DEBUG)
     with environment({name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}):
         from mlflow import MlflowClient
         from mlflow.exceptions import MlflowException
@@ -61,7 +74,14 @@ def mlflow_client() -> Iterator[MlflowClient]:
                 warnings.filterwarnings("ignore", module="mlflow|sqlalchemy|alembic")
                 if not os.environ.get("MLFLOW_TRACKING_URI"):
                     tars_home().mkdir(parents=True, exist_ok=True)
-                yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+                yield MlflowClient(uri, registry)
+        except ModuleNotFoundError as error:
+            if not (package := _STORE_PACKAGES.get((error.name or "").split(".")[0])):
+                raise
+            raise InputError(
+                without_password(f"MLflow at {uri} needs the package {package} for its database or its artifacts. ")
+                + f"Run `pip install {shlex.quote(package)}`."
+            ) from error
         except (MlflowException, SQLAlchemyError) as error:
             raise TarsError(
                 without_password(f"MLflow at {uri} failed: {first_line(error)[:300]}. ")
@@ -72,15 +92,47 @@ def mlflow_client() -> Iterator[MlflowClient]:
                 logger.setLevel(level)
 
 
+def _check_supported(registry: str) -> None:
+    if registry.startswith(("databricks-uc", "uc:")):
+        raise InputError(
+            f"The registry {without_password(registry)} is a Unity Catalog, which tars does not support. "
+            "Set MLFLOW_TRACKING_URI and MLFLOW_REGISTRY_URI to an MLflow server or a database."
+        )
+    if registry.startswith("databricks"):
+        log.warning("Databricks is not supported. Models are looked for in its workspace registry, not Unity Catalog.")
+
+
+def _is_shared_database() -> bool:
+    return tracking_uri().startswith(("postgresql", "mysql", "mssql"))
+
+
+def _artifact_location(experiment: str) -> str | None:
+    """For a new experiment. None leaves it to the server, which has a place of its own."""
+    if location := os.environ.get(ARTIFACTS_VARIABLE):
+        return location
+    if tracking_uri().startswith(("http", "databricks")):
+        return None
+    if _is_shared_database():
+        raise InputError(
+            f"The MLflow database {without_password(tracking_uri())} is shared, so its new experiment {experiment!r} "
+            f"needs a place for artifacts that every machine can read. Set {ARTIFACTS_VARIABLE} to an s3:// or gs:// "
+            "URI, or to a folder that all of them mount."
+        )
+    return _local_artifacts()
+
+
+def _local_artifacts() -> str:
+    # A database's default is ./mlruns, wherever the command happens to run.
+    return (tars_home() / "artifacts").as_uri()
+
+
 def experiment_id(client: MlflowClient, default_name: str) -> str:
     from mlflow.exceptions import MlflowException
 
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
     if client.get_experiment_by_name(name) is None:
-        # A database's default is ./mlruns, wherever the command happens to run; a server has a place of its own.
-        is_server = tracking_uri().startswith(("http", "databricks"))
         try:
-            return client.create_experiment(name, None if is_server else (tars_home() / "artifacts").as_uri())
+            return client.create_experiment(name, _artifact_location(name))
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was faster
                 raise
@@ -89,4 +141,12 @@ def experiment_id(client: MlflowClient, default_name: str) -> str:
         raise MlflowException(f"the experiment {name!r} can be neither made nor found")
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
+    if _is_shared_database() and experiment.artifact_location == _local_artifacts():
+        log.warning(
+            "The experiment %r keeps its artifacts in %s, so other machines cannot load its models. "
+            "Set MLFLOW_EXPERIMENT_NAME to a new name, and %s to a shared place.",
+            name,
+            experiment.artifact_location,
+            ARTIFACTS_VARIABLE,
+        )
     return experiment.experiment_id

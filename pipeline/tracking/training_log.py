@@ -15,7 +15,7 @@ import tars_model
 from pipeline.tracking.registry import register_run
 from pipeline.tracking.store import experiment_id, without_password
 from tars_model.checkpoints.card import CATALOG_FILE
-from tars_model.errors import first_line
+from tars_model.errors import TarsError, first_line
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -70,6 +70,21 @@ class TrainingLog:
             with suppress(Exception):  # the first error is the one to report
                 self.client.set_terminated(self.id, "KILLED" if kind is KeyboardInterrupt else "FAILED")
 
+    def check_artifact_store(self) -> None:
+        """Before the work: it writes the smallest of the model's files, which `log_model` writes again."""
+        if self.has_model:
+            return
+        try:
+            self.client.log_text(self.id, "\n".join(_requirements()), f"{MODEL_ARTIFACT}/requirements.txt")
+        except ModuleNotFoundError:
+            raise
+        except Exception as error:  # each store's client has errors of its own
+            location = without_password(self.client.get_run(self.id).info.artifact_uri)
+            raise TarsError(
+                f"MLflow cannot write artifacts to {location}: {first_line(error)[:300]}. "
+                "Check that store and its credentials, then run the same command again."
+            ) from error
+
     def describe_sources(self, **names: str) -> None:
         """As tags, since a resumed run may find the same content under another name, and params cannot change."""
         for key, value in names.items():
@@ -115,7 +130,7 @@ class TrainingLog:
                 data_path=ours,
                 code_paths=[str(Path(tars_model.__file__).parent)],
                 signature=_signature(),
-                pip_requirements=[f"{package}=={version(package).split('+')[0]}" for package in _MODEL_REQUIREMENTS],
+                pip_requirements=_requirements(),
             )
             self.client.log_artifacts(self.id, str(packaged), MODEL_ARTIFACT)
         self.client.log_artifact(self.id, str(folder / CATALOG_FILE))
@@ -125,6 +140,10 @@ class TrainingLog:
         return register_run(self.client, name, self.id, MODEL_ARTIFACT)
 
 
+def _requirements() -> list[str]:
+    return [f"{package}=={version(package).split('+')[0]}" for package in _MODEL_REQUIREMENTS]
+
+
 def _signature() -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
@@ -132,8 +151,8 @@ def _signature() -> Any:
 
     scored = Object([Property("label", DataType.string), Property("score", DataType.double)])
     return ModelSignature(
-        # With no name, it takes a list of strings as well as a frame of one column.
-        inputs=Schema([ColSpec(DataType.string)]),
+        # With a named input, MLflow would drop a lone column of another name; with an unnamed one, all but the first.
+        inputs=None,
         outputs=Schema(
             [
                 ColSpec(DataType.string, "label", required=False),
