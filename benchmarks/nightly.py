@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.common import parser, print_table, tars, timed
-from benchmarks.faults import WORDS, small_model
+from benchmarks.kills import WORDS, small_model
 from benchmarks.scale import watched_score
 from tars_model import Catalog
 

@@ -1,5 +1,6 @@
 """Checkpoints with random weights and a vocabulary made on the spot, for machines with no network."""
 
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -64,4 +65,16 @@ def save_random_model(
     torch.manual_seed(seed)
     kind: Any = transformers.AutoModelForSequenceClassification if classes else transformers.AutoModel
     kind.from_config(transformers.AutoConfig.for_model(model_type, **settings | shape)).save_pretrained(folder)
+    return folder
+
+
+def save_random_dual(folder: Path, words: Iterable[str], **shape: Any) -> Path:
+    """In the layout of early sentence-transformers releases, which most published models have."""
+    save_random_model(folder, "bert", words, classes=None, **shape)
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    listed = [{"name": kind, "path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    pooling = {"word_embedding_dimension": shape["hidden_size"], "pooling_mode_mean_tokens": True}
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
     return folder

@@ -1,14 +1,18 @@
-"""A real Ray cluster and a real S3 server on loopback, for the fault benchmark and the tests."""
+"""A real Ray cluster on loopback, and care of processes, for the fault benchmarks and the tests."""
 
+import io
+import json
+import logging
 import os
 import secrets
+import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,15 +21,15 @@ import psutil
 
 from pipeline.environment import environment
 
-BUCKET = "bucket"
+CHECKOUT = Path(__file__).parents[1]
 
 
-def wait_for(condition: Callable[[], Any], seconds: float = 120) -> Any:
+def wait_for(condition: Callable[[], Any], seconds: float = 120, pause: float = 0.05) -> Any:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError("the condition never held")
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -61,7 +65,7 @@ def local_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) 
         with (
             environment(variables),
             patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            chdir(Path(__file__).parents[1]),
+            chdir(CHECKOUT),
         ):
             AuthenticationTokenLoader.instance().reset_cache()
             head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
@@ -76,31 +80,27 @@ def local_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) 
                 AuthenticationTokenLoader.instance().reset_cache()
 
 
-@contextmanager
-def s3_server() -> Iterator[int]:
-    """Gives its port. Processes started inside the block find it, and its one bucket, through their environment."""
-    import pyarrow.fs as pafs
+def tars_in_process(*arguments: object) -> tuple[int, dict[str, Any]]:
+    """The `tars` command's exit code and `--json`, without the seconds that a new process spends on imports."""
+    code, printed = printed_by_tars(*arguments, "--json")
+    return code, json.loads(printed)
 
-    port = free_port()
-    variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "TARS_LEASE_SECONDS": "4",
-    }
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with environment(variables):
-        server = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
-            wait_for(lambda: answers(port))
-            pafs.S3FileSystem(
-                endpoint_override=f"127.0.0.1:{port}", scheme="http", allow_bucket_creation=True
-            ).create_dir(BUCKET)
-            yield port
-        finally:
-            kill_tree(server)
+
+def printed_by_tars(*arguments: object) -> tuple[int, str]:
+    [command] = entry_points(group="console_scripts", name="tars")
+    logger = logging.getLogger("tars")
+    handlers, propagates, level = logger.handlers, logger.propagate, logger.level
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
+            command.load()([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return int(stop.code or 0), printed.getvalue()
+    finally:
+        logger.handlers, logger.propagate = handlers, propagates
+        logger.setLevel(level)
+        signal.signal(signal.SIGTERM, on_terminate)
+    raise AssertionError("the command did not exit")
 
 
 def kill_tree(process: psutil.Process) -> None:

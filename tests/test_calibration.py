@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
 import pipeline
+from benchmarks.services import tars_in_process
 from tars_model import Catalog, Classifier, DecisionRule, InputError, Label, Scores
 from tars_model.calibration.candidates import Candidates, contenders
 from tars_model.calibration.thresholds import cross_validate, fit_thresholds
@@ -115,7 +117,7 @@ def test_rows_of_no_label_are_judged_and_a_calibrated_catalog_abstains_on_them(d
     assert after.precision > 0.97
     assert after.no_label_right >= 58
     assert after.coverage == pytest.approx(0.5, abs=0.05)
-    assert [line.split(",")[-1] for line in catalog.read_text().splitlines()] == ['"owner"', '"web"', '""', '"\'=x"']
+    assert [line.split(",")[1] for line in catalog.read_text().splitlines()] == ['"owner"', '"web"', '""', '"\'=x"']
 
 
 def test_another_model_or_wording_is_warned_about(data, tmp_path, nli_model, dual_model, caplog):
@@ -135,7 +137,52 @@ def test_another_model_or_wording_is_warned_about(data, tmp_path, nli_model, dua
 def test_a_target_out_of_reach_is_said_to_be(tmp_path, nli_model):
     data = write_parquet(tmp_path / "a.parquet", toy_rows(120))
     result = pipeline.calibrate(data, LABELS, tmp_path / "a.json", model=nli_model, target_precision=0.99)
-    assert (result.target_met, "cannot be met" in result.warnings[0]) == (False, True)
+    assert (result.target_met, "cannot be met" in result.warnings[0], result.exit_code) == (False, True, 0)
+    flags = ["--labels", ",".join(LABELS), "--model", nli_model, "--target-precision", 0.99, "--require-target"]
+    code, printed = tars_in_process("calibrate", data, *flags, "--output", tmp_path / "b.json")
+    assert (code, printed["output"], (tmp_path / "b.json").exists()) == (3, None, False)
+
+
+def test_a_label_that_is_switched_off_is_named(tmp_path, dual_model):
+    texts = toy_rows(150)["text"]
+    chosen = [row["label"] for row in Classifier.load(dual_model).predict(texts, LABELS)]
+    never_right = min(set(chosen), key=chosen.count)
+    rows = {"text": texts, "label": [None if label == never_right else label for label in chosen]}
+    data = write_parquet(tmp_path / "a.parquet", rows)
+    result = pipeline.calibrate(data, LABELS, tmp_path / "a.csv", model=dual_model, target_precision=1)
+    assert never_right in pipeline.evaluate(data, tmp_path / "a.csv", model=dual_model).never_chosen
+    assert any(f"no row gets {never_right!r} any more" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("header", "added"),
+    [
+        ("Label,Name,Owner Team", "threshold,calibrated_for"),
+        ("Owner Team,ID,Label,Threshold ,Calibrated For", ""),
+        ("Note,Label-ID,Note", "name,threshold,calibrated_for"),
+    ],
+)
+def test_a_calibrated_catalog_keeps_its_header(data, tmp_path, nli_model, header, added):
+    names = [name.strip() for name in header.split(",")]
+    rows = [",".join("" if name.startswith(("Thr", "Cal")) else label for name in names) for label in LABELS]
+    (catalog := tmp_path / "labels.csv").write_text("\n".join([header, *rows]))
+    for _ in range(2):
+        result = pipeline.calibrate(data, catalog, catalog, model=nli_model, none_label="oos")
+    written = pd.read_csv(catalog, encoding="utf-8-sig")
+    assert [name.removesuffix(" (3)") for name in written] == names + [name for name in added.split(",") if name]
+    assert written[names[0]].tolist() == LABELS
+    assert {label.id: label.threshold for label in Catalog.load(catalog)} == result.thresholds
+
+
+@pytest.mark.parametrize(("comment", "copies"), [("  # not esports", 1), ("", 0)])
+def test_comments_that_calibration_writes_over_are_kept_beside_the_file(data, tmp_path, nli_model, comment, copies):
+    source = f"sport: 'sport #1'{comment}\nfood: {{Name: food, Owner Team: web}}\nspace: space\n"
+    (catalog := tmp_path / "labels.yaml").write_text(source)
+    result = pipeline.calibrate(data, catalog, catalog, model=nli_model, none_label="oos")
+    assert [file.read_text() for file in tmp_path.glob("*.orig")] == [source] * copies
+    assert sum("without its comments" in warning for warning in result.warnings) == copies
+    assert "Owner Team: web" in catalog.read_text()
+    assert [label.name for label in Catalog.load(catalog)] == ["sport #1", "food", "space"]
 
 
 def test_mistakes_are_refused_before_the_model_is_needed(data, tmp_path):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline.tracking.registry import register_run
+from pipeline.tracking.store import mlflow_client
 from tars_model import Classifier, InputError
+from tars_model.engines.runtime import has_cuda
 from tests.test_training_steps import learner_for, trained
 from tests.tiny import LABELS, WORDS, toy_rows, write_parquet
 
@@ -91,6 +94,33 @@ def test_a_student_is_promoted_like_any_model_and_a_floor_can_refuse_it(students
     ]:
         with pytest.raises(InputError, match=message):
             pipeline.predict("soup", LABELS, model=reference)
+
+
+def test_a_new_label_and_a_first_promotion_are_both_measured_against_something(students, lesson, tmp_path):
+    """The static student holds one alias and cannot score the new label. The other alias has no holder."""
+    rows = UNSEEN | {"label": ["new" if label == "food" else label for label in UNSEEN["label"]]}
+    labels = {"sport": "sport", "space": "space", "new": "food today"}
+    renamed, right = (write_parquet(tmp_path / f"{n}.parquet", columns) for n, columns in enumerate([rows, UNSEEN]))
+    with mlflow_client() as client:
+        for student in ("static", "dual"):
+            register_run(client, "both", students[student].run_id, "model")
+    first = pipeline.promote("both", 1, data=right, labels=LABELS)
+    teacher = pipeline.evaluate(right, LABELS, model=lesson["teacher"])
+    assert (first.promoted, first.holder, first.origin) == (True, None, teacher.accuracy)
+
+    second = pipeline.promote("both", 2, data=renamed, labels=labels)
+    assert (second.promoted, second.holder <= 2 / 3) == (True, True)
+    assert any("was not taught 'new', and is counted as never choosing" in warning for warning in second.warnings)
+    pipeline.rollback("both")
+    assert pipeline.promote("both", 2, data=renamed, labels=labels, template="about {}").holder == 0
+
+
+@pytest.mark.skipif(has_cuda(), reason="this machine has a GPU")
+def test_the_drivers_steps_of_a_run_on_gpus_need_none(students, lesson, dual_model, tmp_path, monkeypatch):
+    # The teacher's scores and the dual student are in storage by now, so only the driver's steps are left.
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")
+    result = pipeline.distill(**lesson, student="static", encoder=dual_model, output=tmp_path / "out", device="cuda")
+    assert result.agreement == students["static"].agreement
 
 
 def test_evaluation_reports_the_shortlists_recall(tmp_path, nli_model, dual_model):

@@ -12,26 +12,36 @@ from safetensors.numpy import load_file, save_file
 
 import pipeline
 from benchmarks.services import local_cluster, wait_for
-from pipeline.scoring.run import run_scoring
 from pipeline.scoring.scorer import Scorer
-from pipeline.settings.scoring import ScoreSettings
 from tars_model import Classifier, InputError, TarsError
+from tars_model.engines.runtime import has_cuda
+from tests.scorers import OnLogicalGpus, score_with
 from tests.services import CHECKOUT
 from tests.tiny import LABELS, WORDS, assert_same_rows, predicted, tiny_model, toy_rows, write_parquet
 
 
 class Fragile(Scorer):
-    """Its real model meets a text that raises, and one that takes the process down, as a fault in native code would."""
+    """Its real model meets a text that raises, and one that takes the process down, as a fault in native code would.
+
+    A third leaves the process unable to score anything, as some CUDA faults do.
+    """
 
     def load(self, *arguments, **options):
         classifier = super().load(*arguments, **options)
-        tokenise = classifier._tokenise
+        tokenise, is_poisoned = classifier._tokenise, False
 
         def fragile(texts):
+            nonlocal is_poisoned
             if "kills" in texts.to_pylist():
                 os._exit(1)
             if "raises" in texts.to_pylist():
                 raise RuntimeError("a fault in the model")
+            for text in texts.to_pylist():
+                if text.startswith("poisons once /") and not (mark := Path(text.split()[-1])).exists():
+                    mark.touch()
+                    is_poisoned = True
+            if is_poisoned:
+                raise RuntimeError("CUDA error: an illegal memory access was encountered")
             return tokenise(texts)
 
         classifier._tokenise = fragile
@@ -40,10 +50,7 @@ class Fragile(Scorer):
 
 def score_fragile(folder, model, rows, **given):
     corpus = write_parquet(folder / "a.parquet", rows)
-    settings = ScoreSettings.gather(
-        inputs=corpus, labels=LABELS, output=folder / "out", model=model, track=False, **given
-    )
-    return run_scoring(settings, Fragile.resolve(settings))
+    return score_with(Fragile, corpus, LABELS, folder / "out", model=model, **given)
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +68,14 @@ def node(cluster):
     cluster.remove_node(added)
 
 
-def test_a_document_that_raises_or_kills_its_worker_fails_alone(node, tmp_path, nli_model):
+def test_a_document_that_raises_or_kills_its_worker_fails_alone(node, tmp_path, nli_model, caplog):
     rows = toy_rows(200)
     rows["text"][3], rows["text"][4], rows["text"][150] = "raises", "kills", "raises"
-    assert score_fragile(tmp_path, nli_model, rows).statuses == {"ok": 197, "failed": 3}
+    rows["text"][90] = f"poisons once {tmp_path}/poisoned"
+    assert score_fragile(tmp_path, nli_model, rows).statuses == {"ok": 196, "truncated": 1, "failed": 3}
+    assert (tmp_path / "poisoned").exists()
+    assert "Row 150 of a.parquet failed: RuntimeError: a fault in the model." in caplog.messages
+    assert "Row 4 of a.parquet failed: it ended its worker's process." in caplog.messages
     table, sound = pq.read_table(tmp_path / "out"), [row not in (3, 4, 150) for row in range(200)]
     assert table["id"].to_pylist() == rows["id"]
     assert_same_rows(table.filter(sound), predicted(nli_model, rows, LABELS).filter(sound))
@@ -73,12 +84,18 @@ def test_a_document_that_raises_or_kills_its_worker_fails_alone(node, tmp_path, 
 def test_many_failures_stop_the_job_and_are_tried_again(node, tmp_path, nli_model):
     rows = toy_rows(200)
     rows["text"][::8] = ["raises"] * 25
-    with pytest.raises(TarsError, match="failed on more than 10 documents"):
+    with pytest.raises(TarsError, match=r"failed on more than 10 documents.* a fault in the model"):
         score_fragile(tmp_path, nli_model, rows)
     assert not (tmp_path / "out/_SUCCESS").exists()
     assert pipeline.score(tmp_path / "a.parquet", LABELS, tmp_path / "out", model=nli_model, track=False).statuses == {
         "ok": 200
     }
+
+
+def test_workers_that_wait_for_nodes_do_not_hold_up_those_that_have_one(node, tmp_path, nli_model):
+    corpus = write_parquet(tmp_path / "a.parquet", toy_rows(400))
+    result = pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, workers=16)
+    assert [worker["documents"] for worker in result.workers] == [400]
 
 
 def test_a_score_that_is_not_a_number_is_a_failure(tmp_path):
@@ -124,7 +141,10 @@ def test_gpus_that_the_autoscaler_can_bring_are_waited_for(cluster, tmp_path, nl
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(1))
     cluster.add_node(num_cpus=1)
     with ThreadPoolExecutor(1) as background:
-        run = background.submit(pipeline.score, corpus, LABELS, tmp_path / "out", model=nli_model, track=False)
+        run = background.submit(score_with, OnLogicalGpus, corpus, LABELS, tmp_path / "out", model=nli_model)
         wait_for(lambda: (tmp_path / "out/_manifest.json").exists())
         node = cluster.add_node(num_cpus=0, num_gpus=1)
     assert run.result().workers == [{"node": node.node_id, "gpus": ["0"], "documents": 1}]
+    if not has_cuda():  # a GPU that Ray counts and torch cannot use is an error, not a slow run
+        with pytest.raises(InputError, match="no GPU that torch can use"):
+            pipeline.score(corpus, LABELS, tmp_path / "other", model=nli_model, track=False)

@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
@@ -161,12 +163,86 @@ def test_nan_stops_the_run_and_leaves_the_old_model_and_the_registry_alone(refer
 
 @pytest.mark.slow
 def test_too_many_workers_is_an_error_and_changed_settings_start_a_new_run_that_stops_early(data, tmp_path, caplog):
+    # Where `ray up` leaves its limits on a head; the cluster fixture has given this process a home of its own.
+    config = Path.home() / "ray_bootstrap_config.yaml"
+    config.write_text("available_node_types: {worker: {max_workers: 2, resources: {CPU: 1}}}")
     with pytest.raises(InputError, match="never have more than 2"):
         pipeline.finetune(**data | {"workers": 3}, output=tmp_path / "model")
+    config.write_text("{}")
     # At this rate no weight moves, so validation never gains.
     result = pipeline.finetune(**data | {"patience": 1}, output=tmp_path / "model", learning_rate=1e-30)
     assert "not resumed, because these changed: learning_rate, patience" in caplog.text
     assert (result.resumed_from, result.stopped_early, result.steps, result.validation["step"]) == (0, True, 13, 7)
+
+
+@pytest.mark.slow
+def test_training_waits_for_a_node_where_the_clusters_limit_is_unknown(cluster, data, tmp_path, caplog):
+    with ThreadPoolExecutor(1) as background:
+        run = background.submit(pipeline.finetune, **data | {"workers": 3, "epochs": 1}, output=tmp_path / "model")
+        wait_for(lambda: "need 3 CPU, and the cluster has 2" in caplog.text or run.done())
+        node = cluster.add_node(num_cpus=1)
+    cluster.remove_node(node)
+    assert node.node_id in run.result().nodes
+
+
+@pytest.mark.slow
+def test_a_model_that_stops_early_is_blended_with_its_base_too(reference, data, tmp_path, monkeypatch):
+    # All the way back, so that any weights which are not blended show. Validation then never gains.
+    monkeypatch.setattr("tars_model.training.recipe.BASE_SHARE", 1.0)
+    settings = data | {"model": reference.output, "patience": 1, "learning_rate": 0.01}
+    undone = pipeline.finetune(**settings, output=tmp_path / "undone")
+    assert undone.stopped_early
+    np.testing.assert_allclose(scores(undone.output), scores(reference.output), atol=1e-5)
+
+
+def test_measuring_on_training_rows_is_warned_of_with_their_number(reference, tmp_path):
+    seen, unseen = toy_rows(49), toy_rows(20, seed=5)
+    retyped = [f" {text}\n".replace(" ", "  ") for text in seen["text"][:10]]
+    rows = {
+        "text": [*retyped, *(f"{text} today" * 3 for text in unseen["text"])],
+        "label": seen["label"][:10] + unseen["label"],
+    }
+    mixed = write_parquet(tmp_path / "mixed.parquet", rows)
+    results = [
+        pipeline.evaluate(mixed, LABELS, model=reference.output),
+        pipeline.calibrate(mixed, LABELS, tmp_path / "labels.csv", model=reference.output),
+        pipeline.promote("topics", 1, data=mixed, labels=LABELS, attach_report=False),
+    ]
+    for result in results:
+        assert result.trained_on == 10
+        assert any(warning.startswith("10 of the 30 rows") for warning in result.warnings)
+    stored = "".join(file.read_text() for file in Path(reference.output).glob("*.json"))
+    assert not [text for text in seen["text"] if text in stored]
+
+
+def test_a_first_promotion_names_the_labels_that_got_worse_and_still_promotes(dual_model, tmp_path):
+    """The test rows have the base model's own answers. Training has no example of one of them."""
+    base = shutil.copytree(dual_model, tmp_path / "base")
+    texts = toy_rows(60, seed=4)["text"]
+    answers = [row["label"] for row in Classifier.load(base).predict(texts, LABELS)]
+    dropped = max(LABELS, key=answers.count)
+    others = [label for label in LABELS if label != dropped]
+    test = write_parquet(tmp_path / "test.parquet", {"text": texts, "label": answers})
+    train = write_parquet(tmp_path / "train.parquet", toy_rows(30) | {"label": others * 15})
+    pipeline.finetune(train, LABELS, tmp_path / "model", model=base, workers=1, register="narrow", attach_report=False)
+
+    result = pipeline.promote("narrow", 1, data=test, labels=LABELS)
+    assert (result.promoted, result.holder, result.origin, result.never_chosen) == (True, None, 1, [dropped])
+    assert result.worse_labels[0] == {
+        "label": dropped,
+        "holder_f1": 1,
+        "candidate_f1": 0,
+        "support": answers.count(dropped),
+    }
+    assert any("worse than the model that it started from" in warning for warning in result.warnings)
+    shutil.rmtree(base)
+    result = pipeline.promote("narrow", 1, data=test, labels=LABELS, alias="other")
+    assert (result.promoted, result.origin, "is not compared" in result.warnings[-1]) == (True, None, True)
+
+
+def test_a_mount_point_is_refused_before_training():
+    with pytest.raises(InputError, match="/proc is a mount point"):
+        ModelFolder(Path("/proc")).check_writable(overwrite=True)
 
 
 def test_replacing_a_model_keeps_other_files_and_survives_a_kill_between_renames(tmp_path):

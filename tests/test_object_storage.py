@@ -12,19 +12,17 @@ import pytest
 import ray
 
 import pipeline
-from benchmarks.faults import Trial, small_model
-from benchmarks.services import BUCKET, local_cluster, s3_server
+from benchmarks.kills import Trial, small_model
+from benchmarks.proxy import Fault
+from benchmarks.services import local_cluster
+from benchmarks.stores import BUCKET, Store, proxy_for, s3_server
 from pipeline.corpus.files import find_inputs
 from pipeline.corpus.reader import read_ranges
 from pipeline.models import Model
-from pipeline.output.folder import OutputFolder
 from pipeline.output.staging import Staging
-from pipeline.storage.locks import exclusive
 from pipeline.storage.model_copies import copy_files, files_in
 from pipeline.storage.place import Place
-from pipeline.training.stored_model_folder import model_folder
-from tars_model import InputError, TarsError
-from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model import InputError
 from tests.tiny import LABELS, assert_same_rows, predicted, toy_rows
 
 ROWS = toy_rows(60) | {"id": list(range(60))}
@@ -32,8 +30,8 @@ ROWS = toy_rows(60) | {"id": list(range(60))}
 
 @pytest.fixture(scope="module")
 def port():
-    with s3_server() as number:
-        yield number
+    with s3_server() as store:
+        yield store.port
 
 
 @pytest.fixture(scope="module")
@@ -60,12 +58,18 @@ def put_model(place, model):
 
 
 @pytest.mark.slow
-def test_data_checkpoints_and_the_trained_model_may_be_in_the_store(cluster, folder, encoder):
+def test_training_needs_no_permission_outside_its_prefix(cluster, port, folder, encoder):
     put_rows(folder / "train.parquet", ROWS)
     put_model(folder / "base", encoder)
-    arguments = f"{folder}/train.parquet", LABELS, f"{folder}/model"
-    training = {"model": f"{folder}/base", "storage": f"{folder}/checkpoints", "epochs": 1, "workers": 1}
-    assert [pipeline.finetune(*arguments, **training).trained for _ in range(2)] == [True, False]
+    # Deleting several objects is a request to the bucket, which S3 judges by each object's name.
+    outside = Fault(pattern=rf"^(?!.*{folder.name}/)(?!POST /{BUCKET}\?delete)")
+    with proxy_for(Store("s3", port)) as proxy, proxy.suffering(outside) as refused:
+        data, output, base, storage = (
+            proxy.uri(f"{folder.name}/{name}") for name in ("train.parquet", "model", "base", "checkpoints")
+        )
+        training = {"model": base, "storage": storage, "epochs": 1, "workers": 1}
+        assert [pipeline.finetune(data, LABELS, output, **training).trained for _ in range(2)] == [True, False]
+    assert refused == []
     assert Model.resolve(f"{folder}/model").checkpoint.card.kind == "pair"
 
 
@@ -94,43 +98,6 @@ def test_killing_an_actor_a_node_and_the_driver_loses_and_repeats_nothing(cluste
     trial = Trial.prepare(cluster, folder, small_model(tmp_path))
     kills, error = trial.play(0, ["driver", "node", "actor"])
     assert (kills["driver"], kills["node"], error < 1e-5) == (1, 1, True)
-
-
-def test_a_live_lease_is_respected_and_a_stale_one_is_waited_out(folder):
-    with exclusive(folder / "_lock", folder), pytest.raises(InputError, match="Another run is using"):  # noqa: SIM117
-        with exclusive(folder / "_lock", folder):
-            pass
-    (folder / "_lock-killed").write(b"3")
-    with exclusive(folder / "_lock", folder) as check:
-        [own] = folder.entries()
-        check()
-        own.place.delete()  # as a run would that had waited this one out
-        with pytest.raises(InputError, match="Another run is using"):
-            check()
-
-
-def test_what_is_left_of_an_earlier_run_can_commit_nothing(folder):
-    staging = Staging.open(folder)
-    OutputFolder(folder).fence()
-    with pytest.raises(TarsError, match="another run has taken it over"):
-        staging.commit("part", b"late")
-    assert not (folder / "part").exists()
-
-
-def test_a_model_that_is_being_replaced_reads_as_the_old_one_or_the_new(folder, nli_model, dual_model):
-    def stored():
-        return Model.resolve(str(folder)).checkpoint.fingerprint
-
-    model_folder(folder).install(dual_model, {})
-    (folder / "notes.txt").write(b"mine")
-    put_model(folder / "_incoming", nli_model)
-    assert stored() == Checkpoint.open(dual_model).fingerprint
-    (folder / "_incoming/_complete").write_json([name for name in files_in(folder) if name != "notes.txt"])
-    (folder / "model.safetensors").write(b"half")
-    assert stored() == Checkpoint.open(nli_model).fingerprint
-    with model_folder(folder).exclusive():
-        assert set(files_in(folder)) == {"notes.txt", *files_in(Place.of(nli_model))}
-    assert stored() == Checkpoint.open(nli_model).fingerprint
 
 
 def test_passing_errors_are_tried_again(folder, port):

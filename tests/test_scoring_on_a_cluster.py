@@ -12,11 +12,13 @@ import pytest
 import ray.data
 
 import pipeline
-from benchmarks.services import own_process_named, wait_for
+from benchmarks.services import own_process_named, printed_by_tars, wait_for
 from pipeline.output.manifest import Manifest
 from pipeline.storage.place import Place
 from tars_model import Classifier, InputError, TarsError
-from tests.tiny import LABELS, WORDS, tiny_model, toy_rows, write_parquet
+from tars_model.engines.runtime import has_cuda
+from tests.scorers import OnLogicalGpus, score_with
+from tests.tiny import LABELS, MAX_LENGTH, WORDS, tiny_model, toy_rows, write_parquet
 
 pytestmark = pytest.mark.usefixtures("cluster")
 ROWS = toy_rows(300)
@@ -91,6 +93,49 @@ def test_a_changed_setting_is_refused_with_what_changed(rerun, tmp_path, change,
     with pytest.raises(InputError, match=message):
         rerun(**change)
     assert state_of(tmp_path / "out") == before
+
+
+def test_a_lower_max_length_is_a_change_and_the_models_own_is_none(rerun):
+    assert rerun(max_length=MAX_LENGTH).scored == 0
+    with pytest.raises(InputError, match=r"is now .*with --max-length 20"):
+        rerun(max_length=20)
+
+
+def test_labels_that_no_document_got_are_counted_and_named(tmp_path, nli_model):
+    corpus = write_parquet(tmp_path / "a.parquet", toy_rows(1))
+    code, printed = printed_by_tars(
+        "score", corpus, "--labels", ",".join(LABELS), "--model", nli_model, "--output", tmp_path / "out", "--no-track"
+    )
+    result = score(corpus, tmp_path / "out", nli_model)
+    assert (code, list(result.labels.values()), result.never_chosen) == (
+        0,
+        [1, 0, 0],
+        [x for x in LABELS if not result.labels[x]],
+    )
+    assert all(label in printed.partition("Status")[0] for label in LABELS)
+    assert "No document got '{}', '{}'.".format(*result.never_chosen) in printed
+
+
+def test_a_dry_run_counts_what_is_reused_as_the_run_would(first_run, rerun, tmp_path, nli_model):
+    def estimate(labels, **settings):
+        return score(first_run[0] / "corpus", tmp_path / "new", nli_model, labels, dry_run=True, **settings)
+
+    assert estimate([*LABELS, "new"]).pairs == 4 * 300
+    added = estimate([*LABELS, "new"], reuse=first_run[0] / "out")
+    assert (added.pairs, added.reused_pairs) == (300, 900)
+    assert added.expected_seconds * added.documents_per_second == pytest.approx(300 / 4)
+    assert estimate(LABELS[:2], reuse=first_run[0] / "out").pairs == 0
+    assert rerun(labels=[*LABELS, "new"], on_change="rescore", dry_run=True).pairs == 300
+    with pytest.raises(InputError, match="nowhere is not an output of tars"):
+        estimate(LABELS, reuse=tmp_path / "nowhere")
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.skipif(has_cuda(), reason="this machine has a GPU")
+def test_a_dry_run_for_gpus_on_a_head_without_one_says_what_it_timed(first_run, tmp_path, nli_model):
+    result = score(first_run[0] / "corpus", tmp_path / "new", nli_model, dry_run=True, device="cuda")
+    assert (result.device, result.expected_seconds > 0) == ("cpu", True)
+    assert "for this machine's CPU, not for GPUs" in result.warnings[0]
 
 
 def test_a_changed_model_is_refused(rerun, tmp_path):
@@ -194,7 +239,7 @@ def test_actors_are_placed_on_every_gpu(cluster, tmp_path, nli_model):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(8000))
     node = cluster.add_node(num_cpus=0, num_gpus=2)
     try:
-        result = score(corpus, tmp_path / "out", nli_model, WORDS[:12], workers=2)
+        result = score_with(OnLogicalGpus, corpus, WORDS[:12], tmp_path / "out", model=nli_model, workers=2)
     finally:
         cluster.remove_node(node)
     assert sorted((worker["node"], worker["gpus"]) for worker in result.workers) == [

@@ -130,19 +130,25 @@ def _train(job: Job, base: Checkpoint) -> Objective:
     objective, generator = learner.objective, np.random.default_rng(recipe.seed)
     order = np.concatenate([generator.permutation(len(trained)) for _ in range(recipe.epochs)])
     epoch_ends = {-(-epoch * len(trained) // recipe.batch_size) for epoch in range(1, recipe.epochs + 1)}
-    best, best_weights, without_gain = (-np.inf, 0.0), objective.state_dict(), 0
+    best, best_weights, without_gain = (-np.inf, 0.0), None, 0
     for step, batch in enumerate(_batches(split, trained, order, recipe.batch_size)):
         if not np.isfinite(learner.step(batch, step)):
             raise TarsError(f"The loss of {job.history.name} became NaN at step {step}.")
         if len(held_out) and step + 1 in epoch_ends:
-            figures = validate(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
+            with learner.blended():
+                figures = validate(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
             if (figures["score"], -figures["loss"]) > best:
                 best, without_gain = (figures["score"], -figures["loss"]), 0
-                best_weights = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
+                best_weights = _weights_to_keep(learner)
             elif (without_gain := without_gain + 1) == PATIENCE:
                 break
-    objective.load_state_dict(best_weights)
+    objective.load_state_dict(best_weights or _weights_to_keep(learner))
     return objective.eval()
+
+
+def _weights_to_keep(learner: Learner) -> dict[str, torch.Tensor]:
+    with learner.blended():
+        return {name: tensor.clone() for name, tensor in learner.objective.state_dict().items()}
 
 
 def _batches(split: Split, rows: np.ndarray, order: np.ndarray, size: int) -> Iterator[list[Example]]:

@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.paper.experiments import EXPERIMENTS, Cell, History, Test
 from benchmarks.paper.protocols import Protocol
 from pipeline import ray_session
-from pipeline.cluster.pools import cluster_limits
+from pipeline.cluster.pools import cluster_limits, live_nodes, totals
 from pipeline.storage.place import Place
 from pipeline.tracking.store import experiment_id, mlflow_client
 from tars_model import InputError
@@ -78,7 +78,7 @@ class Study:
         with ray_session():
             import ray
 
-            limits, running = cluster_limits(), dict[Any, History]()
+            limits, running = cluster_limits() or totals(live_nodes()), dict[Any, History]()
             workers = workers or max(1, int(limits["GPU"] or limits["CPU"] // threads))
             task = ray.remote(_learn).options(num_cpus=threads, num_gpus=min(1, limits["GPU"]))
             while waiting or running:
