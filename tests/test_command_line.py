@@ -71,13 +71,13 @@ def test_bad_input_exits_2_with_one_line_before_any_work(tmp_path, arguments, me
 
 def test_flags_win_over_a_config_file_whose_values_stay_text(tmp_path, nli_model):
     (tmp_path / "run.yaml").write_text(
-        f"model: {nli_model}\nlabels: [007, no, food]\ntop-k: 1\nmulti_label: yes\nthreshold: 0"
+        f"model: {nli_model}\nlabels: [007, no, food]\ntop-k: 1\nmulti_label: yes\nthreshold: 1"
     )
     result = CliRunner().invoke(
-        app, ["predict", "soup", "--config", str(tmp_path / "run.yaml"), "--top-k", "2", "--json"]
+        app, ["predict", "soup", "--config", str(tmp_path / "run.yaml"), "--top-k", "3", "--json"]
     )
     [row] = json.loads(result.stdout)["predictions"]
-    assert (sorted(row["labels"]), len(row["scores"])) == (["007", "food", "no"], 2)
+    assert (row["labels"], sorted(score["label"] for score in row["scores"])) == ([], ["007", "food", "no"])
 
 
 @pytest.mark.parametrize(
