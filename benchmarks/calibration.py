@@ -8,12 +8,16 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import parser, print_table, tars
 
-TARGET, SHOTS = 0.95, 10
-GOEMOTIONS_TRAINING_ROWS, GOEMOTIONS_CALIBRATION_ROWS = 2000, 1000
+TARGET = 0.95
+SHOTS = 10
+GOEMOTIONS_TRAINING_ROWS = 2000
+GOEMOTIONS_CALIBRATION_ROWS = 1000
 
 
 def clinc(folder: Path, work: Path) -> Iterator[list[object]]:
-    plain, calibrated, none = folder / "labels.csv", work / "clinc150.csv", ["--none-label", "oos"]
+    plain = folder / "labels.csv"
+    calibrated = work / "clinc150.csv"
+    none = ["--none-label", "oos"]
     training = ["--architecture", "dual", "--shots", SHOTS, "--output", work / "dual-clinc150"]
     model = ["--model", tars("finetune", folder / "train.parquet", "--labels", plain, *none, *training)["output"]]
     aim = ["--target-precision", TARGET, "--output", calibrated]
@@ -31,7 +35,9 @@ def clinc(folder: Path, work: Path) -> Iterator[list[object]]:
 
 
 def goemotions(folder: Path, work: Path) -> Iterator[list[object]]:
-    plain, calibrated, sample = folder / "labels.csv", work / "goemotions.csv", work / "goemotions-sample.parquet"
+    plain = folder / "labels.csv"
+    calibrated = work / "goemotions.csv"
+    sample = work / "goemotions-sample.parquet"
     pq.write_table(pq.read_table(folder / "train.parquet").slice(0, GOEMOTIONS_TRAINING_ROWS), sample)
     training = ["--architecture", "dual", "--output", work / "dual-goemotions"]
     model = ["--model", tars("finetune", sample, "--labels", plain, *training)["output"]]

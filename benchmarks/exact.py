@@ -21,12 +21,10 @@ BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64)
 
 def matmul_rate(hidden: int) -> float:
     """The best float32 rate that either runtime reaches on the model's largest product, on all cores."""
-    layer, inputs, cores, repeats = (
-        torch.nn.Linear(hidden, 4 * hidden, bias=False),
-        torch.randn(1024, hidden),
-        usable_cores(),
-        200 * 384**2 // hidden**2,
-    )
+    layer = torch.nn.Linear(hidden, 4 * hidden, bias=False)
+    inputs = torch.randn(1024, hidden)
+    cores = usable_cores()
+    repeats = 200 * 384**2 // hidden**2
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         torch.onnx.export(layer, (inputs,), f"{folder}/product.onnx", input_names=["inputs"], dynamo=False)
         options = onnxruntime.SessionOptions()
@@ -52,7 +50,8 @@ def lean_flops(tokens: int, hidden: int, layers: int) -> int:
 
 def compare(data: Path, dataset: str, ours: Classifier, peer: Any, rounds: int, peak: float) -> Iterator[list[object]]:
     table, catalog = load_test(data, dataset, DOCUMENTS[dataset])
-    texts, template = table["text"].to_pylist(), ours.checkpoint.card.template
+    texts = table["text"].to_pylist()
+    template = ours.checkpoint.card.template
     wordings = catalog.wordings(template)
     tokens = sum(len(ids) for text in texts for ids in peer.tokenizer([text] * len(wordings), wordings).input_ids)
 

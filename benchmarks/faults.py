@@ -13,13 +13,15 @@ from benchmarks.refusals import SCENARIOS, Sweep
 from benchmarks.services import local_cluster
 from benchmarks.stores import STORES, proxy_for
 from pipeline.environment import environment
-from pipeline.storage.place import Place
+from pipeline.storage.path import StoragePath
 
 
 def measure_kills(storages: list[str], kills: int, scratch: Path) -> Iterator[list[object]]:
     for name in storages:
         with ExitStack() as stack:
-            folder = Place.of(scratch) if name == "local" else stack.enter_context(STORES[name]()).place("kills")
+            folder = (
+                StoragePath.of(scratch) if name == "local" else stack.enter_context(STORES[name]()).location("kills")
+            )
             cluster = stack.enter_context(local_cluster(nodes=1, cpus=0))
             for _ in range(2):
                 cluster.add_node(num_cpus=1)

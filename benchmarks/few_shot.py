@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 
 import pipeline
 from benchmarks.common import load_test, parser, print_table
-from pipeline.training.selection import choose_shots
+from pipeline.inputs.selection import choose_shots
 from tars_model import Classifier
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, Checkpoint
-from tars_model.metrics import measure
+from tars_model.decisions.metrics import measure
 
 SHOTS = {"agnews": 8, "dbpedia14": 8, "trec6": 8, "trec50": 10, "banking77": 10}
 # The SetFit paper's number of pairs for each example. The library's default, every pair, takes hours on Banking77.
@@ -23,14 +23,16 @@ SETFIT_ITERATIONS = 20
 
 def ours(data: Path, work: Path, dataset: str, seed: int) -> tuple[float, float]:
     """Accuracy, and micro F1 when each label is instead chosen on its own at a threshold of 0.5."""
-    folder, model = data / dataset, work / f"dual-{dataset}-{seed}"
+    folder = data / dataset
+    model = work / f"dual-{dataset}-{seed}"
     pipeline.finetune(
         folder / "train.parquet", folder / "labels.csv", model, architecture="dual", shots=SHOTS[dataset], seed=seed
     )
     test, catalog = load_test(data, dataset)
     scores = np.asarray(Classifier.load(model).score(test["text"], catalog))
     true = [[catalog.positions[id_]] for id_ in test["label"].to_pylist()]
-    best, passing = scores.argmax(1)[:, None].tolist(), [np.flatnonzero(row >= 0.5).tolist() for row in scores]
+    best = scores.argmax(1)[:, None].tolist()
+    passing = [np.flatnonzero(row >= 0.5).tolist() for row in scores]
     return measure(true, best, catalog.ids).accuracy, measure(true, passing, catalog.ids).micro_f1
 
 

@@ -46,17 +46,20 @@ def compare(data: Path, work: Path, python: Path, model: Path) -> Iterator[list[
         for table, catalog in tests.values()
         for size in BATCH_SIZES
     ]
-    answers, exact = iter(ask_flair(python, work, cases)), Classifier.load(model, device="cpu")
+    answers = iter(ask_flair(python, work, cases))
+    exact = Classifier.load(model, device="cpu")
     config = read_json(model / "config.json")
     peak = matmul_rate(config["hidden_size"])
     for name, (_, catalog) in tests.items():
         flair = [next(answers) for _ in BATCH_SIZES]
-        texts, shortlist = flair[0]["texts"], CASES[name][1]
+        texts = flair[0]["texts"]
+        shortlist = CASES[name][1]
         shortlisting = Classifier.load(model, device="cpu", shortlist=shortlist)
         for classifier in (exact, shortlisting):
             classifier.score(texts[:1], catalog)
         seconds, scores = timed(exact.score, texts, catalog)
-        tokeniser, labels = exact.tokeniser, exact.encode_catalog(catalog).labels
+        tokeniser = exact.tokeniser
+        labels = exact.encode_catalog(catalog).labels
         tokens = np.add.outer(tokeniser.encode(texts).lengths, labels.lengths + len(tokeniser.pair) - 2).sum()
         share = lean_flops(tokens, config["hidden_size"], config["num_hidden_layers"]) / seconds / peak
         difference = np.abs(np.asarray(scores) - flair[0]["scores"]).max()

@@ -27,9 +27,11 @@ WORDS = [f"word{number}" for number in range(5000)]
 
 
 def measure(model: Path, texts: list[str], given: argparse.Namespace) -> Iterator[list[object]]:
-    catalog, few = Catalog(WORDS[:4]), texts[: max(1, len(texts) // 8)]
+    catalog = Catalog(WORDS[:4])
+    few = texts[: max(1, len(texts) // 8)]
     stock = Classifier.load(model, device=given.device, dtype="float32", engine="stock")
-    expected, template = np.asarray(stock.score(few, catalog)), stock.checkpoint.card.template
+    expected = np.asarray(stock.score(few, catalog))
+    template = stock.checkpoint.card.template
     tokens = stock.tokeniser.encode(texts).lengths.mean() + stock.encode_catalog(catalog).labels.lengths.mean() + 3
 
     def row(name: str, seconds: float, scores: Any) -> list[object]:

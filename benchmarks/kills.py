@@ -22,12 +22,14 @@ from benchmarks.common import tars_command
 from benchmarks.random_models import save_random_model
 from benchmarks.services import own_process_named, wait_for
 from pipeline.output.folder import OutputFolder
-from pipeline.storage.place import Place
+from pipeline.storage.path import StoragePath
 from tars_model import Classifier
 
 VICTIMS = ("actor", "node", "driver")
 WORDS = [f"w{number}" for number in range(100)]
-LABELS, FILES, FILE_ROWS = WORDS[:12], 3, 2500
+LABELS = WORDS[:12]
+FILES = 3
+FILE_ROWS = 2500
 KILLS_PER_ROUND = 6
 SMALL_SHAPE: dict[str, Any] = {
     "hidden_size": 32,
@@ -42,13 +44,13 @@ TOLERANCE = 1e-5
 @dataclass
 class Trial:
     cluster: Any
-    folder: Place
+    folder: StoragePath
     model: Path
     # Each document's scores from a single unbroken process, best first.
     expected: np.ndarray
 
     @classmethod
-    def prepare(cls, cluster: Any, folder: Place, model: Path) -> "Trial":
+    def prepare(cls, cluster: Any, folder: StoragePath, model: Path) -> "Trial":
         generator = np.random.default_rng(0)
         texts = [" ".join(generator.choice(WORDS, generator.integers(3, 30))) for _ in range(FILES * FILE_ROWS)]
         table = pa.table({"id": np.arange(len(texts)), "text": texts})
@@ -60,7 +62,9 @@ class Trial:
 
     def play_until(self, wanted: int, earlier_model: Path) -> tuple[int, Counter[str], float]:
         """Gives the rounds, their kills, and the largest error. Every other round replaces another model's scores."""
-        rounds, kills, errors = 0, Counter[str](), []
+        rounds = 0
+        kills = Counter[str]()
+        errors = []
         while kills.total() < wanted:
             victims = random.Random(rounds).choices(VICTIMS, k=KILLS_PER_ROUND)
             hits, error = self.play(rounds, victims, earlier_model if rounds % 2 else None)
@@ -71,7 +75,8 @@ class Trial:
 
     def play(self, seed: int, victims: Sequence[str], earlier_model: Path | None = None) -> tuple[Counter[str], float]:
         """One run to `_SUCCESS`. Gives the kills that hit it, and the largest error in a score."""
-        chance, kills = random.Random(seed), Counter[str]()
+        chance = random.Random(seed)
+        kills = Counter[str]()
         output = OutputFolder(self.folder / f"out-{seed}")
         with tempfile.TemporaryFile("w+") as errors:
             if earlier_model:

@@ -14,7 +14,10 @@ from benchmarks.kills import WORDS, small_model
 from benchmarks.scale import watched_score
 from tars_model import Catalog
 
-SMALL_ROWS, FILE_ROWS, LABEL_ROWS, MANY_FILES = 50_000, 5000, 1000, 10_000
+SMALL_ROWS = 50_000
+FILE_ROWS = 5000
+LABEL_ROWS = 1000
+MANY_FILES = 10_000
 Rows = Iterator[list[object]]
 
 
@@ -44,7 +47,8 @@ def by_rows(given: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def by_labels(given: argparse.Namespace, scratch: Path) -> Rows:
-    corpus, base = write_corpus(scratch / "corpus", LABEL_ROWS, LABEL_ROWS, words=10), 0
+    corpus = write_corpus(scratch / "corpus", LABEL_ROWS, LABEL_ROWS, words=10)
+    base = 0
     flags = ["--model", small_model(scratch / "model"), "--labels"]
     tars("predict", "w1", *flags, "w1")  # the export is not part of any run
     for count in (10, 1000):

@@ -37,7 +37,9 @@ def run(folder: Path, rows: int, timed_rows: int, flags: list[object]) -> tuple[
     # Both splits, so that no text comes twice within a batch, where tokenising would profit.
     texts = pa.concat_tables([test, pq.read_table(folder / "train.parquet")]).select(["text"])
     with tempfile.TemporaryDirectory() as name:
-        corpus, output, total = Path(name, "corpus"), Path(name, "scores"), max(rows, timed_rows)
+        corpus = Path(name, "corpus")
+        output = Path(name, "scores")
+        total = max(rows, timed_rows)
         corpus.mkdir()
         for start in range(0, total, len(texts)):  # a work unit never spans files
             pq.write_table(texts.slice(0, total - start), corpus / f"{start:09}.parquet")

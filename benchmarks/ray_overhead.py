@@ -29,7 +29,9 @@ def main() -> None:
     arguments.add_argument("--documents", type=int, default=2000)
     given = arguments.parse_args()
     table, catalog = load_test(given.data, "agnews", given.documents)
-    classifier, cores, folder = Classifier.load(device="cpu"), usable_cores(), given.data / "agnews"
+    classifier = Classifier.load(device="cpu")
+    cores = usable_cores()
+    folder = given.data / "agnews"
     classifier.score(table["text"][:8], catalog)
 
     with tempfile.TemporaryDirectory() as output:

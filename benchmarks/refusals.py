@@ -20,17 +20,18 @@ from benchmarks.random_models import save_random_dual
 from benchmarks.services import tars_in_process
 from benchmarks.stores import ProxiedStore, Store
 from pipeline.environment import environment
-from pipeline.storage.model_copies import files_in, whole_copy
-from pipeline.storage.place import Place
+from pipeline.models.copies import files_in, whole_copy
+from pipeline.models.folder import ModelFolder
+from pipeline.storage.path import StoragePath
 from pipeline.tracking.store import mlflow_client
-from pipeline.training.stored_model_folder import model_folder
 from tars_model.checkpoints.card import ModelCard
 from tars_model.fingerprints import fingerprint_json
 
 ROOT = "sweep"
 LABELS = ",".join(WORDS[:3])
 # No renewal falls within a run, so that its requests can be counted. The next run waits out a lease that was left.
-LONG_LEASE, BRIEF_LEASE = {"TARS_LEASE_SECONDS": "3000"}, {"TARS_LEASE_SECONDS": "1"}
+LONG_LEASE = {"TARS_LEASE_SECONDS": "3000"}
+BRIEF_LEASE = {"TARS_LEASE_SECONDS": "1"}
 
 
 class Broken(Exception):
@@ -58,7 +59,7 @@ class Scenario(ABC):
     needs_ray = True
 
     def __init__(self, store: Store, proxy: ProxiedStore, scratch: Path) -> None:
-        self.root = store.place(ROOT)
+        self.root = store.location(ROOT)
         self.proxy = proxy
         self.scratch = scratch
         self.local = scratch / "local"
@@ -107,7 +108,7 @@ class Scoring(Scenario):
         return ["score", self.uri("corpus"), "--output", self.uri("out"), *flags]
 
     def result(self) -> tuple[bool, list[str]]:
-        files = {entry.place.name: entry.place for entry in (self.root / "out").entries()}
+        files = {entry.location.name: entry.location for entry in (self.root / "out").entries()}
         parts = [pq.read_table(pa.BufferReader(files[name].read())) for name in files if name.startswith("part-")]
         found = [f"{row['id']} {row['label']} {row['score']:.4f}" for part in parts for row in part.to_pylist()]
         return "_SUCCESS" in files, sorted(found)
@@ -124,7 +125,7 @@ class Modelling(Scenario):
     """What the commands that replace a model share."""
 
     @property
-    def output(self) -> Place:
+    def output(self) -> StoragePath:
         return self.root / "model"
 
     @property
@@ -137,8 +138,8 @@ class Modelling(Scenario):
 
     def result(self) -> str:
         files = files_in(whole_copy(self.output))
-        record = json.loads(files.pop("training.json").place.read())
-        return fingerprint_json([record["fingerprint"], {name: files[name].place.read().hex() for name in files}])
+        record = json.loads(files.pop("training.json").location.read())
+        return fingerprint_json([record["fingerprint"], {name: files[name].location.read().hex() for name in files}])
 
     def check_succeeded(self, printed: dict[str, Any], new: Any) -> None:
         super().check_succeeded(printed, new)
@@ -152,7 +153,7 @@ class Modelling(Scenario):
         base = save_random_dual(self.scratch / "base", WORDS, max_length=64, **SMALL_SHAPE)
         old = shutil.copytree(base, self.scratch / "old")
         ModelCard(kind="dual").save(old)
-        model_folder(self.output).install(old, {"fingerprint": "old"})
+        ModelFolder(self.output).install(old, {"fingerprint": "old"})
 
     def train_beforehand(self) -> None:
         """Training touches no store here, so it is done once. The run then fails to save, and keeps its checkpoint."""
@@ -200,8 +201,8 @@ class Checkpointing(Modelling):
     """`--storage` is in the store, and each try trains."""
 
     @property
-    def output(self) -> Place:
-        return Place.of(self.local / "model")
+    def output(self) -> StoragePath:
+        return StoragePath.of(self.local / "model")
 
     def make_old_result(self) -> None:
         self.install_old_model()
@@ -240,7 +241,7 @@ class Sweep:
         scenario.root.delete_folder()
         scenario.make_old_result()
         shutil.copytree(scenario.local, scratch / "before")
-        files = [entry.place for entry in scenario.root.entries(recursive=True) if not entry.is_folder]
+        files = [entry.location for entry in scenario.root.entries(recursive=True) if not entry.is_folder]
         sweep = cls(scenario, {file.path: file.read() for file in files}, scenario.result())
         sweep._reset()
         with environment(LONG_LEASE), proxy.suffering(Fault(count=0)) as requests:

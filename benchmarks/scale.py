@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import parser, print_table, tars, tars_command
 from benchmarks.paths import students
-from pipeline.scoring.sizing import MOST_UNIT_ROWS
+from pipeline.runners.scoring.sizing import MOST_UNIT_ROWS
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 
@@ -48,7 +48,8 @@ def memory_of(process: psutil.Process) -> int:
 
 def watched_score(*arguments: object) -> tuple[dict[str, Any], float, int]:
     """The result, the wall time, and the peak memory of all processes together."""
-    began, peak = time.perf_counter(), 0
+    began = time.perf_counter()
+    peak = 0
     with subprocess.Popen(tars_command("score", *arguments), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         watched = psutil.Process(run.pid)
         while run.poll() is None:

@@ -89,7 +89,9 @@ def tars_in_process(*arguments: object) -> tuple[int, dict[str, Any]]:
 def printed_by_tars(*arguments: object) -> tuple[int, str]:
     [command] = entry_points(group="console_scripts", name="tars")
     logger = logging.getLogger("tars")
-    handlers, propagates, level = logger.handlers, logger.propagate, logger.level
+    handlers = logger.handlers
+    propagates = logger.propagate
+    level = logger.level
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
@@ -97,7 +99,8 @@ def printed_by_tars(*arguments: object) -> tuple[int, str]:
     except SystemExit as stop:
         return int(stop.code or 0), printed.getvalue()
     finally:
-        logger.handlers, logger.propagate = handlers, propagates
+        logger.handlers = handlers
+        logger.propagate = propagates
         logger.setLevel(level)
         signal.signal(signal.SIGTERM, on_terminate)
     raise AssertionError("the command did not exit")

@@ -15,7 +15,7 @@ import pyarrow.fs as pafs
 from benchmarks.proxy import CONTROL_PATH, Fault
 from benchmarks.services import CHECKOUT, answers, free_port, kill_tree, wait_for
 from pipeline.environment import environment
-from pipeline.storage.place import Place
+from pipeline.storage.path import StoragePath
 
 BUCKET = "bucket"
 SHORT_LEASE = {"TARS_LEASE_SECONDS": "4"}
@@ -31,8 +31,8 @@ class Store:
         login = "anonymous@" if self.scheme == "gs" else ""
         return f"{self.scheme}://{login}{BUCKET}/{path}?endpoint_override=127.0.0.1:{self.port}&scheme=http"
 
-    def place(self, path: str) -> Place:
-        return Place.of(self.uri(path))
+    def location(self, path: str) -> StoragePath:
+        return StoragePath.of(self.uri(path))
 
 
 @contextmanager

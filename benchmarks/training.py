@@ -21,7 +21,8 @@ def measure(data: Path, work: Path, datasets: list[str], before: bool) -> Iterat
     work.mkdir(parents=True, exist_ok=True)
     for dataset in datasets:
         base, flags, rows, metric = CASES[dataset]
-        train, labels = data / dataset / "train.parquet", ["--labels", data / dataset / "labels.csv"]
+        train = data / dataset / "train.parquet"
+        labels = ["--labels", data / dataset / "labels.csv"]
         if dataset == "goemotions":
             sample = pq.read_table(train).slice(0, GOEMOTIONS_ROWS)
             pq.write_table(sample, train := work / "goemotions.parquet")

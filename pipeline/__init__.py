@@ -1,33 +1,31 @@
-"""What the `tars` commands do, as functions. Keyword arguments are the commands' flags, and `config` a YAML file.
+"""What the `tars` commands do, as functions. Their arguments are the commands' flags.
 
 Each imports its work when called, so that importing this package loads neither Ray nor torch.
 """
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from pipeline.cluster.session import ray_session
-from pipeline.results import Result, collected_warnings
+from pipeline.runners.session import ray_session
+from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, PromoteSettings, RollbackSettings
+from pipeline.settings.reports import ReportSettings
+from pipeline.settings.scoring import PredictSettings, ScoreSettings, TagSettings
+from pipeline.settings.signatures import takes
+from pipeline.settings.training import DistillSettings, FinetuneSettings, ImportFlairSettings
 from tars_model import InputError, TarsError
-from tars_model.catalog import CatalogSource
 
 if TYPE_CHECKING:
-    import ray.data
-
-    from pipeline.distillation.run import DistillResult
-    from pipeline.evaluation.calibration import CalibrateResult
-    from pipeline.evaluation.promotion import PromoteResult, RollbackResult
-    from pipeline.evaluation.run import EvaluateResult
-    from pipeline.flair_import import ImportResult
-    from pipeline.reports.run import ReportResult
-    from pipeline.scoring.estimate import Estimate
-    from pipeline.scoring.prediction import PredictResult
-    from pipeline.scoring.results import ScoreResult
-    from pipeline.training.run import FinetuneResult
+    from pipeline.commands.calibrate import CalibrateResult
+    from pipeline.commands.distill import DistillResult
+    from pipeline.commands.evaluation_set import EvaluateResult
+    from pipeline.commands.finetune import FinetuneResult
+    from pipeline.commands.import_flair import ImportResult
+    from pipeline.commands.predict import PredictResult
+    from pipeline.commands.promote import PromoteResult, RollbackResult
+    from pipeline.commands.report import ReportResult
+    from pipeline.commands.score.estimate import Estimate
+    from pipeline.commands.score.result import ScoreResult
 
 __all__ = [
     "InputError",
@@ -46,121 +44,90 @@ __all__ = [
     "tag",
 ]
 
-Location = str | os.PathLike[str]
-Locations = Location | Sequence[Location]
-_Settings = TypeVar("_Settings")
-_Result = TypeVar("_Result", bound=Result)
 
-
-def _run(command: Callable[[_Settings], _Result], settings: _Settings) -> _Result:
-    from pipeline.storage.durable import explaining_store_errors
-
-    with collected_warnings() as warnings, explaining_store_errors():
-        result = command(settings)
-    return replace(result, warnings=warnings)
-
-
-def score(
-    inputs: Locations | None = None,
-    labels: CatalogSource | None = None,
-    output: Location | None = None,
-    **settings: Any,
-) -> ScoreResult | Estimate:
+@takes(ScoreSettings)
+def score(settings: ScoreSettings) -> ScoreResult | Estimate:
     """Score a corpus against a label catalog. Run it again to carry on after a stop."""
-    from pipeline.scoring.run import run_scoring
-    from pipeline.settings.scoring import ScoreSettings
+    from pipeline.commands.score.run import run_scoring
 
-    return _run(run_scoring, ScoreSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
+    return run_scoring(settings)
 
 
-def predict(
-    texts: str | Sequence[str] | None = None, labels: CatalogSource | None = None, **settings: Any
-) -> PredictResult:
+@takes(PredictSettings)
+def predict(settings: PredictSettings) -> PredictResult:
     """Score a few texts without Ray, to try label wordings."""
-    from pipeline.scoring.prediction import run_prediction
-    from pipeline.settings.scoring import PredictSettings
+    from pipeline.commands.predict import run_prediction
 
-    return _run(run_prediction, PredictSettings.gather(texts=texts, labels=labels, **settings))
-
-
-def tag(dataset: ray.data.Dataset, labels: CatalogSource | None = None, **settings: Any) -> ray.data.Dataset:
-    """Add the columns `label`, `score`, `labels`, `scores` and `status` to a Ray dataset, lazily."""
-    from pipeline.scoring.scorer import Scorer
-    from pipeline.scoring.tagging import tag_dataset
-    from pipeline.settings.scoring import TagSettings
-
-    chosen = TagSettings.gather(labels=labels, **settings)
-    return tag_dataset(dataset, Scorer.resolve(chosen), chosen.text_column, chosen.workers)
+    return run_prediction(settings)
 
 
-def finetune(
-    data: Locations | None = None, labels: CatalogSource | None = None, output: Location | None = None, **settings: Any
-) -> FinetuneResult:
+@takes(TagSettings)
+def tag(settings: TagSettings) -> Any:
+    """Add the columns `label`, `score`, `labels`, `scores` and `status` to a table, or lazily to a Ray dataset."""
+    from pipeline.commands.tag import run_tagging
+
+    return run_tagging(settings)
+
+
+@takes(FinetuneSettings)
+def finetune(settings: FinetuneSettings) -> FinetuneResult:
     """Train a model on labelled examples. Run it again to carry on after a stop."""
-    from pipeline.settings.training import FinetuneSettings
-    from pipeline.training.run import run_finetuning
+    from pipeline.commands.finetune import run_finetuning
 
-    return _run(run_finetuning, FinetuneSettings.gather(data=data, labels=labels, output=output, **settings))
+    return run_finetuning(settings)
 
 
-def distill(
-    inputs: Locations | None = None,
-    labels: CatalogSource | None = None,
-    output: Location | None = None,
-    **settings: Any,
-) -> DistillResult:
+@takes(DistillSettings)
+def distill(settings: DistillSettings) -> DistillResult:
     """Teach a fast student from a teacher's scores on an unlabelled corpus."""
-    from pipeline.distillation.run import run_distillation
-    from pipeline.settings.training import DistillSettings
+    from pipeline.commands.distill import run_distillation
 
-    return _run(run_distillation, DistillSettings.gather(inputs=inputs, labels=labels, output=output, **settings))
+    return run_distillation(settings)
 
 
-def import_flair(file: Location | None = None, output: Location | None = None, **settings: Any) -> ImportResult:
+@takes(ImportFlairSettings)
+def import_flair(settings: ImportFlairSettings) -> ImportResult:
     """Convert a Flair TARS checkpoint into a model folder, without Flair and without running the file."""
-    from pipeline.flair_import import run_import
-    from pipeline.settings.training import ImportFlairSettings
+    from pipeline.commands.import_flair import run_import
 
-    return _run(run_import, ImportFlairSettings.gather(file=file, output=output, **settings))
+    return run_import(settings)
 
 
-def evaluate(data: Locations | None = None, labels: CatalogSource | None = None, **settings: Any) -> EvaluateResult:
+@takes(EvaluateSettings)
+def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Measure a model on labelled data."""
-    from pipeline.evaluation.run import run_evaluation
-    from pipeline.settings.evaluation import EvaluateSettings
+    from pipeline.commands.evaluate import run_evaluation
 
-    return _run(run_evaluation, EvaluateSettings.gather(data=data, labels=labels, **settings))
+    return run_evaluation(settings)
 
 
-def calibrate(
-    data: Locations | None = None, labels: CatalogSource | None = None, output: Location | None = None, **settings: Any
-) -> CalibrateResult:
+@takes(CalibrateSettings)
+def calibrate(settings: CalibrateSettings) -> CalibrateResult:
     """Write a catalog with a threshold for each label, fitted to labelled rows."""
-    from pipeline.evaluation.calibration import run_calibration
-    from pipeline.settings.evaluation import CalibrateSettings
+    from pipeline.commands.calibrate import run_calibration
 
-    return _run(run_calibration, CalibrateSettings.gather(data=data, labels=labels, output=output, **settings))
+    return run_calibration(settings)
 
 
-def report(folder: Location | None = None, output: Location | None = None, **settings: Any) -> ReportResult:
+@takes(ReportSettings)
+def report(settings: ReportSettings) -> ReportResult:
     """Show an output folder as one HTML page, or export its most doubtful documents for review."""
-    from pipeline.reports.run import run_report
-    from pipeline.settings.reports import ReportSettings
+    from pipeline.commands.report import run_report
 
-    return _run(run_report, ReportSettings.gather(folder=folder, output=output, **settings))
+    return run_report(settings)
 
 
-def promote(name: str | None = None, version: int | str | None = None, **settings: Any) -> PromoteResult:
+@takes(PromoteSettings)
+def promote(settings: PromoteSettings) -> PromoteResult:
     """Move an alias to a registered version, if that is no worse than the alias's holder."""
-    from pipeline.evaluation.promotion import run_promotion
-    from pipeline.settings.evaluation import PromoteSettings
+    from pipeline.commands.promote import run_promotion
 
-    return _run(run_promotion, PromoteSettings.gather(name=name, version=version, **settings))
+    return run_promotion(settings)
 
 
-def rollback(name: str | None = None, **settings: Any) -> RollbackResult:
+@takes(RollbackSettings)
+def rollback(settings: RollbackSettings) -> RollbackResult:
     """Give an alias back to its previous holder."""
-    from pipeline.evaluation.promotion import run_rollback
-    from pipeline.settings.evaluation import RollbackSettings
+    from pipeline.commands.promote import run_rollback
 
-    return _run(run_rollback, RollbackSettings.gather(name=name, **settings))
+    return run_rollback(settings)

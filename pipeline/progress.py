@@ -9,24 +9,18 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from pipeline.messages import duration
+
 SECONDS_BETWEEN_LINES = 30
 log = logging.getLogger("tars")
 
 
-def duration(seconds: float) -> str:
-    for unit, size in [("days", 86_400), ("h", 3600), ("min", 60)]:
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 class Progress:
     def __init__(self, noun: str, total: int, done: int = 0) -> None:
-        self.noun, self.total, self.done, self.done_before = noun, total, done, done
+        self.noun = noun
+        self.total = total
+        self.done = done
+        self.done_before = done
         self.began: float | None = None
         self.latest = time.monotonic()
         self.next_line = self.latest + SECONDS_BETWEEN_LINES / 3
@@ -56,10 +50,13 @@ class Progress:
         return 0.0 if self.began is None else (self.done - self.done_before) / max(self.latest - self.began, 1e-6)
 
     def restart(self, done: int) -> None:
-        self.done, self.done_before, self.began = done, done, None
+        self.done = done
+        self.done_before = done
+        self.began = None
 
     def advance(self, count: int, took: float, note: str = "") -> None:
-        self.done, self.latest = self.done + count, time.monotonic()
+        self.done = self.done + count
+        self.latest = time.monotonic()
         self.began = min(self.began or self.latest, self.latest - took)
         line = f"{self.done:,}/{self.total:,} {self.noun}"
         if self.rate > 0:

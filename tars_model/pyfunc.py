@@ -11,16 +11,16 @@ import pandas as pd
 from tars_model import Catalog, Classifier, InputError, Label
 from tars_model.cache import CacheError, use_temporary_cache
 from tars_model.checkpoints.card import CATALOG_FILE
-from tars_model.decisions import RESULT_SCHEMA
+from tars_model.checkpoints.foreign import read_json
+from tars_model.decisions.decider import RESULT_SCHEMA
 from tars_model.errors import listing
-
-TEXT_COLUMN = "text"
+from tars_model.texts import TEXT_COLUMN
 
 
 class TarsPyfunc:
     def __init__(self, folder: Path) -> None:
         self.classifier = Classifier.load(folder)
-        self.trained = Catalog.load(folder / CATALOG_FILE)
+        self.trained = Catalog(read_json(folder / CATALOG_FILE))
         try:
             self.classifier.warm_up()
         except CacheError:  # a server's home is often read-only

@@ -15,7 +15,8 @@ def quiet_libraries() -> Iterator[None]:
         warnings.simplefilter("ignore")
         from transformers.utils import logging as library
 
-        verbosity, bars = library.get_verbosity(), library.is_progress_bar_enabled()
+        verbosity = library.get_verbosity()
+        bars = library.is_progress_bar_enabled()
         library.set_verbosity_error()
         library.disable_progress_bar()
         try:

@@ -7,9 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tars_model.scores import Status
+from tars_model.decisions.scores import Status
+from tars_model.errors import InputError, listing
+from tars_model.tables.base import TableRequest
+from tars_model.tables.frames import Frame, as_arrow, is_missing, is_table
 
-Texts: TypeAlias = Iterable[Any] | pa.Array | pa.ChunkedArray
+Texts: TypeAlias = Iterable[Any] | Frame | pa.Array | pa.ChunkedArray
+TEXT_COLUMN = "text"
 MOST_TEXT_BYTES = 256 << 20
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -20,23 +24,46 @@ def holds_text(kind: pa.DataType) -> bool:
     return kind in _TEXT_TYPES or pa.types.is_null(kind) or pa.types.is_fixed_size_binary(kind)
 
 
+def is_all_missing(column: pa.Array | pa.ChunkedArray) -> bool:
+    """pandas gives a column with no values the type of a number."""
+    return pc.all(pc.is_null(column, nan_is_null=True), min_count=0).as_py()
+
+
 def clean_texts(texts: Texts) -> tuple[pa.Array, np.ndarray]:
     """Strings, empty where there is nothing to score, and each row's status."""
-    if isinstance(texts, pa.Array | pa.ChunkedArray):
-        strings, invalid = _from_arrow(texts)
+    values: Any = text_column_of(texts) if is_table(texts) else texts
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        strings, invalid = _from_arrow(values)
     else:
-        strings, invalid = _from_python([texts] if isinstance(texts, str | bytes) else texts)
+        strings, invalid = _from_python([values] if isinstance(values, str | bytes) else values)
     strings = strings.fill_null("")
     invalid |= pc.binary_length(strings).to_numpy() > MOST_TEXT_BYTES
     blank = pc.match_substring_regex(strings, r"^[\s\pZ\pC]*$").to_numpy(zero_copy_only=False)
     return strings, np.select([invalid, blank], [Status.INVALID, Status.EMPTY], Status.OK).astype(np.int8)
 
 
+def text_column_of(table: Any) -> pa.ChunkedArray:
+    """The column `text`, or a lone column of any name."""
+    arrow = as_arrow(table)
+    names = arrow.column_names
+    found = names if len(names) == 1 else [name for _, name in TableRequest((TEXT_COLUMN,)).find_in(names)]
+    if len(found) != 1 or names.count(found[0]) > 1:
+        raise InputError(
+            f"The table has the columns {listing(names)}, so it is not clear which holds the text. "
+            f"Name one of them {TEXT_COLUMN!r}, or give it alone."
+        )
+    return arrow[found[0]]
+
+
 def join_texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array | pa.ChunkedArray:
     """Several columns as one text, a line each. Bytes stay bytes, so that an undecodable row is still reported."""
+    columns = [
+        column if holds_text(column.type) or not is_all_missing(column) else pa.nulls(len(column)) for column in columns
+    ]
     if len(columns) == 1:
         return columns[0]
-    newline, nothing = pa.scalar(b"\n", pa.large_binary()), pa.scalar(None, pa.large_binary())
+    newline = pa.scalar(b"\n", pa.large_binary())
+    nothing = pa.scalar(None, pa.large_binary())
     joined = pa.nulls(len(columns[0]), pa.large_binary())
     for column in map(_as_bytes, columns):
         part = pc.if_else(pc.equal(pc.binary_length(column), 0), nothing, column)
@@ -68,8 +95,7 @@ def _from_python(values: Iterable[Any]) -> tuple[pa.Array, np.ndarray]:
 
 
 def _decode(value: Any) -> str | None:
-    is_missing = value is None or (isinstance(value, float) and np.isnan(value)) or type(value).__name__ == "NAType"
-    if is_missing:
+    if is_missing(value):
         return ""
     try:
         raw = value.encode() if isinstance(value, str) else value

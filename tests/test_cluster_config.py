@@ -5,7 +5,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from pipeline.cluster.pools import launchable
+from pipeline.runners.pools import launchable
 from tests.services import CHECKOUT
 
 

@@ -14,7 +14,7 @@ from tests.tiny import tiny_dual, tiny_model
 
 BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 PAGES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name == "walkthrough.md" else [])
+    pytest.param(page, id=page.name)
     for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
     if BLOCK.search(page.read_text())
 ]

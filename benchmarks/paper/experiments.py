@@ -18,7 +18,8 @@ IN_DOMAIN = [
     ("trec6", "trec50"),
 ]
 CROSS_DOMAIN = [("dbpedia14", "trec6"), ("amazon_full", "agnews")]
-NEW_CLASS, NEW_CLASS_ROWS = "animal", 1000
+NEW_CLASS = "animal"
+NEW_CLASS_ROWS = 1000
 RETENTION_ORDER = ["amazon_full", "yelp_full", "dbpedia14", "agnews", "trec6"]
 
 
@@ -79,7 +80,8 @@ def transfer(protocol: Protocol) -> Iterator[Cell]:
 
 
 def new_class(protocol: Protocol) -> Iterator[Cell]:
-    stage, test = Stage("dbpedia14", rows=NEW_CLASS_ROWS, without=NEW_CLASS), Test("dbpedia14", protocol.test_rows)
+    stage = Stage("dbpedia14", rows=NEW_CLASS_ROWS, without=NEW_CLASS)
+    test = Test("dbpedia14", protocol.test_rows)
     return _few_shot("new-class", stage, test, protocol.new_class_shots, protocol.seeds)
 
 

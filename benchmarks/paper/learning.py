@@ -17,23 +17,25 @@ from benchmarks.paper.experiments import History, Stage, Test
 from benchmarks.paper.protocols import Protocol
 from benchmarks.paper.softmax import SoftmaxObjective
 from pipeline.environment import environment
-from pipeline.training.run import own_template
-from pipeline.training.selection import choose_shots
+from pipeline.inputs.selection import choose_shots
 from tars_model import Catalog, Classifier, TarsError
 from tars_model.checkpoints.card import ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.classifiers.kinds import training_method
+from tars_model.decisions.metrics import measure
 from tars_model.engines.runtime import EngineName
-from tars_model.metrics import measure
 from tars_model.networks.pair import PAPER_HEAD
 from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.learner import Learner, mixed_precision_type
 from tars_model.training.objective import Objective
-from tars_model.training.recipe import Recipe, choose_recipe
 from tars_model.training.validation import validate
 
-HELD_OUT_ROWS, PATIENCE = 2000, 5
+HELD_OUT_ROWS = 2000
+PATIENCE = 5
 # As in the paper.
-SOURCE_NEGATIVES, PAPER_EPOCHS = 2, 20
+SOURCE_NEGATIVES = 2
+PAPER_EPOCHS = 20
 SMALL_SET = 200
 TEST_CHUNK = 1024
 
@@ -59,7 +61,8 @@ def learn(job: Job) -> dict[str, Any]:
     # A home of its own, or the cache would keep an export of every model.
     with tempfile.TemporaryDirectory() as scratch, environment({"TARS_HOME": scratch}):
         base = Checkpoint.open(job.start or _starting_point(job, Path(scratch, "base")))
-        objective, model = _train(job, base), Path(scratch, "model")
+        objective = _train(job, base)
+        model = Path(scratch, "model")
         objective.save(model)
         is_softmax = isinstance(objective, SoftmaxObjective)
         # A dual model is tested in less time than its export to ONNX would take.
@@ -69,7 +72,11 @@ def learn(job: Job) -> dict[str, Any]:
         if job.keep:
             shutil.rmtree(job.keep, ignore_errors=True)
             shutil.copytree(model, job.keep)
-    return {"recipe": asdict(objective.recipe), "tests": results, "cpu_seconds": round(time.process_time() - began, 1)}
+    return {
+        "recipe": asdict(objective.hyperparameters),
+        "tests": results,
+        "cpu_seconds": round(time.process_time() - began, 1),
+    }
 
 
 def _starting_point(job: Job, folder: Path) -> Path:
@@ -95,10 +102,16 @@ def choose_rows(stage: Stage, labels: np.ndarray, seed: int, holds_out: bool) ->
     return np.roll(rest, -stage.turn * (stage.rows or 0))[: stage.rows], held_out
 
 
-def _recipe(job: Job, base: Checkpoint, rows: int) -> Recipe:
-    protocol, architecture, shots = job.protocol, job.history.architecture, job.history.stages[-1].shots
+def _choose(base: Checkpoint, architecture: str, **options: Any) -> Hyperparameters:
+    return training_method(architecture).choose_hyperparameters(base, **options)
+
+
+def _hyperparameters(job: Job, base: Checkpoint, rows: int) -> Hyperparameters:
+    protocol = job.protocol
+    architecture = job.history.architecture
+    shots = job.history.stages[-1].shots
     epochs = protocol.few_shot_epochs if shots else protocol.source_epochs[architecture]
-    choose = partial(choose_recipe, rows=rows, seed=job.history.seed, epochs=epochs, batch_size=protocol.batch_size)
+    choose = partial(_choose, rows=rows, seed=job.history.seed, epochs=epochs, batch_size=protocol.batch_size)
     if architecture == "pair":
         return choose(base, architecture="pair", negatives=None if shots else SOURCE_NEGATIVES)
     # The baseline makes one pass for a text, as a dual model does.
@@ -115,30 +128,39 @@ def _recipe(job: Job, base: Checkpoint, rows: int) -> Recipe:
 
 
 def _train(job: Job, base: Checkpoint) -> Objective:
-    stage, architecture = job.history.stages[-1], job.history.architecture
+    stage = job.history.stages[-1]
+    architecture = job.history.architecture
     corpus = load_corpus(stage.dataset, job.data)
     catalog = Catalog(label for label in corpus.catalog if label.name != stage.without)
     renumbered = np.array([catalog.positions.get(id_, -1) for id_ in corpus.catalog.ids])
     split = replace(corpus.train, labels=renumbered[corpus.train.labels])
     trained, held_out = choose_rows(stage, split.labels, job.history.seed, job.protocol.holds_out)
 
-    recipe = _recipe(job, base, len(trained))
-    space = LabelSpace([catalog], [False], own_template(base, recipe.architecture))
+    hyperparameters = _hyperparameters(job, base, len(trained))
+    method = training_method(hyperparameters.architecture)
+    space = LabelSpace([catalog], [False], method.template_for(base))
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     half = torch.bfloat16 if job.bfloat16 else mixed_precision_type(device)
-    learner = Learner(base, space, recipe, device, half, SoftmaxObjective if architecture == "softmax" else None)
-    objective, generator = learner.objective, np.random.default_rng(recipe.seed)
-    order = np.concatenate([generator.permutation(len(trained)) for _ in range(recipe.epochs)])
-    epoch_ends = {-(-epoch * len(trained) // recipe.batch_size) for epoch in range(1, recipe.epochs + 1)}
-    best, best_weights, without_gain = (-np.inf, 0.0), None, 0
-    for step, batch in enumerate(_batches(split, trained, order, recipe.batch_size)):
+    kind = SoftmaxObjective if architecture == "softmax" else method.objective()
+    learner = Learner(kind, base, space, hyperparameters, device, half)
+    objective = learner.objective
+    generator = np.random.default_rng(hyperparameters.seed)
+    order = np.concatenate([generator.permutation(len(trained)) for _ in range(hyperparameters.epochs)])
+    epoch_ends = {
+        -(-epoch * len(trained) // hyperparameters.batch_size) for epoch in range(1, hyperparameters.epochs + 1)
+    }
+    best = (-np.inf, 0.0)
+    best_weights = None
+    without_gain = 0
+    for step, batch in enumerate(_batches(split, trained, order, hyperparameters.batch_size)):
         if not np.isfinite(learner.step(batch, step)):
             raise TarsError(f"The loss of {job.history.name} became NaN at step {step}.")
         if len(held_out) and step + 1 in epoch_ends:
             with learner.blended():
                 figures = validate(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
             if (figures["score"], -figures["loss"]) > best:
-                best, without_gain = (figures["score"], -figures["loss"]), 0
+                best = (figures["score"], -figures["loss"])
+                without_gain = 0
                 best_weights = _weights_to_keep(learner)
             elif (without_gain := without_gain + 1) == PATIENCE:
                 break
@@ -155,14 +177,15 @@ def _batches(split: Split, rows: np.ndarray, order: np.ndarray, size: int) -> It
     for start in range(0, len(order), size):
         places = order[start : start + size]
         examples = zip(places.tolist(), split.texts(rows[places]), split.labels[rows[places]].tolist(), strict=True)
-        yield [Example(place, 0, text, [label], [1.0]) for place, text, label in examples]
+        yield [Example(location, 0, text, [label], [1.0]) for location, text, label in examples]
 
 
 @torch.no_grad()
 def _test(scorer: Objective | Classifier, test: Test, data: Path | None) -> dict[str, Any]:
     catalog, _, split = load_corpus(test.dataset, data)
     # Some of the Hub's splits are sorted by label.
-    rows, best = np.random.default_rng(0).permutation(len(split.labels))[: test.rows], []
+    rows = np.random.default_rng(0).permutation(len(split.labels))[: test.rows]
+    best = []
     for start in range(0, len(rows), TEST_CHUNK):
         texts = split.texts(rows[start : start + TEST_CHUNK])
         scores = scorer.score(texts, catalog) if isinstance(scorer, Classifier) else scorer.scorer(0)(texts).cpu()

@@ -11,8 +11,8 @@ from typing import Any
 from benchmarks.paper.experiments import EXPERIMENTS, Cell, History, Test
 from benchmarks.paper.protocols import Protocol
 from pipeline import ray_session
-from pipeline.cluster.pools import cluster_limits, live_nodes, totals
-from pipeline.storage.place import Place
+from pipeline.runners.pools import cluster_limits, live_nodes, totals
+from pipeline.storage.path import StoragePath
 from pipeline.tracking.store import experiment_id, mlflow_client
 from tars_model import InputError
 
@@ -23,7 +23,9 @@ class Study:
     """A work folder: a result for each finished model, and the models that unfinished ones start from."""
 
     def __init__(self, work: Path, protocol: Protocol, data: Path | None, bfloat16: bool = False) -> None:
-        self.work, self.protocol, self.bfloat16 = work.absolute(), protocol, bfloat16
+        self.work = work.absolute()
+        self.protocol = protocol
+        self.bfloat16 = bfloat16
         self.data = data and data.absolute()
         self.cells = [cell for experiment in EXPERIMENTS.values() for cell in experiment(protocol)]
         self.tests: dict[History, dict[Test, None]] = {}
@@ -36,14 +38,15 @@ class Study:
     def _claim(self) -> None:
         (self.work / "results").mkdir(parents=True, exist_ok=True)
         self.settings = asdict(self.protocol) | {"from_hub": self.data is None, "bfloat16": self.bfloat16}
-        record, settings = Place.of(self.work / "settings.json"), json.loads(json.dumps(self.settings))
+        record = StoragePath.of(self.work / "settings.json")
+        settings = json.loads(json.dumps(self.settings))
         if (claimed := record.read_json()) is None:
             record.write_json(settings)
         elif claimed != settings:
             raise InputError(f"{self.work} holds results of other settings ({record}). Give another --work folder.")
 
-    def _file(self, history: History) -> Place:
-        return Place.of(self.work / "results" / f"{history.name}.json")
+    def _file(self, history: History) -> StoragePath:
+        return StoragePath.of(self.work / "results" / f"{history.name}.json")
 
     def _model(self, history: History) -> Path:
         return self.work / "models" / history.name
@@ -72,13 +75,15 @@ class Study:
         """Gives how many models it trained."""
         for history in self.tests:
             self._track(history)
-        waiting, total = (missing := self.missing(cells)), len(missing)
+        waiting = (missing := self.missing(cells))
+        total = len(missing)
         if not waiting:
             return 0
         with ray_session():
             import ray
 
-            limits, running = cluster_limits() or totals(live_nodes()), dict[Any, History]()
+            limits = cluster_limits() or totals(live_nodes())
+            running = dict[Any, History]()
             workers = workers or max(1, int(limits["GPU"] or limits["CPU"] // threads))
             task = ray.remote(_learn).options(num_cpus=threads, num_gpus=min(1, limits["GPU"]))
             while waiting or running:

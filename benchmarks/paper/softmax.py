@@ -13,15 +13,17 @@ from tars_model.networks.packed_bert import packed_pass
 from tars_model.networks.stock import load_stock
 from tars_model.quiet import quiet_libraries
 from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.objective import Objective
-from tars_model.training.recipe import Recipe
 
 # Chosen on rows of the training splits: a new head does better with more than a dual model's rate.
-ENCODER_RATE_FACTOR, HEAD_RATE = 2, 1e-3
+ENCODER_RATE_FACTOR = 2
+HEAD_RATE = 1e-3
 
 
 class _FirstToken(nn.Module):
-    packs, lean = True, None
+    packs = True
+    lean = None
 
     def __init__(self, base: Checkpoint) -> None:
         super().__init__()
@@ -40,18 +42,19 @@ class SoftmaxObjective(Objective):
 
     network: Any
 
-    def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
-        super().__init__(base, space, recipe)
+    def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
+        super().__init__(base, space, hyperparameters)
         self.network = _FirstToken(base)
         self.head = nn.Linear(self.network.model.config.hidden_size, len(space.wordings))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         encoder = [
-            group | {"lr": ENCODER_RATE_FACTOR * self.recipe.learning_rate} for group in super().parameter_groups()
+            group | {"lr": ENCODER_RATE_FACTOR * self.hyperparameters.learning_rate}
+            for group in super().parameter_groups()
         ]
         return [*encoder, {"params": list(self.head.parameters()), "lr": HEAD_RATE}]
 
-    def pieces(self, batch: Sequence[Example], step: int) -> list[Sequence[Example]]:
+    def micro_batches(self, batch: Sequence[Example], step: int) -> list[Sequence[Example]]:
         return [batch]
 
     def forward(self, batch: Sequence[Example]) -> Tensor:

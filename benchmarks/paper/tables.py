@@ -83,7 +83,8 @@ def plot_retention(cells: pd.DataFrame, file: Path) -> None:
     figure = Figure(figsize=(5 * len(methods), 4), layout="constrained")
     for method, axes in zip(methods, figure.subplots(1, len(methods), sharey=True, squeeze=False)[0], strict=True):
         own = cells[cells["method"] == method]
-        lines, stages = own.pivot_table("percent", "step", "target"), own.groupby("step")["source"].first()
+        lines = own.pivot_table("percent", "step", "target")
+        stages = own.groupby("step")["source"].first()
         for name in RETENTION_ORDER:
             axes.plot(lines[name], marker="o", markevery=list(stages == name), linewidth=1.2, label=TITLES[name])
         axes.plot(lines.mean(axis=1), color="black", linewidth=3, label="Mean")

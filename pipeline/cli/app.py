@@ -64,7 +64,8 @@ def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[
 
     command.__signature__ = Signature(parameters_of(settings))  # type: ignore[attr-defined]
     command.__annotations__ = {}
-    app.command(function.__name__.replace("_", "-"), help=function.__doc__)(command)
+    summary = str(function.__doc__).partition("\n")[0]
+    app.command(function.__name__.replace("_", "-"), help=summary)(command)
 
 
 def _fail(message: str, code: int, as_json: bool, warnings: list[str]) -> None:

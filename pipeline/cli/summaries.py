@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say, table
-from pipeline.progress import counted, duration
+from pipeline.messages import counted, duration
 from tars_model.errors import listing
 
 if TYPE_CHECKING:
-    from pipeline.distillation.run import DistillResult
-    from pipeline.evaluation.calibration import CalibrateResult
-    from pipeline.evaluation.promotion import PromoteResult, RollbackResult
-    from pipeline.evaluation.run import EvaluateResult
-    from pipeline.flair_import import ImportResult
-    from pipeline.reports.run import ReportResult
-    from pipeline.scoring.estimate import Estimate
-    from pipeline.scoring.prediction import PredictResult
-    from pipeline.training.delivery import Delivered
-    from pipeline.training.run import FinetuneResult
-    from tars_model.metrics import LabelMetrics, Metrics
+    from pipeline.commands.calibrate import CalibrateResult
+    from pipeline.commands.distill import DistillResult
+    from pipeline.commands.evaluation_set import EvaluateResult
+    from pipeline.commands.finetune import FinetuneResult
+    from pipeline.commands.import_flair import ImportResult
+    from pipeline.commands.model_run import ModelResult
+    from pipeline.commands.predict import PredictResult
+    from pipeline.commands.promote import PromoteResult, RollbackResult
+    from pipeline.commands.report import ReportResult
+    from pipeline.commands.score.estimate import Estimate
+    from tars_model.decisions.metrics import LabelMetrics, Metrics
 
 MOST_ROWS = 20
 
@@ -83,7 +83,7 @@ def show_predictions(result: PredictResult) -> None:
             _more(len(rows))
 
 
-def _show_delivery(result: Delivered) -> None:
+def _show_model(result: ModelResult) -> None:
     say(f"Model: {result.output}")
     if result.version:
         say(f"Registered: models:/{result.registered_name}/{result.version}")
@@ -104,7 +104,7 @@ def show_training(result: FinetuneResult) -> None:
             f"Best on {best['documents']:,} validation documents, at step {best['step']:,}: "
             f"accuracy {best['accuracy']:.3f}, micro F1 {best['micro_f1']:.3f}, macro F1 {best['macro_f1']:.3f}."
         )
-    _show_delivery(result)
+    _show_model(result)
 
 
 def show_import(result: ImportResult) -> None:
@@ -116,7 +116,7 @@ def show_import(result: ImportResult) -> None:
     for name, task in result.tasks.items():
         flags = f"--labels {result.output}/{task['catalog']}" + (" --multi-label" if task["multi_label"] else "")
         say(f"Task {name}, {counted(task['labels'], 'label')}: {flags}")
-    _show_delivery(result)
+    _show_model(result)
 
 
 def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict[str, float] | None = None) -> None:
@@ -143,7 +143,7 @@ def show_distillation(result: DistillResult) -> None:
         f"{result.student_documents_per_second:,.1f} documents a second "
         f"against {result.teacher_documents_per_second:,.1f}."
     )
-    _show_delivery(result)
+    _show_model(result)
 
 
 def show_evaluation(result: EvaluateResult) -> None:

@@ -23,8 +23,8 @@ def say(text: str = "") -> None:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """The first column is names, and the others figures."""
     grid = Table(box=None, pad_edge=False)
-    for place, heading in enumerate(headings):
-        grid.add_column(Text(heading), justify="right" if place else "left", overflow="fold")
+    for index, heading in enumerate(headings):
+        grid.add_column(Text(heading), justify="right" if index else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(grid)
@@ -39,5 +39,6 @@ class _Handler(logging.Handler):
 
 def show_log(verbose: bool) -> None:
     logger = logging.getLogger("tars")
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers = [_Handler()]
+    logger.propagate = False
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -9,53 +9,53 @@
 """
 
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 
-from pipeline.corpus.files import in_parallel, is_parquet
-from pipeline.corpus.listing import PARQUET_SUFFIXES, is_hidden
-from pipeline.corpus.units import Unit, unfinished
-from pipeline.output.manifest import START_AGAIN, Manifest
+from pipeline.output.manifest import START_AGAIN, Manifest, check_no_overlap
 from pipeline.output.parts import Footer, part_name, unit_of
 from pipeline.output.staging import PREFIX, Staging
-from pipeline.storage.durable import reaching, writing_to
-from pipeline.storage.place import Entry, Place
+from pipeline.output.units import Unit, unfinished
+from pipeline.storage.errors import reading_from, writing_to
+from pipeline.storage.path import Entry, StoragePath, is_hidden
+from pipeline.storage.threads import in_parallel
 from tars_model.errors import InputError, TarsError, listing
 from tars_model.fingerprints import fingerprint_json
+from tars_model.tables.parquet_tables import PARQUET_MAGIC, PARQUET_SUFFIXES
+from tars_model.tables.text_files import suffix_of
 
-# Gives a corpus with no rows a schema that readers can find.
-EMPTY_UNIT = Unit(0, 0, 0)
 Parts = dict[Unit, Entry]
 
 
 class OutputFolder:
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: StoragePath) -> None:
         self.path = path
-        self.manifest_path, self.success, self.lock = path / "_manifest.json", path / "_SUCCESS", path / "_lock"
-        with reaching(path):
+        self.manifest_path = path / "_manifest.json"
+        self.success = path / "_SUCCESS"
+        self.lock = path / "_lock"
+        with reading_from(path):
             entry = path.entry()
         if entry and not entry.is_folder:
             raise InputError(f"The output {path} is a file. Give --output a folder.")
 
     def parts(self) -> Parts:
-        return {unit: entry for entry in self._entries() if (unit := unit_of(entry.place.name))}
+        return {unit: entry for entry in self._entries() if (unit := unit_of(entry.location.name))}
 
     def footers(self, units: Iterable[Unit]) -> dict[Unit, Footer]:
         """Of the parts that are whole."""
         units = sorted(units)
-        with reaching(self.path):
+        with reading_from(self.path):
             footers = in_parallel(Footer.read, [self.path / part_name(unit) for unit in units])
         return {unit: f for unit, f in zip(units, footers, strict=True) if f and f.tally.documents == unit.rows > 0}
 
     def manifest(self) -> Manifest | None:
-        with reaching(self.path):
+        with reading_from(self.path):
             return Manifest.read(self.manifest_path) if self.manifest_path.exists() else None
 
     def stored_manifest(self, overwrite: bool) -> Manifest | None:
         """The manifest that describes the rows here, after checking that the folder is ours to write to."""
         entries = self._entries()
-        units = [unit for entry in entries if (unit := unit_of(entry.place.name))]
-        with reaching(self.path):
-            foreign = [entry.place.name for entry in entries if _is_foreign(entry)]
+        units = [unit for entry in entries if (unit := unit_of(entry.location.name))]
+        with reading_from(self.path):
+            foreign = [entry.location.name for entry in entries if _is_foreign(entry)]
         if foreign:
             raise InputError(
                 f"{self.path} holds data that tars did not write ({listing(foreign, 3)}), which readers would "
@@ -68,8 +68,8 @@ class OutputFolder:
 
     def fence(self) -> None:
         for entry in self._entries():
-            if entry.place.name.startswith(PREFIX):
-                Staging(entry.place).close()
+            if entry.location.name.startswith(PREFIX):
+                Staging(entry.location).close()
 
     def begin(self, staging: Staging, manifest: Manifest, discarded: Iterable[Unit]) -> None:
         """The caller holds the lock."""
@@ -82,18 +82,13 @@ class OutputFolder:
     def discard(self, staging: Staging, units: Iterable[Unit]) -> None:
         with writing_to(self.path):
             staging.check_open()
-            in_parallel(Place.delete, [self.path / part_name(unit) for unit in units])
+            in_parallel(StoragePath.delete, [self.path / part_name(unit) for unit in units])
 
     def write_manifest(self, staging: Staging, manifest: Manifest) -> None:
         staging.commit(self.manifest_path.name, manifest.model_dump_json(indent=1).encode())
 
-    def check_no_overlap(self, units: Iterable[Unit]) -> None:
-        for before, after in pairwise(sorted(units)):
-            if before.file == after.file and after.start < before.stop:
-                raise InputError(f"{self.path} has rows twice, in {part_name(before)} and the next. {START_AGAIN}")
-
     def check_complete(self, parts: Parts, wanted: Mapping[int, int]) -> None:
-        self.check_no_overlap(parts)
+        check_no_overlap(parts, self.path)
         if gaps := unfinished(wanted, parts):
             raise TarsError(
                 f"{sum(gap.rows for gap in gaps):,} documents have no part in {self.path}. On a cluster, check that "
@@ -101,7 +96,7 @@ class OutputFolder:
             )
 
     def _entries(self) -> list[Entry]:
-        with reaching(self.path):
+        with reading_from(self.path):
             return self.path.entries()
 
 
@@ -110,8 +105,8 @@ def fingerprint_parts(parts: Parts) -> str:
 
 
 def _is_foreign(entry: Entry) -> bool:
-    if is_hidden(entry.place.name) or unit_of(entry.place.name):
+    if is_hidden(entry.location.name) or unit_of(entry.location.name):
         return False
     if entry.is_folder:
-        return any(inner.place.name.endswith(PARQUET_SUFFIXES) for inner in entry.place.entries(recursive=True))
-    return is_parquet(entry.place)
+        return any(inner.location.name.endswith(PARQUET_SUFFIXES) for inner in entry.location.entries(recursive=True))
+    return suffix_of(entry.location.name) in PARQUET_SUFFIXES or entry.location.read(4) == PARQUET_MAGIC

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import base64
 import json
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from pipeline.output.parts import Tally
-from pipeline.settings.base import flag
-from pipeline.storage.place import Place
+from pipeline.messages import flag
+from pipeline.output.parts import Tally, part_name
+from pipeline.output.units import Unit
+from pipeline.storage.path import StoragePath
+from tars_model import Catalog
+from tars_model.decisions.decider import PAIR_SCHEMA, result_schema
 from tars_model.errors import InputError, first_line, listing
 from tars_model.fingerprints import fingerprint_json
 
@@ -29,11 +34,11 @@ class ModelRecord(BaseModel):
     # The name of its downloaded copy under TARS_HOME.
     cache_entry: str | None = None
     # Settings such as max_length, where they differ from the model's own. They are part of its fingerprint.
-    reading: dict[str, str | int] | None = None
+    overrides: dict[str, str | int] | None = None
 
     def __str__(self) -> str:
         which = f"version {self.version}" if self.version else self.fingerprint[:8]
-        changes = "".join(f", with {flag(name)} {value!r}" for name, value in (self.reading or {}).items())
+        changes = "".join(f", with {flag(name)} {value!r}" for name, value in (self.overrides or {}).items())
         return f"{self.name} ({which}{changes})"
 
 
@@ -54,7 +59,7 @@ class InputRecord(BaseModel):
     problem: str | None = None
 
 
-class Recipe(BaseModel):
+class ScoringRecipe(BaseModel):
     """Everything that decides a part's rows, beside its documents."""
 
     model: ModelRecord
@@ -75,16 +80,29 @@ class Recipe(BaseModel):
     def carried(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.carried_schema)))
 
-    def changes(self, new: Recipe) -> list[str]:
+    @property
+    def output_schema(self) -> pa.Schema:
+        return pa.schema(
+            [
+                *self.carried,
+                *(PAIR_SCHEMA if self.settings["layout"] == "pairs" else result_schema(Catalog(self.catalog))),
+            ]
+        )
+
+    def changes(self, new: ScoringRecipe) -> list[str]:
         """What would make the new run's rows differ from these."""
         found = self._model_change("shortlist model", self.shortlist_model, new.shortlist_model)
         if self.catalog_fingerprint != new.catalog_fingerprint:
             found.append(f"the label catalog changed ({_catalog_changes(self.catalog, new.catalog)})")
-        return self._model_change("model", self.model, new.model) + found + self._setting_changes(new, *new.settings)
+        return (
+            self._model_change("model", self.model, new.model)
+            + found
+            + self._setting_changes(new, *(new.settings | self.settings))
+        )
 
-    def obstacles_to_reuse(self, new: Recipe) -> list[str]:
+    def obstacles_to_reuse(self, new: ScoringRecipe) -> list[str]:
         """What would change the score of the same words on the same document."""
-        settings = self._setting_changes(new, "text_column", "long_text")
+        settings = self._setting_changes(new, "text_column", "long_text", "encoding")
         return self._model_change("model", self.model, new.model) + settings
 
     @staticmethod
@@ -92,11 +110,11 @@ class Recipe(BaseModel):
         differs = before and now and before.fingerprint != now.fingerprint
         return [f"the {role} was {before} and is now {now}"] if differs else []
 
-    def _setting_changes(self, new: Recipe, *names: str) -> list[str]:
+    def _setting_changes(self, new: ScoringRecipe, *names: str) -> list[str]:
         return [
-            f"{flag(name)} was {self.settings.get(name)!r} and is now {new.settings[name]!r}"
+            f"{flag(name)} was {self.settings.get(name)!r} and is now {new.settings.get(name)!r}"
             for name in names
-            if self.settings.get(name) != new.settings[name]
+            if self.settings.get(name) != new.settings.get(name)
         ]
 
 
@@ -107,7 +125,7 @@ class Summary(BaseModel):
     tally: Tally
 
 
-class Manifest(Recipe):
+class Manifest(ScoringRecipe):
     format_version: int = FORMAT_VERSION
     # A run began and has not come to its end.
     running: bool = False
@@ -116,10 +134,10 @@ class Manifest(Recipe):
     runtimes: list[dict[str, str]] = []
     inputs: list[InputRecord] = []
     # Those of parts that are not yet up to date.
-    earlier: list[Recipe] = []
+    earlier: list[ScoringRecipe] = []
 
     @classmethod
-    def read(cls, path: Place) -> Manifest:
+    def read(cls, path: StoragePath) -> Manifest:
         text = path.read()
         try:
             stored = json.loads(text)
@@ -130,9 +148,15 @@ class Manifest(Recipe):
         raise InputError(f"{path} has format version {stored['format_version']}. Upgrade tars-pipeline to use it.")
 
     @property
-    def recipes(self) -> dict[str, Recipe]:
-        own = Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+    def recipes(self) -> dict[str, ScoringRecipe]:
+        own = ScoringRecipe(**{name: getattr(self, name) for name in ScoringRecipe.model_fields})
         return {recipe.fingerprint: recipe for recipe in [*self.earlier, own]}
+
+
+def check_no_overlap(parts: Iterable[Unit], output: object) -> None:
+    for before, after in pairwise(sorted(parts)):
+        if before.file == after.file and after.start < before.stop:
+            raise InputError(f"{output} has rows twice, in {part_name(before)} and the next. {START_AGAIN}")
 
 
 def encode_schema(schema: pa.Schema) -> str:

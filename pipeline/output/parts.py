@@ -13,15 +13,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from pipeline.corpus.units import Unit
-from pipeline.storage.place import Place
-from pipeline.storage.retries import is_store_error, patiently
-from tars_model import Catalog
-from tars_model.decisions import PAIR_SCHEMA, Decider, result_schema
-from tars_model.scores import STATUS_NAMES, Scores, Status
+from pipeline.output.units import Unit
+from pipeline.storage.path import StoragePath
+from pipeline.storage.retries import is_store_error, with_retries
+from tars_model.classifiers.tagger import TaggedChunk
+from tars_model.decisions.decider import PAIR_SCHEMA, Decider
+from tars_model.decisions.scores import STATUS_NAMES, Status
+from tars_model.decisions.tags import Tags
 
 _NAME = re.compile(r"part-(\d{6,})-(\d{12})-(\d{12})\.parquet")
 _FOOTER_KEY = b"tars"
+PART_ERRORS = (OSError, ValueError, LookupError, TypeError)
 
 
 def part_name(unit: Unit) -> str:
@@ -30,10 +32,6 @@ def part_name(unit: Unit) -> str:
 
 def unit_of(name: str) -> Unit | None:
     return Unit(*map(int, match.groups())) if (match := _NAME.fullmatch(name)) else None
-
-
-def output_schema(carried: pa.Schema, catalog: Catalog, layout: str) -> pa.Schema:
-    return pa.schema([*carried, *(PAIR_SCHEMA if layout == "pairs" else result_schema(catalog))])
 
 
 class Tally(BaseModel):
@@ -77,8 +75,12 @@ class Footer(BaseModel):
     # In the pairs layout, where ids may repeat: runs of [rows in a document, documents].
     document_rows: list[tuple[int, int]] = []
 
+    @property
+    def rows_per_document(self) -> np.ndarray:
+        return np.repeat(*np.array(self.document_rows).T)
+
     @classmethod
-    def read(cls, part: Place) -> Footer | None:
+    def read(cls, part: StoragePath) -> Footer | None:
         """None for a damaged part."""
 
         def attempt() -> pq.FileMetaData:
@@ -86,8 +88,8 @@ class Footer(BaseModel):
                 return pq.read_metadata(file)
 
         try:
-            return cls.of(patiently(attempt))
-        except (OSError, ValueError, LookupError, TypeError) as error:
+            return cls.of(with_retries(attempt))
+        except PART_ERRORS as error:
             if not is_damage(error):
                 raise
             return None
@@ -97,7 +99,7 @@ class Footer(BaseModel):
         return cls.model_validate_json(metadata.metadata[_FOOTER_KEY])
 
 
-class Piece(NamedTuple):
+class OutputRows(NamedTuple):
     """The output for some consecutive documents."""
 
     table: pa.Table
@@ -105,16 +107,17 @@ class Piece(NamedTuple):
     document_rows: np.ndarray
 
 
-def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str) -> Piece:
-    rows = np.zeros(0, int)
-    if layout == "pairs":
-        rows, results = decider.decide_pairs(scores)
-        carried, chosen = carried.take(rows), results["label"].filter(results["selected"])
-        labelled = pc.count_distinct(pa.array(rows).filter(results["selected"])).as_py()
+def output_rows(carried: pa.Table, chunk: TaggedChunk) -> OutputRows:
+    """`carried` has the id and kept columns of all the texts that the chunk is from."""
+    scores, results, text_rows = chunk
+    if "selected" in results.column_names:
+        chosen = results["label"].filter(results["selected"])
+        labelled = pc.count_distinct(pa.array(text_rows).filter(results["selected"])).as_py()
+        document_rows = np.unique(text_rows, return_counts=True)[1]
     else:
-        results = decider.decide(scores)
         chosen = pc.list_flatten(results["labels"])
         labelled = np.count_nonzero(pc.list_value_length(results["labels"]))
+        document_rows = np.zeros(0, int)
     tally = Tally(
         pairs=scores.computed,
         labels=Counter({count["values"]: count["counts"] for count in pc.value_counts(chosen).to_pylist()}),
@@ -122,12 +125,26 @@ def output_rows(carried: pa.Table, scores: Scores, decider: Decider, layout: str
         unlabelled=int((scores.status <= Status.TRUNCATED).sum() - labelled),
     )
     schema = pa.schema([*carried.schema, *results.schema])
-    return Piece(pa.Table.from_arrays(carried.columns + results.columns, schema=schema), tally, np.bincount(rows))
+    columns = carried.take(text_rows).columns + results.columns
+    return OutputRows(pa.Table.from_arrays(columns, schema=schema), tally, document_rows)
 
 
-def encode_part(schema: pa.Schema, pieces: Sequence[Piece], footer: Footer) -> tuple[pa.Buffer, Tally]:
+def open_part(part: StoragePath) -> tuple[pq.ParquetFile, Footer]:
+    parquet = pq.ParquetFile(pa.BufferReader(part.read()))
+    return parquet, Footer.of(parquet.metadata)
+
+
+def read_tags(parquet: pq.ParquetFile, footer: Footer, decider: Decider) -> Tags:
+    if footer.document_rows:
+        table = parquet.read(PAIR_SCHEMA.names, use_threads=False)
+        return Tags.of_pairs(table, footer.rows_per_document, decider)
+    return Tags.of_documents(parquet.read(["labels", "scores", "status"], use_threads=False), decider)
+
+
+def encode_part(schema: pa.Schema, pieces: Sequence[OutputRows], footer: Footer) -> tuple[pa.Buffer, Tally]:
     """`footer` is completed from the pieces."""
-    tally, counts = Tally.of(piece.tally for piece in pieces), np.hstack([[], *(p.document_rows for p in pieces)])
+    tally = Tally.of(piece.tally for piece in pieces)
+    counts = np.hstack([[], *(p.document_rows for p in pieces)])
     starts = np.flatnonzero(np.diff(counts, prepend=0))
     runs = [(int(rows), int(n)) for rows, n in zip(counts[starts], np.diff(starts, append=len(counts)), strict=True)]
     sink = pa.BufferOutputStream()

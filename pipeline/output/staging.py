@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pipeline.storage.durable import tidying, writing_to
-from pipeline.storage.place import Place
+from pipeline.storage.errors import cleaning_up, writing_to
+from pipeline.storage.path import StoragePath
 from tars_model.errors import TarsError
 
 PREFIX = "_staging-"
@@ -21,52 +21,52 @@ PREFIX = "_staging-"
 
 @dataclass(frozen=True)
 class Staging:
-    place: Place
+    location: StoragePath
 
     @classmethod
-    def open(cls, folder: Place) -> Staging:
+    def open(cls, folder: StoragePath) -> Staging:
         staging = cls(folder / f"{PREFIX}{uuid.uuid4().hex}")
         with writing_to(folder):
-            staging.place.make()
+            staging.location.make()
             staging.mark.write(b"")
         return staging
 
     @property
-    def mark(self) -> Place:
-        return self.place / "_open"
+    def mark(self) -> StoragePath:
+        return self.location / "_open"
 
     def commit(self, name: str, data: bytes | pa.Buffer) -> None:
         """The file appears whole or not at all, and committing it twice leaves it there once."""
-        partial = self.place / f"{uuid.uuid4().hex}.partial"
-        with writing_to(self.place.parent):
+        partial = self.location / f"{uuid.uuid4().hex}.partial"
+        with writing_to(self.location.parent):
             try:
                 partial.write(data)
                 self.check_open()
-                partial.move_to(self.place.parent / name)
+                partial.move_to(self.location.parent / name)
             except OSError:  # each store has its own error for a file that a closing took away
                 self.check_open()
                 raise
 
     def check_open(self) -> None:
-        with writing_to(self.place.parent):
+        with writing_to(self.location.parent):
             is_open = self.mark.exists()
         if not is_open:
             raise TarsError(
-                f"This run can no longer write to {self.place.parent}: another run has taken it over, or a node does "
-                "not share it. Check that all nodes do, then run the same command to carry on."
+                f"This run can no longer write to {self.location.parent}: another run has taken it over, or a node "
+                "does not share it. Check that all nodes do, then run the same command to carry on."
             )
 
     def close(self) -> None:
-        with writing_to(self.place.parent):
+        with writing_to(self.location.parent):
             self._remove()
 
     def __enter__(self) -> Staging:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with tidying(self.place):  # the next run closes it before it changes anything
+        with cleaning_up(self.location):  # the next run closes it before it changes anything
             self._remove()
 
     def _remove(self) -> None:
         self.mark.delete()
-        self.place.delete_folder()
+        self.location.delete_folder()

@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.reports.charts import precision_chart
-from tars_model.calibration.candidates import Candidates, Sweep
-from tars_model.decisions import Decider
-from tars_model.metrics import Metrics, in_labelled_tasks, measure
-from tars_model.tags import Tags
+from tars_model.decisions.candidates import Candidates, ThresholdCurve
+from tars_model.decisions.decider import Decider
+from tars_model.decisions.metrics import Metrics, in_labelled_tasks, measure
+from tars_model.decisions.tags import Tags
 
 NO_LABEL = -1
-MOST_MATRIX_LABELS, MOST_CONFUSIONS, EXAMPLES_EACH = 30, 10, 3
-CHART_POINTS, TABLE_POINTS = 300, 10
+MOST_MATRIX_LABELS = 30
+MOST_CONFUSIONS = 10
+EXAMPLES_EACH = 3
+CHART_POINTS = 300
+TABLE_POINTS = 10
 
 
 class Confusion(NamedTuple):
@@ -44,7 +47,7 @@ class Accuracy:
     chart: str | None
 
 
-def judge(tags: Tags, true: Sequence[Sequence[int]], decider: Decider) -> Accuracy:
+def measure_accuracy(tags: Tags, true: Sequence[Sequence[int]], decider: Decider) -> Accuracy:
     catalog = decider.catalog
     predicted = in_labelled_tasks(catalog, true, tags.label_lists())
     metrics = measure(true, predicted, catalog.ids)
@@ -52,7 +55,8 @@ def judge(tags: Tags, true: Sequence[Sequence[int]], decider: Decider) -> Accura
     for row, (own, chosen) in enumerate(zip(true, predicted, strict=True)):
         for cell in _cells(set(own), set(chosen), catalog.task_numbers):
             rows.setdefault(cell, []).append(row)
-    cells, totals = Counter({cell: len(own) for cell, own in rows.items()}), Counter[int]()
+    cells = Counter({cell: len(own) for cell, own in rows.items()})
+    totals = Counter[int]()
     for (label, _), count in cells.items():
         totals[label] += count
     mistakes = [cell for cell, _ in cells.most_common() if cell[0] != cell[1]]
@@ -83,9 +87,9 @@ def _cells(true: set[int], chosen: set[int], tasks: np.ndarray) -> Iterator[tupl
 
 def _curve(candidates: Candidates, documents: int) -> np.ndarray:
     """Rows of a Point's fields, down to the threshold below which no further document gets a label."""
-    sweep = Sweep.of(candidates.scores, candidates.right)
-    covered = sweep.documents(candidates.rows)
-    return np.column_stack([sweep.values, sweep.precision, covered / documents])[np.diff(covered, prepend=0) > 0]
+    curve = ThresholdCurve.of(candidates.scores, candidates.right)
+    covered = curve.documents(candidates.rows)
+    return np.column_stack([curve.values, curve.precision, covered / documents])[np.diff(covered, prepend=0) > 0]
 
 
 def _spaced(points: np.ndarray, count: int) -> np.ndarray:

@@ -11,7 +11,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-BLUE, GREY, ORANGE = "#2a6fb0", "#b4bcc6", "#c75b12"
+BLUE = "#2a6fb0"
+GREY = "#b4bcc6"
+ORANGE = "#c75b12"
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tars",  # the same results give the same page
@@ -38,7 +40,8 @@ def _embedded(image: io.BytesIO) -> str:
 
 def best_scores_chart(histogram: np.ndarray, before: np.ndarray | None) -> str:
     """Each has counts of the documents without a label and with one. `before` is scaled to the same total."""
-    (without, labelled), edges = histogram, np.linspace(0, 1, histogram.shape[1] + 1)
+    without, labelled = histogram
+    edges = np.linspace(0, 1, histogram.shape[1] + 1)
     with _chart(image := io.BytesIO()) as axes:
         bars = {"x": edges[:-1], "width": edges[1], "align": "edge", "edgecolor": "white"}
         axes.bar(height=labelled, color=BLUE, label="got a label", **bars)

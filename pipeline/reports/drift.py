@@ -1,16 +1,15 @@
 """How one output differs from another."""
 
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from pipeline.corpus.units import Unit
+from pipeline.output.units import Unit, overlapping
+from pipeline.reports.statistics import ScoreStatistics
 from pipeline.reports.stored import StoredOutput
-from pipeline.reports.survey import Survey
-from tars_model.tags import Tags
+from tars_model.decisions.tags import Tags
 
 MOST_MOVES = 15
 
@@ -45,11 +44,14 @@ class Comparison:
     """Is shown the newer output's parts as they are read."""
 
     def __init__(self, new: StoredOutput, old: StoredOutput) -> None:
-        self.new, self.old, self.survey = new, old, Survey(old.decider)
-        self.common, self.moves = 0, Counter[tuple[int, int]]()
+        self.new = new
+        self.old = old
+        self.statistics = ScoreStatistics(old.decider)
+        self.common = 0
+        self.moves = Counter[tuple[int, int]]()
         self.units: dict[int, list[Unit]] = {}
         for unit, tags in old:
-            self.survey.add(tags)
+            self.statistics.add(tags)
             self.units.setdefault(unit.file, []).append(unit)
         self.files = {record.fingerprint: number for number, record in old.records.items() if record.fingerprint}
         self.best_of = lru_cache(1)(lambda unit: old.tags(unit).best)
@@ -59,19 +61,22 @@ class Comparison:
         )
 
     def add(self, unit: Unit, tags: Tags) -> None:
-        units, best = self.units.get(self.files.get(self.new.records[unit.file].fingerprint, -1), []), tags.best
-        first = bisect_left(units, unit.start + 1, key=lambda old: old.stop)
-        for old in units[first : bisect_left(units, unit.stop, key=lambda old: old.start)]:
+        units = self.units.get(self.files.get(self.new.records[unit.file].fingerprint, -1), [])
+        best = tags.best
+        for old in overlapping(units, unit):
             rows = np.arange(max(unit.start, old.start), min(unit.stop, old.stop))
-            before, now = self.best_of(old)[rows - old.start], best[rows - unit.start]
+            before = self.best_of(old)[rows - old.start]
+            now = best[rows - unit.start]
             moved = self.renumbered[before] != now
             self.common += len(rows)
             self.moves.update(zip(before[moved].tolist(), now[moved].tolist(), strict=True))
 
-    def drift(self, survey: Survey) -> Drift:
-        before, now = _shares(self.survey), _shares(survey)
+    def drift(self, statistics: ScoreStatistics) -> Drift:
+        before = _shares(self.statistics)
+        now = _shares(statistics)
         labels = [LabelDrift(id_, before.get(id_), now.get(id_)) for id_ in now | before]
-        old_ids, new_ids = [*before, None], [*now, None]
+        old_ids = [*before, None]
+        new_ids = [*now, None]
         return Drift(
             against=str(self.old.path),
             changes=self.old.manifest.changes(self.new.manifest),
@@ -82,5 +87,7 @@ class Comparison:
         )
 
 
-def _shares(survey: Survey) -> dict[str, float]:
-    return dict(zip(survey.decider.catalog.ids, (survey.counts / max(1, survey.scored)).tolist(), strict=True))
+def _shares(statistics: ScoreStatistics) -> dict[str, float]:
+    return dict(
+        zip(statistics.decider.catalog.ids, (statistics.counts / max(1, statistics.scored)).tolist(), strict=True)
+    )

@@ -16,17 +16,17 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 
+from pipeline.messages import counted
 from pipeline.output.manifest import ModelRecord
-from pipeline.progress import counted
-from pipeline.reports.accuracy import Accuracy, judge
+from pipeline.reports.accuracy import Accuracy, measure_accuracy
 from pipeline.reports.charts import best_scores_chart
-from pipeline.reports.picks import Picks
-from pipeline.reports.survey import Survey
-from pipeline.reports.texts import Spot, spots_of
+from pipeline.reports.picks import ExamplePicker
+from pipeline.reports.statistics import ScoreStatistics
+from pipeline.reports.texts import DocumentKey, keys_of
 from tars_model import Label
-from tars_model.decisions import Decider
-from tars_model.scores import STATUS_NAMES
-from tars_model.tags import Tags
+from tars_model.decisions.decider import Decider
+from tars_model.decisions.scores import STATUS_NAMES
+from tars_model.decisions.tags import Tags
 
 if TYPE_CHECKING:
     from pipeline.reports.drift import Comparison, Drift
@@ -37,7 +37,7 @@ SPARK_HEIGHT = 24
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Example(NamedTuple):
+class QuotedText(NamedTuple):
     text: str
     score: float
     rival: str | None
@@ -52,15 +52,17 @@ class LabelRow:
     mean_score: float
     # The outlines of two histograms: where it was not chosen, and where it was.
     sparks: list[str]
-    surest: list[Example]
-    doubtful: list[Example]
+    surest: list[QuotedText]
+    doubtful: list[QuotedText]
 
 
 def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) -> dict[str, str]:
-    catalog, rule = decider.catalog, decider.rule
+    catalog = decider.catalog
+    rule = decider.rule
     tasks = f" in {counted(len(catalog.tasks), 'task')}" if len(catalog.tasks) > 1 else ""
     calibrated = next((f", calibrated for {x.calibrated_for}" for x in catalog if x.calibrated_for), "")
-    lowest, highest = decider.thresholds.min(), decider.thresholds.max()
+    lowest = decider.thresholds.min()
+    highest = decider.thresholds.max()
     threshold = f"{lowest:.4g}" if lowest == highest else f"its threshold ({lowest:.4g} to {highest:.4g})"
     decision = (
         f"every label that reaches {threshold}" if rule.multi_label else f"the best label, if it reaches {threshold}"
@@ -83,28 +85,32 @@ def render_evaluation(
     true: Sequence[Sequence[int]],
 ) -> str:
     """For results whose true labels are known."""
-    tags, survey = Tags.of_documents(results, decider), Survey(decider)
-    survey.add(tags)
-    accuracy = judge(tags, true, decider)
-    rows = {*survey.surest.kept["row"].tolist(), *survey.doubtful.kept["row"].tolist()}
+    tags = Tags.of_documents(results, decider)
+    statistics = ScoreStatistics(decider)
+    statistics.add(tags)
+    accuracy = measure_accuracy(tags, true, decider)
+    rows = {*statistics.surest.kept["row"].tolist(), *statistics.doubtful.kept["row"].tolist()}
     rows.update(row for confusion in accuracy.confusions for row in confusion.rows)
     shown = {(0, row): texts[row].as_py().strip() for row in rows}
-    return render_page(title, facts, notices, survey, shown, accuracy=accuracy)
+    return render_page(title, facts, notices, statistics, shown, accuracy=accuracy)
 
 
 def render_page(
     title: str,
     facts: Mapping[str, str],
     notices: Sequence[str],
-    survey: Survey,
-    texts: Mapping[Spot, str],
+    statistics: ScoreStatistics,
+    texts: Mapping[DocumentKey, str],
     comparison: Comparison | None = None,
     drift: Drift | None = None,
     accuracy: Accuracy | None = None,
 ) -> str:
-    labels, script = survey.decider.catalog.labels, _asset("filter.js")
+    labels = statistics.decider.catalog.labels
+    script = _asset("filter.js")
     # Labels that came closest first: another wording may be all that they need.
-    silent = sorted(np.flatnonzero(survey.counts == 0), key=lambda at: -np.nan_to_num(survey.best_scores[at], nan=-1))
+    silent = sorted(
+        np.flatnonzero(statistics.counts == 0), key=lambda at: -np.nan_to_num(statistics.best_scores[at], nan=-1)
+    )
     page = (
         _templates()
         .get_template("page.html.jinja")
@@ -112,15 +118,17 @@ def render_page(
             title=title,
             facts=facts,
             notices=notices,
-            survey=survey,
-            statuses=dict(zip(STATUS_NAMES, survey.statuses.tolist(), strict=True)),
+            statistics=statistics,
+            statuses=dict(zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True)),
             labels=labels,
-            rows=_label_rows(survey, texts),
+            rows=_label_rows(statistics, texts),
             silent=silent,
             most_rows=MOST_LABEL_ROWS,
-            twins=survey.twins(),
-            chart=best_scores_chart(survey.best_histogram, comparison.survey.best_histogram if comparison else None),
-            before=comparison and comparison.survey,
+            cooccurrences=statistics.cooccurrences(),
+            chart=best_scores_chart(
+                statistics.best_histogram, comparison.statistics.best_histogram if comparison else None
+            ),
+            before=comparison and comparison.statistics,
             captions=comparison and {x.id: x.caption for x in [*comparison.old.decider.catalog, *labels]},
             drift=drift,
             accuracy=accuracy,
@@ -133,34 +141,39 @@ def render_page(
     return _UNPRINTABLE.sub("\ufffd", page)
 
 
-def _label_rows(survey: Survey, texts: Mapping[Spot, str]) -> list[LabelRow]:
-    surest, doubtful = (_examples(picks, texts, survey) for picks in (survey.surest, survey.doubtful))
+def _label_rows(statistics: ScoreStatistics, texts: Mapping[DocumentKey, str]) -> list[LabelRow]:
+    surest, doubtful = (_examples(picks, texts, statistics) for picks in (statistics.surest, statistics.doubtful))
     rows = []
-    for at in np.argsort(-survey.counts, kind="stable")[: min(MOST_LABEL_ROWS, np.count_nonzero(survey.counts))]:
+    for at in np.argsort(-statistics.counts, kind="stable")[
+        : min(MOST_LABEL_ROWS, np.count_nonzero(statistics.counts))
+    ]:
         sure, unsure = ({example.text: example for example in found.get(at, [])} for found in (surest, doubtful))
         # A label with few documents shows each once, half of them on either side.
-        sure = dict(islice(sure.items(), min(survey.examples, -(-len(sure | unsure) // 2))))
+        sure = dict(islice(sure.items(), min(statistics.examples, -(-len(sure | unsure) // 2))))
         rows.append(
             LabelRow(
-                survey.decider.catalog.labels[at],
-                int(survey.counts[at]),
-                float(survey.decider.thresholds[at]),
-                survey.score_sums[at] / max(1, survey.histograms[at, 1].sum()),
-                [_outline(counts) for counts in survey.histograms[at]],
+                statistics.decider.catalog.labels[at],
+                int(statistics.counts[at]),
+                float(statistics.decider.thresholds[at]),
+                statistics.score_sums[at] / max(1, statistics.histograms[at, 1].sum()),
+                [_outline(counts) for counts in statistics.histograms[at]],
                 list(sure.values()),
-                [example for text, example in unsure.items() if text not in sure][: survey.examples],
+                [example for text, example in unsure.items() if text not in sure][: statistics.examples],
             )
         )
     return rows
 
 
-def _examples(picks: Picks, texts: Mapping[Spot, str], survey: Survey) -> dict[int, list[Example]]:
-    found, labels = dict[int, list[Example]](), survey.decider.catalog.labels
-    for spot, pick in zip(spots_of(picks.kept), picks.kept, strict=True):
-        if spot in texts:
+def _examples(
+    picks: ExamplePicker, texts: Mapping[DocumentKey, str], statistics: ScoreStatistics
+) -> dict[int, list[QuotedText]]:
+    found = dict[int, list[QuotedText]]()
+    labels = statistics.decider.catalog.labels
+    for key, pick in zip(keys_of(picks.kept), picks.kept, strict=True):
+        if key in texts:
             rival = labels[pick["rival"]].caption if pick["rival"] >= 0 else None
             found.setdefault(int(pick["label"]), []).append(
-                Example(texts[spot], pick["score"], rival, pick["rival_score"])
+                QuotedText(texts[key], pick["score"], rival, pick["rival_score"])
             )
     return found
 

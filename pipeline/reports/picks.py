@@ -16,12 +16,14 @@ PICK = np.dtype(
 )
 
 
-class Picks:
+class ExamplePicker:
     """Each label's first few, and no more than `total`: every label's first, then every label's second, and so on."""
 
     def __init__(self, labels: int, per_label: int, total: int) -> None:
-        self.per_label, self.total = per_label, total
-        self.kept, self.bounds = np.zeros(0, PICK), np.full(labels, np.inf)
+        self.per_label = per_label
+        self.total = total
+        self.kept = np.zeros(0, PICK)
+        self.bounds = np.full(labels, np.inf)
 
     def add(self, picks: np.ndarray) -> None:
         picks = np.concatenate([self.kept, picks[picks["key"] < self.bounds[picks["label"]]]])

@@ -1,50 +1,57 @@
 """Documents' texts, read again from the inputs of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from pipeline.corpus.files import InputFile, describe_all, fingerprint_content
-from pipeline.corpus.listing import Listed, list_inputs
-from pipeline.corpus.reader import read_batches
+from pipeline.inputs.base import DescribedInput, Input, Scope
+from pipeline.inputs.files import FileInput
+from pipeline.inputs.reader import read_texts_at
+from pipeline.inputs.sources import describe_inputs, list_inputs
 from pipeline.output.manifest import InputRecord
 from pipeline.reports.stored import StoredOutput
-from pipeline.storage.place import Place
+from pipeline.storage.path import StoragePath
 from tars_model.errors import TarsError
-from tars_model.texts import clean_texts, join_texts
+from tars_model.tables.base import TableRequest
 
 # An input file's number, and a row in it.
-Spot = tuple[int, int]
+DocumentKey = tuple[int, int]
 
 
 @dataclass
 class FoundTexts:
-    texts: dict[Spot, str] = field(default_factory=dict)
+    texts: dict[DocumentKey, str] = field(default_factory=dict)
     # The files that are gone or have changed.
     missing: list[str] = field(default_factory=list)
 
 
-def spots_of(picks: np.ndarray) -> list[Spot]:
+def keys_of(picks: np.ndarray) -> list[DocumentKey]:
     return list(zip(picks["file"].tolist(), picks["row"].tolist(), strict=True))
 
 
-def read_texts(output: StoredOutput, lengths: dict[Spot, int], inputs: Sequence[str]) -> FoundTexts:
+def read_texts(output: StoredOutput, lengths: dict[DocumentKey, int], inputs: Sequence[Any]) -> FoundTexts:
     """Each text up to its length. `inputs` is where to look first, for a corpus that has moved."""
-    elsewhere: dict[int, list[Listed]] = {}
-    for listed in list_inputs(inputs, output.path) if inputs else []:
+    elsewhere: dict[int, list[Input]] = {}
+    for listed in list_inputs(inputs, Scope(output=output.path)):
         elsewhere.setdefault(listed.size, []).append(listed)
     wanted: dict[int, list[int]] = {}
     for number, row in sorted(lengths):
         wanted.setdefault(number, []).append(row)
-    found, columns = FoundTexts(), output.manifest.settings["text_column"]
+    found = FoundTexts()
+    columns = output.manifest.settings["text_column"]
+    request = TableRequest(tuple(columns[:1]), (*columns[1:], "id"), output.manifest.settings.get("encoding"))
     for number, rows in wanted.items():
         record = output.records[number]
         try:
-            file = _find(record, output.path, elsewhere.get(record.size, []), columns)
-            texts = file and _read(file, columns, np.array(rows), max(lengths[number, row] for row in rows))
+            file = _find(record, output.path, elsewhere.get(record.size, []), request)
+            batches = read_texts_at(file, columns, np.array(rows)) if file else []
+            longest = max(lengths[number, row] for row in rows)
+            texts = [text.as_py().strip()[:longest] for strings, _ in batches for text in strings]
         except (TarsError, OSError):  # a page without some examples is better than none
-            texts = None
+            texts = []
         if texts:
             found.texts |= {(number, row): text[: lengths[number, row]] for row, text in zip(rows, texts, strict=True)}
         else:
@@ -52,33 +59,26 @@ def read_texts(output: StoredOutput, lengths: dict[Spot, int], inputs: Sequence[
     return found
 
 
-def _find(record: InputRecord, output: Place, others: list[Listed], columns: Sequence[str]) -> InputFile | None:
+def _find(
+    record: InputRecord, output: StoragePath, others: list[Input], request: TableRequest
+) -> DescribedInput | None:
     """Only the very file that was scored will do: in any other, a row number means another text."""
 
-    def is_same(file: Listed) -> bool:
+    def is_same(file: Input) -> bool:
         is_untouched = (file.name, file.modified_ns) == (record.name, record.modified_ns)
-        return file.size == record.size and (is_untouched or fingerprint_content(file) == record.fingerprint)
+        return file.size == record.size and (is_untouched or file.fingerprint() == record.fingerprint)
 
-    same = next(filter(is_same, sorted(others, key=lambda file: file.name != record.name)), None)
-    if same is None and record.location:
-        place = Place.of(record.location)
-        # The manifest holds no keys or endpoint, so a file in the output's bucket is reached as the output is.
-        in_bucket = place.scheme == output.scheme and place.path.split("/")[0] == output.path.split("/")[0]
-        if entry := (output.at(place.path) if in_bucket else place).entry():
-            same = next(
-                filter(is_same, [Listed(entry.place, record.name, entry.size, entry.modified_ns, "named")]), None
-            )
-    described = describe_all([same], columns)[0] if same else []
+    candidates = chain(sorted(others, key=lambda file: file.name != record.name), _where_last_seen(record, output))
+    same = next(filter(is_same, candidates), None)
+    described = describe_inputs([same], request).inputs if same else []
     return next((file for file in described if file.rows == record.rows), None)
 
 
-def _read(file: InputFile, columns: Sequence[str], rows: np.ndarray, length: int) -> list[str]:
-    """Only the row groups that hold some of the rows are read."""
-    groups, texts = np.searchsorted(np.cumsum(file.row_groups), rows, "right"), []
-    for own in np.split(rows, np.flatnonzero(np.diff(groups)) + 1):
-        for start, table in read_batches(file, columns, int(own[0]), int(own[-1]) + 1):
-            if len(places := own[(own >= start) & (own < start + len(table))] - start):
-                # Joined before any are taken, since not every type of text column can be taken from.
-                strings, _ = clean_texts(join_texts([table[name] for name in columns]))
-                texts += [text.as_py().strip()[:length] for text in strings.take(places)]
-    return texts
+def _where_last_seen(record: InputRecord, output: StoragePath) -> Iterator[Input]:
+    if not record.location:
+        return
+    path = StoragePath.of(record.location)
+    # The manifest holds no keys or endpoint, so a file in the output's bucket is reached as the output is.
+    in_bucket = path.scheme == output.scheme and path.path.split("/")[0] == output.path.split("/")[0]
+    if entry := (output.at(path.path) if in_bucket else path).entry():
+        yield FileInput.of(entry, record.name, is_alone=record.rows > 1)

@@ -4,59 +4,72 @@ import difflib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self, dataclass_transform
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
+from pipeline.messages import flag
+from pipeline.settings.conversions import OptionalText
 from pipeline.storage.copies import local_copy
-from pipeline.storage.place import Place
-from tars_model.errors import InputError
-from tars_model.text_files import is_utf8, read_text
+from pipeline.storage.errors import unreachable
+from pipeline.storage.path import StoragePath
+from tars_model import InputError
+from tars_model.catalog.files import local_file
+from tars_model.tables.documents import read_yaml
+from tars_model.tables.text_files import is_utf8
+
+# As a default: it must be given, if only in the config file.
+REQUIRED: Any = ...
 
 
 @dataclass(frozen=True)
-class Shown:
-    """What the command line calls a setting's value, and whether it comes without a flag."""
-
-    metavar: str = ""
-    positional: bool = False
+class OnCommandLine:
+    value_name: str = ""
+    is_argument: bool = False
     config_only: bool = False
 
 
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def setting(
+    value_name: str = "",
+    *,
+    default: Any,
+    kw_only: bool = True,
+    alias: str | None = None,
+    is_argument: bool = False,
+    config_only: bool = False,
+    **limits: Any,
+) -> Any:
+    """The string below it describes it. `kw_only=False` makes it positional in Python, and `is_argument` in a shell."""
+    field = Field(default, kw_only=kw_only, alias=alias, **limits)
+    field.metadata.append(OnCommandLine(value_name, is_argument, config_only))
+    return field
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+@dataclass_transform(kw_only_default=True, field_specifiers=(setting,))
+class BaseSettings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
 
 
-def _as_place(value: Any) -> Place:
-    try:
-        return Place.of(value)
-    except (InputError, TypeError):
-        raise ValueError("it must be a path, or an s3:// or gs:// URI") from None
+class Settings(BaseSettings):
+    """Those of one command. Positional ones are in the order in which they are first declared, bases first."""
 
-
-Text = Annotated[str, BeforeValidator(_as_text)]
-Texts = Annotated[list[Text], BeforeValidator(_as_list)]
-Folder = Annotated[Place, PlainValidator(_as_place)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+    config: OptionalText = setting("FILE", default=None)
+    """A YAML file of these settings. Those that are given here win."""
 
     @classmethod
-    def gather(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
-        """Arguments win over the `config` file; None means not given."""
-        stored = {}
-        if config is not None:
-            with local_copy(Place.of(config)) as path:
-                stored = read_config(path)
+    def gather(cls, **given: Any) -> Self:
+        """None means not given."""
         given = {name: value for name, value in given.items() if value is not None}
+        config = given.pop("config", None)
+        stored = {} if config is None else read_config(StoragePath.of(config))
         values = stored | given
         cls._require_utf8(values)
         try:
@@ -64,17 +77,17 @@ class Settings(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             name = str(problem["loc"][0]) if problem["loc"] else ""
-            place = f"{config}: " if name in stored and name not in given else ""
-            raise InputError(place + cls._explain(name, problem)) from None
+            where = f"{config}: " if name in stored and name not in given else ""
+            raise InputError(where + cls._explain(name, problem)) from None
 
     @classmethod
     def _require_utf8(cls, values: Mapping[str, Any]) -> None:
         """But for the texts to score, where a broken one gets a status."""
         for name in cls.declared().keys() & values.keys() - {"texts"}:
-            for value in map(_as_text, values[name] if isinstance(values[name], list) else [values[name]]):
-                if isinstance(value, str) and not is_utf8(value):
+            for value in values[name] if isinstance(values[name], list) else [values[name]]:
+                if isinstance(value, str | os.PathLike) and not is_utf8(text := os.fspath(value)):
                     raise InputError(
-                        f"{cls._called(name)} cannot be {value!r}: it is not UTF-8. "
+                        f"{cls._called(name)} cannot be {text!r}: it is not UTF-8. "
                         "Type it again in a UTF-8 locale, or rename the file."
                     )
 
@@ -84,62 +97,44 @@ class Settings(BaseModel):
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @classmethod
-    def shown(cls, name: str) -> Shown:
-        return next((mark for mark in cls.declared()[name].metadata if isinstance(mark, Shown)), Shown())
+    def on_command_line(cls, name: str) -> OnCommandLine:
+        marks = (mark for mark in cls.declared()[name].metadata if isinstance(mark, OnCommandLine))
+        return next(marks, OnCommandLine())
 
     @classmethod
     def _called(cls, name: str) -> str:
-        shown = cls.shown(name)
-        return shown.metavar if shown.positional else name if shown.config_only else flag(name)
+        shown = cls.on_command_line(name)
+        if shown.is_argument:
+            return shown.value_name
+        return name if shown.config_only else flag(name)
 
     @classmethod
     def _explain(cls, name: str, problem: Mapping[str, Any]) -> str:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        if not name:
+        if not name or isinstance(problem.get("ctx", {}).get("error"), InputError):
             return reason
         if name not in cls.declared():
             close = difflib.get_close_matches(name, cls.declared(), 1)
             return f"There is no setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See --help.")
         called = cls._called(name)
-        if cls.shown(name).config_only:
+        if cls.on_command_line(name).config_only:
             return f"{'.'.join(map(str, problem['loc']))}: {reason}. Correct that entry."
-        if problem["type"] == "missing":
+        if problem["type"] in ("missing", "too_short"):
             return f"{called} is missing. Give it, or set {name!r} in a --config file."
         if problem["type"] == "string_pattern_mismatch":
             reason = "it holds a character that the registry does not allow"
         return f"{called} cannot be {problem['input']!r}: {reason}."
 
-    def subset(self, kind: type[BaseModel]) -> dict[str, Any]:
-        """The values that another kind of settings shares with this one."""
-        return {name: getattr(self, name) for name in type(self).model_fields.keys() & kind.model_fields.keys()}
 
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves values as text for their settings to interpret, so that a label `007` or `no` stays what it is."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.YAMLError(f"{repeated[0]!r} is set twice")
-        return super().construct_mapping(node, deep)
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        stored = yaml.load(read_text(path).replace(":\u00a0", ": "), _TextLoader) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
-    if not isinstance(stored, dict):
-        raise InputError(f"{path} is not a mapping. Write one setting a line, as in 'labels: labels.csv'.")
+def read_config(file: StoragePath) -> dict[str, Any]:
+    """Values stay text, for their settings to interpret."""
+    with local_copy(file) as path:
+        try:
+            stored = read_yaml(local_file(path).in_encoding(None)) or {}
+        except OSError as error:
+            raise unreachable(path, error) from error
+    if not isinstance(stored, dict) or "config" in stored:
+        raise InputError(f"{file} is not a mapping of settings. Write one a line, as in 'labels: labels.csv'.")
     return setting_names(stored)
 
 

@@ -1,37 +1,33 @@
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import model_validator
 
-from pipeline.settings.base import Folder, Settings, Shown, Text, Texts
-from pipeline.settings.shared import DATA_HELP, MODEL_HELP, AttachingSettings, DecisionSettings, LabelledSettings
-from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
+from pipeline.settings.base import REQUIRED, Settings, setting
+from pipeline.settings.conversions import AnyPath, OptionalPath, Tables
+from pipeline.settings.shared import AttachingSettings, DecisionSettings, LabelledSettings, OneModelSettings
 
 
 class MeasuringSettings(DecisionSettings, LabelledSettings):
-    data: Annotated[Texts, Shown("DATA")] = Field(min_length=1, description=DATA_HELP)
-    limit: Annotated[PositiveInt | None, Shown("N")] = Field(None, description="Use only the first N rows.")
+    limit: int | None = setting("N", default=None, gt=0)
+    """Use only the first N rows."""
 
 
-class OneModelSettings(MeasuringSettings):
-    data: Annotated[Texts, Shown("DATA", positional=True)] = Field(min_length=1, description=DATA_HELP)
-    model: Annotated[Text, Shown("REF")] = Field(DEFAULT_PAIR_MODEL, description=MODEL_HELP)
+class EvaluateSettings(OneModelSettings, MeasuringSettings):
+    report: OptionalPath = setting("FILE", default=None)
+    """An HTML page to write, with the confusion matrix and precision against coverage."""
 
 
-class EvaluateSettings(OneModelSettings):
-    report: Annotated[Folder | None, Shown("FILE")] = Field(
-        None, description="An HTML page to write, with the confusion matrix and precision against coverage."
-    )
-
-
-class CalibrateSettings(OneModelSettings):
-    output: Annotated[Folder, Shown("CATALOG")] = Field(description="The CSV, YAML, JSON or Parquet file to write.")
-    target_precision: Annotated[float | None, Shown("P")] = Field(
-        None, gt=0, le=1, description="The share of chosen labels that must be right. By default aims for the best F1."
-    )
-    require_target: bool = Field(False, description="If the target is missed, write nothing and exit with 3.")
-    overwrite: bool = Field(False, description="Replace a file that is neither --labels nor a calibrated catalog.")
-    # Calibration sets every threshold, so there is no flag. A config file that other commands share may have one.
-    threshold: Annotated[float | None, Shown(config_only=True)] = None
+class CalibrateSettings(OneModelSettings, MeasuringSettings):
+    output: AnyPath = setting("CATALOG", default=REQUIRED, kw_only=False)
+    """The CSV, YAML, JSON or Parquet file to write."""
+    target_precision: float | None = setting("P", default=None, gt=0, le=1)
+    """The share of chosen labels that must be right. By default aims for the best F1."""
+    require_target: bool = False
+    """If the target is missed, write nothing and exit with 3."""
+    overwrite: bool = False
+    """Replace a file that is neither --labels nor a calibrated catalog."""
+    threshold: float | None = setting(default=None, config_only=True)
+    """Calibration sets every threshold. This is for a config file that other commands share."""
 
     @model_validator(mode="after")
     def _has_target(self) -> Self:
@@ -41,17 +37,25 @@ class CalibrateSettings(OneModelSettings):
 
 
 class RollbackSettings(Settings):
-    name: Annotated[str, Shown("NAME", positional=True)] = Field(description="A registered model.")
-    alias: Annotated[str, Shown("ALIAS")] = Field("champion", pattern=r"^[\w-]+$", description="The alias to move.")
+    name: str = setting("NAME", default=REQUIRED, kw_only=False, is_argument=True)
+    """A registered model."""
+    alias: str = setting("ALIAS", default="champion", pattern=r"^[\w-]+$")
+    """The alias to move."""
 
 
-class PromoteSettings(AttachingSettings, MeasuringSettings, RollbackSettings):
-    version: Annotated[PositiveInt, Shown("VERSION", positional=True)] = Field(description="The candidate.")
-    metric: Annotated[Literal["accuracy", "macro_f1", "micro_f1"] | None, Shown("accuracy|macro_f1|micro_f1")] = Field(
-        None, description="By default accuracy, or micro_f1 for multi-label data."
-    )
-    margin: Annotated[float, Shown("M")] = Field(
-        0.0, ge=-1, le=1, description="How far the candidate must be above the holder; negative allows a drop."
-    )
-    compare_origin: bool = Field(True, description="With no holder, also measure the model that it started from.")
-    floor: Annotated[float, Shown("F")] = Field(0.0, ge=0, le=1, description="The least that the candidate must reach.")
+class _VersionSecond(RollbackSettings):
+    version: int = setting("VERSION", default=REQUIRED, kw_only=False, is_argument=True, gt=0)
+    """The candidate."""
+
+
+class PromoteSettings(AttachingSettings, MeasuringSettings, _VersionSecond):
+    data: Tables = setting("DATA", default=REQUIRED, min_length=1)
+    """Labelled rows, as for evaluate."""
+    metric: Literal["accuracy", "macro_f1", "micro_f1"] | None = setting("accuracy|macro_f1|micro_f1", default=None)
+    """By default accuracy, or micro_f1 for multi-label data."""
+    margin: float = setting("M", default=0.0, ge=-1, le=1)
+    """How far the candidate must be above the holder; negative allows a drop."""
+    compare_origin: bool = True
+    """With no holder, also measure the model that it started from."""
+    floor: float = setting("F", default=0.0, ge=0, le=1)
+    """The least that the candidate must reach."""

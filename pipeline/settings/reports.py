@@ -1,24 +1,26 @@
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from pipeline.settings.base import Folder, Settings, Shown, Texts
+from pipeline.settings.base import REQUIRED, Settings, setting
+from pipeline.settings.conversions import AnyPath, OptionalPath, Tables
 
 
 class ReportSettings(Settings):
-    folder: Annotated[Folder, Shown("DIR", positional=True)] = Field(description="An output of `tars score`.")
-    output: Annotated[Folder | None, Shown("FILE")] = Field(None, description="The HTML page to write.")
-    against: Annotated[Folder | None, Shown("DIR")] = Field(
-        None, description="Another output, of an earlier night or model, to show the drift since."
-    )
-    review: Annotated[Folder | None, Shown("FILE")] = Field(
-        None, description="A CSV file to write the most doubtful documents to, for a person to correct."
-    )
-    review_rows: Annotated[int, Shown("N")] = Field(200, ge=1, le=100_000, description="How many go into it.")
-    inputs: Annotated[Texts, Shown("INPUT")] = Field(
-        [], description="Where the corpus is, if it has moved. Repeatable."
-    )
-    overwrite: bool = Field(False, description="Replace a review file that exists.")
+    folder: AnyPath = setting("DIR", default=REQUIRED, kw_only=False, is_argument=True)
+    """An output of `tars score`."""
+    output: OptionalPath = setting("FILE", default=None, kw_only=False)
+    """The HTML page to write."""
+    against: OptionalPath = setting("DIR", default=None)
+    """Another output, of an earlier night or model, to show the drift since."""
+    review: OptionalPath = setting("FILE", default=None)
+    """A CSV file to write the most doubtful documents to, for a person to correct."""
+    review_rows: int = setting("N", default=200, ge=1, le=100_000)
+    """How many go into it."""
+    inputs: Tables = setting("INPUT", default=[])
+    """Where the corpus is, if it has moved. Repeatable. In Python, also the table that was scored."""
+    overwrite: bool = False
+    """Replace a review file that exists."""
 
     @model_validator(mode="after")
     def _has_files(self) -> Self:

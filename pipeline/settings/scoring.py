@@ -1,50 +1,82 @@
-from typing import Annotated, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from pipeline.settings.base import Folder, Shown, Texts
+from pipeline.models.scorer import RowOptions
+from pipeline.planning.matching import PlanSettings
+from pipeline.settings.base import REQUIRED, Settings, setting
+from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath
 from pipeline.settings.shared import CorpusSettings, DocumentSettings, ScorerSettings
 
 
-class PredictSettings(ScorerSettings):
-    texts: Annotated[Texts, Shown("TEXT", positional=True)] = Field(min_length=1, description="Texts to score.")
+class _TextsFirst(Settings):
+    texts: Documents = setting("TEXT", default=REQUIRED, kw_only=False, is_argument=True, min_length=1)
+    """Texts to score. In Python, also a table with the column text."""
 
 
-class TagSettings(DocumentSettings, ScorerSettings):
+class PredictSettings(ScorerSettings, _TextsFirst):
     pass
 
 
-class ScoreSettings(CorpusSettings, ScorerSettings):
-    output: Annotated[Folder, Shown("DIR")] = Field(description="The folder for the scores.")
-    id_column: Annotated[str | None, Shown("C")] = Field(
-        None, description="The column that identifies a row. By default id, or file:row where there is none."
-    )
-    keep: Annotated[Texts, Shown("C")] = Field([], description="A column to copy to the output. Repeatable.")
-    layout: Literal["documents", "pairs"] = Field(
-        "documents", description="A row per document, or a row per document and label."
-    )
-    limit: Annotated[int | None, Shown("N")] = Field(None, ge=0, description="Score only the first N documents.")
-    reuse: Annotated[Folder | None, Shown("DIR")] = Field(
-        None, description="An earlier output of the same model, whose scores are used where they still hold."
-    )
-    on_change: Literal["refuse", "rescore"] = Field(
-        "refuse", description="What to do when the model, the catalog or a setting differs from the output's."
-    )
-    prune: bool = Field(False, description="Drop the rows of input files that are gone.")
-    keep_missing: bool = Field(False, description="Keep the rows of input files that are gone, even beside new files.")
-    skip_bad_files: bool = Field(False, description="Succeed even if some input files cannot be read.")
-    max_failures: Annotated[int | None, Shown("N")] = Field(
-        None, ge=0, description="Stop if the model fails on more documents. By default one in 1,000, from 10 to 1,000."
-    )
-    max_wait: Annotated[float, Shown("MINUTES")] = Field(
-        60, gt=0, description="Give up after this long with no worker at all."
-    )
-    dry_run: bool = Field(False, description="Time a sample and estimate the run, writing nothing.")
-    overwrite: bool = Field(False, description="Discard the scores that are in the output folder, and start again.")
-    track: bool = Field(True, description="Log the run to MLflow.")
+class _DatasetFirst(DocumentSettings):
+    dataset: Any = setting(default=REQUIRED, kw_only=False, config_only=True)
+    """A Ray dataset, or a pandas, Polars, Arrow or `datasets` table."""
+
+
+class TagSettings(ScorerSettings, _DatasetFirst):
+    pass
+
+
+class ScoreSettings(ScorerSettings, CorpusSettings):
+    output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
+    """The folder for the scores."""
+    id_column: str | None = setting("C", default=None)
+    """The column that identifies a row. By default id, or file:row where there is none."""
+    keep: Names = setting("C", default=[])
+    """A column to copy to the output. Repeatable."""
+    layout: Literal["documents", "pairs"] = "documents"
+    """A row per document, or a row per document and label."""
+    limit: int | None = setting("N", default=None, ge=0)
+    """Score only the first N documents."""
+    reuse: OptionalPath = setting("DIR", default=None)
+    """An earlier output of the same model, whose scores are used where they still hold."""
+    on_change: Literal["refuse", "rescore"] = "refuse"
+    """What to do when the model, the catalog or a setting differs from the output's."""
+    prune: bool = False
+    """Drop the rows of input files that are gone."""
+    keep_missing: bool = False
+    """Keep the rows of input files that are gone, even beside new files."""
+    skip_bad_files: bool = False
+    """Succeed even if some input files cannot be read."""
+    max_failures: int | None = setting("N", default=None, ge=0)
+    """Stop if the model fails on more documents. By default one in 1,000, from 10 to 1,000."""
+    max_wait: float = setting("MINUTES", default=60, gt=0)
+    """Give up after this long with no worker at all."""
+    dry_run: bool = False
+    """Time a sample and estimate the run, writing nothing."""
+    overwrite: bool = False
+    """Discard the scores that are in the output folder, and start again."""
+    track: bool = True
+    """Log the run to MLflow."""
 
     @model_validator(mode="after")
     def _prunes_or_keeps(self) -> Self:
         if self.prune and self.keep_missing:
             raise ValueError("--prune and --keep-missing contradict each other. Give one.")
         return self
+
+    def row_options(self, id_column: str | None) -> RowOptions:
+        keep = list(dict.fromkeys(self.keep))
+        return RowOptions(
+            layout=self.layout, text_column=self.text_column, id_column=id_column, keep=keep, encoding=self.encoding
+        )
+
+    @property
+    def for_planning(self) -> PlanSettings:
+        return PlanSettings(
+            limit=self.limit,
+            rescore=self.on_change == "rescore",
+            prune=self.prune,
+            keep_missing=self.keep_missing,
+            skip_bad_files=self.skip_bad_files,
+        )

@@ -1,12 +1,12 @@
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import PlainValidator, TypeAdapter, field_validator, model_validator
 
-from pipeline.settings.base import Folder, Settings, Shown, Text, Texts, setting_names
+from pipeline.runners.training.worker_config import WorkerOptions
+from pipeline.settings.base import REQUIRED, BaseSettings, Settings, setting, setting_names
+from pipeline.settings.conversions import AnyPath, Converted, Labels, Names, OptionalPath, OptionalText, Tables, Text
 from pipeline.settings.shared import (
-    DATA_HELP,
-    LABELS_HELP,
-    MODEL_HELP,
     AttachingSettings,
     CatalogSettings,
     CorpusSettings,
@@ -16,78 +16,90 @@ from pipeline.settings.shared import (
 )
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 
-STATIC = "static"
 
-
-class DatasetSettings(Settings):
+class DatasetSettings(BaseSettings):
     """One of several datasets. What it leaves out comes from the run's own settings."""
 
-    data: Texts = Field(min_length=1)
-    labels: Any = None
-    validation: Texts | None = None
-    text_column: Texts | None = None
+    data: Tables = setting(default=REQUIRED, min_length=1)
+    labels: Labels = setting(default=None)
+    validation: Tables = setting(default=None)
+    text_column: Names = setting(default=None)
     label_column: str | None = None
-    none_label: Texts | None = None
+    none_label: Names = setting(default=None)
     multi_label: bool | None = None
-    shots: PositiveInt | None = None
+    shots: int | None = setting(default=None, gt=0)
 
 
-class DeliverySettings(Settings):
-    output: Annotated[Folder, Shown("DIR")] = Field(description="The folder for the model.")
-    register_as: Annotated[str | None, Shown("NAME")] = Field(
-        None, alias="register", pattern=r"^[^/:@]+$", description="Make the model a new version of this registry name."
-    )
-    overwrite: bool = Field(False, description="Replace the model that is in the output folder.")
+def _datasets(entries: Any) -> list[DatasetSettings]:
+    if isinstance(entries, list | tuple):
+        entries = [setting_names(entry) if isinstance(entry, dict) else entry for entry in entries]
+    return TypeAdapter(list[DatasetSettings]).validate_python(entries)
 
 
-class ImportFlairSettings(DeliverySettings):
-    file: Annotated[Folder, Shown("FILE", positional=True)] = Field(description="What TARSClassifier.save wrote.")
-    tokenizer: Annotated[Text | None, Shown("REF")] = Field(
-        None, description="A folder or Hub name. By default the tokenizer that the file holds or names."
-    )
+Datasets = Annotated[Converted[Sequence[Mapping[str, Any]], list[DatasetSettings]], PlainValidator(_datasets)]
 
 
-class TrainingSettings(AttachingSettings, DeliverySettings, CatalogSettings, DocumentSettings):
-    epochs: Annotated[PositiveInt | None, Shown("N")] = Field(None, description="By default fewer for more data.")
-    batch_size: Annotated[PositiveInt | None, Shown("N")] = Field(
-        None, description="Texts in a step, over all workers. By default larger for more data."
-    )
-    learning_rate: Annotated[float | None, Shown("R")] = Field(
-        None, gt=0, description="The peak rate. By default lower for wider models."
-    )
-    layers: Annotated[PositiveInt | None, Shown("N")] = Field(
-        None, description="Keep only the first N layers of a dual model's encoder."
-    )
-    seed: Annotated[int, Shown("N")] = Field(0, ge=0, lt=2**32, description="Fixes every random choice.")
-    storage: Annotated[Folder | None, Shown("URI")] = Field(
-        None, description="A folder or URI for checkpoints, which all nodes share. By default under TARS_HOME."
-    )
-    checkpoint_steps: Annotated[PositiveInt | None, Shown("N")] = Field(
-        None, description="Save a checkpoint every N steps. By default as often as costs a twentieth of the time."
-    )
+class ModelOutputSettings(Settings):
+    output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
+    """The folder for the model."""
+    register_as: str | None = setting("NAME", default=None, alias="register", pattern=r"^[^/:@]+$")
+    """Make the model a new version of this registry name."""
+    overwrite: bool = False
+    """Replace the model that is in the output folder."""
+
+
+class _FileFirst(Settings):
+    file: AnyPath = setting("FILE", default=REQUIRED, kw_only=False, is_argument=True)
+    """What TARSClassifier.save wrote."""
+
+
+class ImportFlairSettings(ModelOutputSettings, _FileFirst):
+    tokenizer: OptionalText = setting("REF", default=None)
+    """A folder or Hub name. By default the tokenizer that the file holds or names."""
+
+
+class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, DocumentSettings):
+    epochs: int | None = setting("N", default=None, gt=0)
+    """By default fewer for more data."""
+    batch_size: int | None = setting("N", default=None, gt=0)
+    """Texts in a step, over all workers. By default larger for more data."""
+    learning_rate: float | None = setting("R", default=None, gt=0)
+    """The peak rate. By default lower for wider models."""
+    layers: int | None = setting("N", default=None, gt=0)
+    """Keep only the first N layers of a dual model's encoder."""
+    seed: int = setting("N", default=0, ge=0, lt=2**32)
+    """Fixes every random choice."""
+    storage: OptionalPath = setting("URI", default=None)
+    """A folder or URI for checkpoints, which all nodes share. By default under TARS_HOME."""
+    checkpoint_steps: int | None = setting("N", default=None, gt=0)
+    """Save a checkpoint every N steps. By default as often as costs a twentieth of the time."""
+
+    @property
+    def worker_options(self) -> WorkerOptions:
+        return WorkerOptions(
+            workers=self.workers, device=self.device, dtype=self.dtype, checkpoint_steps=self.checkpoint_steps
+        )
 
 
 class FinetuneSettings(TrainingSettings, LabelledSettings):
-    data: Annotated[Texts, Shown("DATA", positional=True)] = Field([], description=DATA_HELP)
-    labels: Annotated[Any, Shown("CATALOG")] = Field(None, description=LABELS_HELP)
-    model: Annotated[Text | None, Shown("REF")] = Field(
-        None, description=f"{MODEL_HELP} By default {DEFAULT_PAIR_MODEL}, or {DEFAULT_DUAL_MODEL} for a dual one."
-    )
-    architecture: Annotated[Literal["pair", "dual"] | None, Shown("pair|dual")] = Field(
-        None, description="By default the model's own, and pair for a plain encoder."
-    )
-    shots: Annotated[PositiveInt | None, Shown("K")] = Field(None, description="Use K examples a label, and no others.")
-    validation: Annotated[Texts, Shown("DATA")] = Field(
-        [], description="Data for choosing the best checkpoint. By default some is held out, where there is enough."
-    )
-    negatives: Annotated[PositiveInt | Literal["all"] | None, Shown("N|all")] = Field(
-        None, description="False labels for each true one (pair: 4, or 2 above 2,000 rows), or for a step (dual: 256)."
-    )
-    patience: Annotated[PositiveInt, Shown("N")] = Field(3, description="Stop after N validations with no gain.")
-    datasets: Annotated[
-        list[Annotated[DatasetSettings, BeforeValidator(lambda v: setting_names(v) if isinstance(v, dict) else v)]],
-        Shown(config_only=True),
-    ] = Field([])
+    data: Tables = setting("DATA", default=[], kw_only=False, is_argument=True)
+    """Labelled rows, as for evaluate."""
+    labels: Labels = setting("CATALOG", default=None, kw_only=False)
+    """The catalog, as for score."""
+    model: OptionalText = setting("REF", default=None)
+    """The model to start from, named as for score. By default the default pair model, or dual one."""
+    architecture: Literal["pair", "dual"] | None = setting("pair|dual", default=None)
+    """By default the model's own, and pair for a plain encoder."""
+    shots: int | None = setting("K", default=None, gt=0)
+    """Use K examples a label, and no others."""
+    validation: Tables = setting("DATA", default=[])
+    """Data for choosing the best checkpoint. By default some is held out, where there is enough."""
+    negatives: int | Literal["all"] | None = setting("N|all", default=None)
+    """False labels for each true one (pair: 4, or 2 above 2,000 rows), or for a step (dual: 256)."""
+    patience: int = setting("N", default=3, gt=0)
+    """Stop after N validations with no gain."""
+    datasets: Datasets = setting(default=[], config_only=True)
+    """Several datasets to mix, each with its own data, labels and columns."""
 
     @field_validator("negatives", mode="before")
     @classmethod
@@ -124,15 +136,14 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
         ]
 
 
-class DistillSettings(TrainingSettings, CorpusSettings, DecisionSettings):
-    teacher: Annotated[Text, Shown("REF")] = Field(DEFAULT_PAIR_MODEL, description=MODEL_HELP)
-    student: Annotated[Text, Shown("REF|static")] = Field(
-        DEFAULT_DUAL_MODEL, description="The encoder to train, or static for a student with no transformer."
-    )
-    encoder: Annotated[Text, Shown("REF")] = Field(
-        DEFAULT_DUAL_MODEL, description="The dual model that a static student is made by way of."
-    )
-    sample: Annotated[int, Shown("N")] = Field(2000, ge=10, description="How many documents the teacher scores.")
-    static_sample: Annotated[int, Shown("N")] = Field(
-        50_000, ge=0, description="How many more the dual model scores for a static student."
-    )
+class DistillSettings(TrainingSettings, DecisionSettings, CorpusSettings):
+    teacher: Text = setting("REF", default=DEFAULT_PAIR_MODEL)
+    """The model that teaches, named as for score."""
+    student: Text = setting("REF|static", default=DEFAULT_DUAL_MODEL)
+    """The encoder to train, or static for a student with no transformer."""
+    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
+    """The dual model that a static student is made by way of."""
+    sample: int = setting("N", default=2000, ge=10)
+    """How many documents the teacher scores."""
+    static_sample: int = setting("N", default=50_000, ge=0)
+    """How many more the dual model scores for a static student."""

@@ -5,7 +5,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from pipeline.storage.retries import patiently
+from pipeline.storage.retries import with_retries
 
 DEFAULT_OPTIONS = {
     # Otherwise even a small object is a multipart upload, of three requests.
@@ -23,7 +23,7 @@ def connect(connection: str) -> pafs.FileSystem:
     if not connection:
         return pafs.LocalFileSystem()
     try:
-        return patiently(pafs.FileSystem.from_uri, connection)[0]
+        return with_retries(pafs.FileSystem.from_uri, connection)[0]
     except pa.ArrowException as error:
         raise OSError(str(error).replace(connection, "the URI")) from error
 

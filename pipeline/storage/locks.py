@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
-from pipeline.storage.durable import cause_of, reaching, unreachable
-from pipeline.storage.place import Place
-from pipeline.storage.retries import may_pass
+from pipeline.storage.errors import cause_of, reading_from, unreachable
+from pipeline.storage.path import StoragePath
+from pipeline.storage.retries import is_transient
 from tars_model.errors import InputError
 
 LEASE_SECONDS = 30
@@ -21,7 +21,7 @@ log = logging.getLogger("tars")
 
 
 @contextmanager
-def exclusive(lock: Place, guarded: object) -> Iterator[Callable[[], None]]:
+def exclusive(lock: StoragePath, guarded: object) -> Iterator[Callable[[], None]]:
     """The kernel's lock, which goes with its process, or a lease where the storage has no locks.
 
     It gives a check that raises if the lease has lapsed and gone to another run.
@@ -33,14 +33,14 @@ def exclusive(lock: Place, guarded: object) -> Iterator[Callable[[], None]]:
             if not (lock.is_local and _take_lock(lock, guarded, held)):
                 own = held.enter_context(_lease(lock, guarded))
         except OSError as error:
-            if may_pass(error):
+            if is_transient(error):
                 raise unreachable(guarded, error) from error
             raise InputError(
                 f"Cannot write to {guarded}: {cause_of(error)}. Choose a folder that can be written."
             ) from error
 
         def check() -> None:
-            with reaching(guarded):
+            with reading_from(guarded):
                 if own and not own.exists():
                     raise _in_use(guarded)
 
@@ -51,7 +51,7 @@ def _in_use(guarded: object) -> InputError:
     return InputError(f"Another run is using {guarded}. Wait for it to end, or choose another.")
 
 
-def _take_lock(lock: Place, guarded: object, held: ExitStack) -> bool:
+def _take_lock(lock: StoragePath, guarded: object, held: ExitStack) -> bool:
     descriptor = os.open(lock.path, os.O_RDWR | os.O_CREAT, 0o666)
     held.callback(os.close, descriptor)
     try:
@@ -64,10 +64,11 @@ def _take_lock(lock: Place, guarded: object, held: ExitStack) -> bool:
 
 
 @contextmanager
-def _lease(lock: Place, guarded: object) -> Iterator[Place]:
+def _lease(lock: StoragePath, guarded: object) -> Iterator[StoragePath]:
     """Each run writes a file of its own before it looks for others, so two can never both find none."""
     seconds = float(os.environ.get("TARS_LEASE_SECONDS") or LEASE_SECONDS)
-    own, released = lock.parent / f"{lock.name}-{uuid.uuid4().hex}", threading.Event()
+    own = lock.parent / f"{lock.name}-{uuid.uuid4().hex}"
+    released = threading.Event()
 
     def renew() -> None:
         for renewal in count(1):
@@ -82,12 +83,12 @@ def _lease(lock: Place, guarded: object) -> Iterator[Place]:
     own.write(b"0")
     renewing.start()
     try:
-        leases = [entry for entry in lock.parent.entries() if entry.place.name.startswith(f"{lock.name}-")]
+        leases = [entry for entry in lock.parent.entries() if entry.location.name.startswith(f"{lock.name}-")]
         # By the storage's clock, since those of the machines may differ. It counts whole seconds.
         now = max((lease.modified_ns for lease in leases), default=0)
         for lease in leases:
-            if lease.place != own:
-                _wait_out(lease.place, seconds + 1 - (now - lease.modified_ns) / 1e9, guarded)
+            if lease.location != own:
+                _wait_out(lease.location, seconds + 1 - (now - lease.modified_ns) / 1e9, guarded)
         yield own
     finally:
         released.set()
@@ -96,7 +97,7 @@ def _lease(lock: Place, guarded: object) -> Iterator[Place]:
             own.delete()
 
 
-def _wait_out(lease: Place, seconds: float, guarded: object) -> None:
+def _wait_out(lease: StoragePath, seconds: float, guarded: object) -> None:
     deadline = time.monotonic() + seconds
     with suppress(FileNotFoundError):
         seen = lease.read()

@@ -22,7 +22,7 @@ def is_store_error(error: BaseException) -> bool:
     return isinstance(error, OSError) and bool(_FROM_A_STORE.search(str(error)))
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     return is_store_error(error) and not _LASTING.search(str(error))
 
 
@@ -32,6 +32,6 @@ def _has_waited_long(state: RetryCallState) -> bool:
 
 
 # Each try includes the few quick ones that the store's own client makes.
-patiently = Retrying(
-    retry=retry_if_exception(may_pass), stop=_has_waited_long, wait=wait_exponential(0.5, max=8), reraise=True
+with_retries = Retrying(
+    retry=retry_if_exception(is_transient), stop=_has_waited_long, wait=wait_exponential(0.5, max=8), reraise=True
 )

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline.tracking.store import mlflow_client, tracking_uri, without_password
+from pipeline.messages import without_password
+from pipeline.tracking.store import mlflow_client, tracking_uri
 from tars_model.cache import cached_folder
 from tars_model.checkpoints.card import CARD_FILE
 from tars_model.errors import InputError, listing

@@ -8,16 +8,17 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from pipeline.tracking.store import experiment_id, mlflow_client, tracking_uri, without_password
+from pipeline.messages import without_password
+from pipeline.tracking.store import experiment_id, mlflow_client, tracking_uri
 from tars_model.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from pipeline.output.manifest import Manifest
-    from pipeline.scoring.results import ScoreResult
-    from pipeline.storage.place import Place
+    from pipeline.storage.path import StoragePath
 
 EXPERIMENT = "tars-scoring"
 SERVER_SECONDS = 10
@@ -32,7 +33,7 @@ log = logging.getLogger("tars")
 class ScoringLog:
     """Starts with the run, so that MLflow's slow import overlaps Ray's start. Writes when the run ends."""
 
-    def __init__(self, output: Place, manifest: Manifest) -> None:
+    def __init__(self, output: StoragePath, manifest: Manifest) -> None:
         model = manifest.model.model_dump(exclude_none=True, exclude={"cache_entry"})
         params = {
             "output": str(output),
@@ -54,11 +55,12 @@ class ScoringLog:
     def __enter__(self) -> Self:
         return self
 
-    def add(self, result: ScoreResult, succeeded: bool) -> None:
-        statuses = {f"status_{status}": count for status, count in result.statuses.items()}
+    def add(self, result: Mapping[str, Any], succeeded: bool) -> None:
+        """`result` has the keys of `tars score --json`."""
+        statuses = {f"status_{status}": count for status, count in result["statuses"].items()}
         self.record |= {
-            "metrics": {name: getattr(result, name) for name in _METRICS} | statuses,
-            "labels": result.labels,
+            "metrics": {name: result[name] for name in _METRICS} | statuses,
+            "labels": result["labels"],
             "status": "FINISHED" if succeeded else "FAILED",
         }
 
@@ -85,7 +87,8 @@ def _serve() -> None:
     with mlflow_client() as client:
         from mlflow.entities import Metric, Param
 
-        began, now = int(record["began"] * 1000), int(time.time() * 1000)
+        began = int(record["began"] * 1000)
+        now = int(time.time() * 1000)
         run = client.create_run(experiment_id(client, EXPERIMENT), began, run_name=record["name"]).info.run_id
         client.log_batch(
             run,

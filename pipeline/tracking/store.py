@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import shlex
 import warnings
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.environment import environment, tars_home
+from pipeline.messages import without_password
 from tars_model.errors import InputError, TarsError, first_line
 
 if TYPE_CHECKING:
@@ -40,10 +40,6 @@ log = logging.getLogger("tars")
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{tars_home() / 'mlflow.db'}"
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]*@", "", text)
 
 
 def how_to_open() -> str:

@@ -6,14 +6,16 @@ import logging
 import shutil
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import tars_model
+from pipeline.messages import without_password
 from pipeline.tracking.registry import register_run
-from pipeline.tracking.store import experiment_id, without_password
+from pipeline.tracking.store import experiment_id
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.errors import TarsError, first_line
 
@@ -27,7 +29,7 @@ MOST_CURVE_POINTS = 1000
 SECONDS_BETWEEN_WRITES = 5
 _LOGGED_TAG = "tars.model_logged"
 _MODEL_REQUIREMENTS = (
-    *("filelock", "numpy", "onnx", "onnxruntime", "pandas", "platformdirs", "pyarrow", "pyyaml"),
+    *("chardet", "filelock", "numpy", "onnx", "onnxruntime", "pandas", "platformdirs", "pyarrow", "pyyaml"),
     *("safetensors", "scipy", "tokenizers", "torch", "transformers"),
 )
 
@@ -41,7 +43,8 @@ class TrainingLog:
         from mlflow.entities import Param
         from mlflow.exceptions import MlflowException
 
-        self.client, run = client, None
+        self.client = client
+        run = None
         if run_id:
             try:
                 run = client.get_run(run_id)
@@ -58,7 +61,8 @@ class TrainingLog:
         # Steps after the last checkpoint are taken twice, and must be drawn once.
         self.reached = {key: max(m.step for m in client.get_metric_history(self.id, key)) for key in run.data.metrics}
         self.waiting: list[Metric] = []
-        self.next_write, self.has_warned = 0.0, False
+        self.next_write = 0.0
+        self.has_warned = False
 
     def __enter__(self) -> Self:
         return self
@@ -112,6 +116,10 @@ class TrainingLog:
                 self.has_warned = True
             self.next_write = time.monotonic() + SECONDS_BETWEEN_WRITES
 
+    def log_pages(self, pages: Iterable[tuple[str, str]]) -> None:
+        for file, page in pages:
+            self.client.log_text(self.id, page, file)
+
     def log_model(self, folder: Path, files: list[str]) -> None:
         import mlflow.pyfunc
 
@@ -119,7 +127,8 @@ class TrainingLog:
         if self.has_model:
             return
         with tempfile.TemporaryDirectory() as name:
-            ours, packaged = Path(name, "tars"), Path(name, MODEL_ARTIFACT)
+            ours = Path(name, "tars")
+            packaged = Path(name, MODEL_ARTIFACT)
             shutil.copytree(
                 folder, ours, ignore=lambda at, found: set(found) - set(files) if Path(at) == folder else ()
             )

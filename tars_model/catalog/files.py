@@ -1,9 +1,10 @@
-"""Catalog files of each format, read into entries that know their place in the file. Every value stays text."""
+"""Catalog files and tables, read into entries that know where they stand. Every value stays text."""
 
-import json
+import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,198 +12,146 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from tars_model.errors import InputError, first_line, listing
-from tars_model.spreadsheets import from_cell
-from tars_model.text_files import detect_encoding, find_csv_layout, first_text_line, header_key, is_filler, read_text
+from tars_model.catalog.fields import FIELDS, ID_COLUMNS, check_label_count, check_not_a_tree, field_names
+from tars_model.errors import InputError, listing
+from tars_model.tables.base import Table, TableRequest, column_key
+from tars_model.tables.documents import YAML_SUFFIXES, read_json_document, read_yaml, yaml_text
+from tars_model.tables.formats import PARSER_ERRORS, describe_damage, format_of, open_table
+from tars_model.tables.formulas import from_cell
+from tars_model.tables.frames import is_frame, open_frame
+from tars_model.tables.text_files import MOST_BYTES_AT_ONCE, TableFile, is_filler
 
-FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
-MOST_FILE_BYTES = 100_000_000
-_ID_COLUMNS = ("id", "label", "label_id")
+_REQUEST_COLUMNS = (*ID_COLUMNS, "name")
 _FILE_LIKE = re.compile(
-    r"^([a-z][a-z0-9+]*://|~?[/\\]|\.\.?[/\\]|[a-z]:[/\\])|\.(csv|tsv|ya?ml|jsonl?|txt|parquet|pq|xlsx?|ods|gz)$",
+    r"^([a-z][a-z0-9+]*://|~?[/\\]|\.\.?[/\\]|[a-z]:[/\\])"
+    r"|\.(csv|tsv|ya?ml|jsonl?|ndjson|txt|parquet|pq|xlsx?|ods|gz|zst|bz2)$",
     re.IGNORECASE,
 )
+_COMMENT = re.compile(r"#+(\s.*)?")
+log = logging.getLogger("tars")
 
+# Where each label stands, and its id or its fields as they were written.
 Entries = list[tuple[str, Any]]
 
 
-class _Pairs(list[tuple[str, Any]]):
-    """A mapping that keeps repeated keys, so that they can be reported."""
-
-
-def read_entries(source: str | os.PathLike[str]) -> tuple[Entries, str]:
-    """The entries of a file or a comma-separated list, and what to call it in messages."""
+def read_entries(source: Any, encoding: str | None = None) -> tuple[Entries, str]:
+    """The entries of a table in memory, a file or a comma-separated list, and what to call it in messages."""
+    if is_frame(source):
+        return _table_entries(open_frame(source, TableRequest(_REQUEST_COLUMNS)), "The table"), "The table"
     text = os.fspath(source)
     path = Path(os.path.expanduser(text.removeprefix("file://")))
     if os.path.isfile(path):
-        read = _READERS.get(path.suffix.lower())
-        if read is None:
-            raise InputError(f"{path} is not a kind of catalog file. Save it as CSV, YAML, JSON, text or Parquet.")
-        if path.stat().st_size > MOST_FILE_BYTES:
-            raise InputError(
-                f"{path} is over the limit of {MOST_FILE_BYTES // 10**6} MB for a catalog. Check --labels."
-            )
-        return read(path), str(path)
+        return _file_entries(path, encoding), str(path)
     if text and os.path.isdir(path) and (os.sep in text or not isinstance(source, str)):
-        raise InputError(f"The catalog {text} is a folder. Name the catalog file inside it.")
-    lone_path = "," not in text and os.sep in text and not re.search(r"\s", text)
-    if not isinstance(source, str) or lone_path or _FILE_LIKE.search(text.strip()):
+        return _folder_entries(path), str(path)
+    is_lone_path = "," not in text and os.sep in text and not re.search(r"\s", text)
+    if not isinstance(source, str) or is_lone_path or _FILE_LIKE.search(text.strip()):
         raise InputError(
             f"The catalog file {text} does not exist. Check the path; if these are labels, end the list with a comma."
         )
-    ids = [id_.strip() for id_ in text.split(",") if id_.strip()]
-    return [(f"entry {number}", id_) for number, id_ in enumerate(ids, 1)], "The label list"
+    return numbered_entries(id_.strip() for id_ in text.split(",") if id_.strip()), "The label list"
 
 
-class _Fields(dict[str, Any]):
-    """An entry by the names that tars knows, which remembers the names as they were written."""
-
-    written: dict[str, Any]
+def numbered_entries(entries: Iterable[Any]) -> Entries:
+    return [(f"entry {number}", entry) for number, entry in enumerate(entries, 1)]
 
 
-def written_fields(source: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
-    """For each id, the fields of its entry in the user's spelling and order."""
-    return {
-        str(entry.get("id", entry.get("name"))): _plain(entry.written)
-        for _, entry in read_entries(source)[0]
-        if isinstance(entry, _Fields)
-    }
+def local_file(path: Path) -> TableFile:
+    return TableFile(str(path), partial(pa.OSFile, os.fsencode(path)))
 
 
-def field_names(written: Iterable[str]) -> dict[str, str]:
-    """For each of FIELDS that some of these names stand for, that name."""
-    names = {header_key(name): name for name in written}
-    found = {key: names[key] for key in FIELDS if key in names}
-    if id_column := next((key for key in _ID_COLUMNS if key in names), None):
-        found["id"] = names[id_column]
-    if id_column == "id" and "label" in names:
-        found.setdefault("name", names["label"])
-    return found
-
-
-def has_comments(path: Path) -> bool:
+def has_comments(path: Path, encoding: str | None) -> bool:
     """Whether a YAML file has any. The scanner skips them, so they lie between its tokens."""
-    if _READERS.get(path.suffix.lower()) is not _read_yaml:
+    if local_file(path).suffix not in YAML_SUFFIXES:
         return False
-    text = _yaml_text(path)
+    text = yaml_text(local_file(path).in_encoding(encoding))
     tokens = pairwise(yaml.scan(text, Loader=yaml.SafeLoader))
     return any("#" in text[before.end_mark.index : after.start_mark.index] for before, after in tokens)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, _Pairs | dict):
-        return {key: _plain(inner) for key, inner in dict(value).items()}
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return value if isinstance(value, str | int | float | None) else str(value)
+def _folder_entries(folder: Path) -> Entries:
+    """As Spark writes a table."""
+    parts = [path for path in sorted(folder.iterdir()) if path.name.startswith("part-")]
+    if not parts:
+        raise InputError(f"The catalog {folder} is a folder. Name the catalog file inside it.")
+    return [(f"{part.name}, {where}", entry) for part in parts for where, entry in _file_entries(part, None)]
 
 
-def _fields(pairs: list[tuple[str, Any]], path: Path) -> _Fields:
-    written: dict[str, Any] = {}
-    seen = set()
-    for name, value in pairs:
-        if header_key(name) in seen and header_key(name) in FIELDS:
-            raise InputError(f"{path} gives {name!r} twice for one label. Remove one.")
-        seen.add(header_key(name))
-        written[f"{name} ({len(written) + 1})" if name in written else name] = value
-    fields = _Fields({key: written[name] for key, name in field_names(written).items()})
-    fields.written = written
-    return fields
-
-
-def _read_csv(path: Path) -> Entries:
-    layout = find_csv_layout(path, [*_ID_COLUMNS, "name"], detect_encoding(path))
-    if layout is None:
-        if not (line := first_text_line(path)):
-            return []
-        raise InputError(
-            f"{path} has no 'id' column; it starts with {line!r}. Add a header row such as 'id,name', "
-            "or save a plain list of labels as .txt."
-        )
-    rows = layout.rows()
-    if "calibrated_for" in map(header_key, layout.header):  # so tars wrote it
-        rows = ((line, list(map(from_cell, row))) for line, row in rows)
-    return [(f"line {line}", _fields(list(zip(layout.header, row, strict=True)), path)) for line, row in rows]
-
-
-def _read_lines(path: Path) -> Entries:
-    lines = (line.strip() for line in read_text(path).split("\n"))
-    return [(f"line {number}", line) for number, line in enumerate(lines, 1) if not is_filler(line)]
-
-
-def _read_parquet(path: Path) -> Entries:
-    import pyarrow.parquet as pq
-
+def _file_entries(path: Path, encoding: str | None) -> Entries:
+    file = local_file(path)
     try:
-        table = pq.ParquetFile(path).read()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file ({first_line(error)}). Write it again.") from error
-    if not {*_ID_COLUMNS, "name"} & {header_key(name) for name in table.column_names}:
-        raise InputError(f"{path} has no 'id' column, only {listing(table.column_names)}. Rename one to 'id'.")
-    return [(f"row {number}", _fields(list(row.items()), path)) for number, row in enumerate(table.to_pylist(), 1)]
+        if path.stat().st_size > MOST_BYTES_AT_ONCE:
+            raise InputError(
+                f"{path} is over the limit of {MOST_BYTES_AT_ONCE // 10**6} MB for a catalog. Check --labels."
+            )
+        format_ = format_of(file)
+        if format_.is_text and file.suffix not in (".csv", ".tsv"):
+            file = file.in_encoding(encoding)
+            _warn(file.notices)
+            return _typed_entries(file)
+        table = open_table(file, TableRequest(_REQUEST_COLUMNS, encoding=encoding), format_)
+        _warn(table.notices)
+        return _table_entries(table, file)
+    except PARSER_ERRORS as error:
+        raise InputError(describe_damage(file.name, error)) from error
 
 
-def _read_json(path: Path) -> Entries:
-    try:
-        tree = json.loads(read_text(path).strip() or "[]", parse_int=str, parse_float=str, object_pairs_hook=_Pairs)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct it.") from error
-    return _tree_entries(tree, path)
+def _warn(notices: Iterable[str]) -> None:
+    for notice in notices:
+        log.warning("%s", notice)
 
 
-def _yaml_text(path: Path) -> str:
-    return read_text(path).replace(":\u00a0", ": ")
+def _table_entries(table: Table, name: object) -> Entries:
+    names = table.stored_schema.names
+    check_label_count(table.rows, name)
+    if names and not table.request.find_in(names):
+        raise InputError(f"{name} has no 'id' column, only {listing(names)}. Rename one to 'id'.")
+    keys = list(map(column_key, names))
+    if repeated := [key for key in FIELDS if keys.count(key) > 1]:
+        raise InputError(f"{name} gives {repeated[0]!r} twice for one label. Remove one.")
+    # Only a file that tars wrote has this column, and has had its cells guarded against becoming formulas.
+    is_guarded = table.is_spreadsheet and "calibrated_for" in keys
+    entries = []
+    for where, cells in table.records():
+        fields: dict[str, Any] = {}
+        for column, value in cells:
+            unique = f"{column} ({len(fields) + 1})" if column in fields else column
+            fields[unique] = from_cell(value) if is_guarded and value else value
+        is_lone_filler = table.is_spreadsheet and len(cells) == 1 and (is_filler(value or "") or value == column)
+        if not is_lone_filler:
+            entries.append((where, fields))
+    return entries
 
 
-def _read_yaml(path: Path) -> Entries:
-    try:
-        node = yaml.compose(_yaml_text(path), Loader=yaml.SafeLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
-    return _tree_entries(_as_written(node), path) if node else []
+def _typed_entries(file: TableFile) -> Entries:
+    """Of the formats in which a catalog need not be a table."""
+    if file.suffix in ("", ".txt"):
+        lines = enumerate((line.strip() for line in file.read_text().split("\n")), 1)
+        return [(f"line {number}", line) for number, line in lines if not (is_filler(line) or _COMMENT.fullmatch(line))]
+    document = read_yaml(file) if file.suffix in YAML_SUFFIXES else read_json_document(file)
+    if isinstance(document, dict) and isinstance(document.get("labels"), list | dict) and _is_wrapper(document):
+        document = document["labels"]
+    if isinstance(document, dict):
+        return numbered_entries(keyed_entries(document, file))
+    if isinstance(document, str):
+        raise InputError(f"{file} holds a single value. Write a list of labels, or a mapping from id to name.")
+    return numbered_entries(_listed_entries(document or [], file))
 
 
-def _as_written(node: yaml.Node, is_id: bool = True) -> Any:
-    """YAML would read the ids `007`, `no` and `null` as a number, a truth value and nothing."""
-    if isinstance(node, yaml.MappingNode):
-        return _Pairs((str(key.value), _as_written(value, key.value == "id")) for key, value in node.value)
-    if isinstance(node, yaml.SequenceNode):
-        return [_as_written(item) for item in node.value]
-    return None if node.tag.endswith(":null") and not is_id else node.value
+def _is_wrapper(document: dict[str, Any]) -> bool:
+    """`labels: {name: ...}` is a label of that id."""
+    return isinstance(document["labels"], list) or not field_names(document["labels"])
 
 
-def _tree_entries(tree: Any, path: Path) -> Entries:
-    if isinstance(tree, _Pairs) and isinstance(inner := dict(tree).get("labels"), list):
-        tree = inner
-    if not isinstance(tree, list):
-        raise InputError(f"{path} holds a single value. Write a list of labels, or a mapping from id to name.")
-
-    def keyed(id_: str, value: Any) -> dict[str, Any]:
-        fields = _fields(value if isinstance(value, _Pairs) else [("name", value)], path)
-        fields["id"] = id_
-        # The key is the id, whatever else the entry says.
-        others = {name: inner for name, inner in fields.written.items() if header_key(name) != "id"}
-        fields.written = {"id": id_, **others}
-        return fields
-
-    def listed(item: Any) -> Any:
-        if not isinstance(item, _Pairs):
-            return item
-        is_id_and_name = len(item) == 1 and header_key(item[0][0]) not in (*_ID_COLUMNS, *FIELDS)
-        return keyed(*item[0]) if is_id_and_name else _fields(item, path)
-
-    entries = [keyed(*pair) for pair in tree] if isinstance(tree, _Pairs) else [listed(item) for item in tree]
-    return [(f"entry {number}", entry) for number, entry in enumerate(entries, 1)]
+def _listed_entries(items: list[Any], file: TableFile) -> Iterator[Any]:
+    for item in items:
+        is_id_and_name = isinstance(item, dict) and len(item) == 1 and not field_names(item)
+        yield from keyed_entries(item, file) if is_id_and_name else [item]
 
 
-_READERS: dict[str, Callable[[Path], Entries]] = {
-    ".csv": _read_csv,
-    ".tsv": _read_csv,
-    ".json": _read_json,
-    ".yaml": _read_yaml,
-    ".yml": _read_yaml,
-    ".txt": _read_lines,
-    "": _read_lines,
-    ".parquet": _read_parquet,
-    ".pq": _read_parquet,
-}
+def keyed_entries(mapping: Mapping[Any, Any], source: object) -> Iterator[dict[str, Any]]:
+    """From a mapping of each id to its name or its fields. The key is the id, whatever else the entry says."""
+    check_not_a_tree(mapping, source)
+    for id_, value in mapping.items():
+        fields = value if isinstance(value, Mapping) else {"name": value}
+        yield {"id": id_, **{name: inner for name, inner in fields.items() if column_key(str(name)) != "id"}}

@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tars_model.catalog.files import FIELDS, read_entries
+from tars_model.catalog.fields import FIELDS, check_label_count, known_fields, warn_of_unused_fields
+from tars_model.catalog.files import keyed_entries, numbered_entries, read_entries
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
-from tars_model.text_files import is_utf8
+from tars_model.tables.frames import Frame, is_frame, is_missing
+from tars_model.tables.text_files import is_utf8
 
-MOST_LABELS = 500_000
 MOST_LABEL_CHARACTERS = 10_000
 
 
@@ -28,7 +29,7 @@ class Label:
     name: str = ""
     threshold: float | None = None
     task: str | None = None
-    # What the threshold was fitted to; see `tars_model.calibration.marks`.
+    # What the threshold was fitted to; see `tars_model.decisions.calibration_context`.
     calibrated_for: str | None = None
 
     def __post_init__(self) -> None:
@@ -55,21 +56,24 @@ class Catalog:
     """The labels to score, each id once."""
 
     def __init__(self, labels: Iterable[Label | str | Mapping[str, Any]], source: str = "The catalog") -> None:
-        self.labels = _checked([(f"entry {number}", label) for number, label in enumerate(labels, 1)], source)
+        self.labels = _checked(numbered_entries(labels), source)
 
     @classmethod
-    def load(cls, source: CatalogSource) -> Catalog:
-        """From a file, a comma-separated string, a list of ids or labels, or a mapping of id to name."""
+    def load(cls, source: CatalogSource, encoding: str | None = None) -> Catalog:
+        """From a file, a table, a comma-separated string, a list of ids or labels, or a mapping of id to name."""
+        given: Any = source
         if isinstance(source, Catalog):
             return source
-        if isinstance(source, str | os.PathLike):
-            return cls(_checked(*read_entries(source)))
-        if isinstance(source, Mapping):
-            return cls(
-                {"id": id_, **(value if isinstance(value, Mapping) else {"name": value})}
-                for id_, value in source.items()
-            )
-        return cls(source)
+        if isinstance(source, str | os.PathLike) or is_frame(source):
+            written, name = read_entries(source, encoding)
+            check_label_count(len(written), name)
+            entries = [(where, known_fields(entry)) for where, entry in written]
+        else:
+            name = "The catalog"
+            written = entries = numbered_entries(keyed_entries(given, name) if isinstance(given, Mapping) else given)
+        catalog = cls(_checked(entries, name))
+        warn_of_unused_fields([entry for _, entry in written], name)
+        return catalog
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -85,10 +89,12 @@ class Catalog:
 
     @cached_property
     def ids(self) -> list[str]:
+        """In the catalog's order."""
         return [label.id for label in self.labels]
 
     @cached_property
     def positions(self) -> dict[str, int]:
+        """Where each id is in `ids`."""
         return {id_: position for position, id_ in enumerate(self.ids)}
 
     @cached_property
@@ -119,6 +125,7 @@ class Catalog:
         return self
 
     def without(self, ids: Iterable[str]) -> Catalog:
+        """The labels that have none of these ids."""
         unwanted = {id_.strip() for id_ in ids} & self.positions.keys()
         return Catalog(label for label in self.labels if label.id not in unwanted) if unwanted else self
 
@@ -127,10 +134,11 @@ class Catalog:
         return Catalog(replace(x, threshold=None, calibrated_for=None) if x.calibrated_for else x for x in self.labels)
 
     def wordings(self, template: str) -> list[str]:
-        # Not str.format: any other braces in the template are text.
+        """What the model reads for each label. Only `{}` is replaced: any other braces in the template are text."""
         return [check_template(template).replace("{}", label.name) for label in self.labels]
 
     def records(self) -> list[dict[str, Any]]:
+        """A dict for each label, of the fields that it has."""
         return [{key: value for key, value in asdict(label).items() if value is not None} for label in self.labels]
 
     @cached_property
@@ -140,7 +148,7 @@ class Catalog:
 
 
 CatalogSource: TypeAlias = (
-    Catalog | str | os.PathLike[str] | Mapping[str, Any] | Iterable[Label | str | Mapping[str, Any]]
+    Catalog | str | os.PathLike[str] | Frame | Mapping[str, Any] | Iterable[Label | str | Mapping[str, Any]]
 )
 
 
@@ -153,19 +161,19 @@ def check_template(template: str) -> str:
 
 
 def _checked(entries: list[tuple[str, Any]], source: str) -> tuple[Label, ...]:
-    if len(entries) > MOST_LABELS:
-        raise InputError(f"{source} has {len(entries):,} labels, over the limit of {MOST_LABELS:,}. Split it up.")
-    labels, seen = [], dict[str, str]()
-    for place, entry in entries:
+    check_label_count(len(entries), source)
+    labels = []
+    seen = dict[str, str]()
+    for where, entry in entries:
         try:
             label = _label(entry)
         except InputError as error:
-            raise InputError(f"{source}, {place}: {error}") from None
+            raise InputError(f"{source}, {where}: {error}") from None
         if label.id in seen:
             raise InputError(
-                f"{source} has a duplicate id: {label.id!r} at {seen[label.id]} and {place}. Remove or rename one."
+                f"{source} has a duplicate id: {label.id!r} at {seen[label.id]} and {where}. Remove or rename one."
             )
-        seen[label.id] = place
+        seen[label.id] = where
         labels.append(label)
     if not labels:
         raise InputError(f"{source} is empty: it has no labels. Add at least one.")
@@ -179,7 +187,7 @@ def _label(entry: Any) -> Label:
     for key in FIELDS:
         if isinstance(fields.get(key), list | tuple | Mapping):
             raise InputError(f"the {key} is a list or a mapping. Give each label one id, and optionally a name.")
-    id_, name, threshold, task, mark = ("" if fields.get(key) is None else str(fields[key]) for key in FIELDS)
+    id_, name, threshold, task, mark = ("" if is_missing(fields.get(key)) else str(fields[key]) for key in FIELDS)
     id_ = id_ if "id" in fields else name
     return Label(id_, name, _threshold(threshold.strip()), task.strip() or None, mark.strip() or None)
 

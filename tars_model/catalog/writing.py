@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from tars_model.catalog.files import field_names
+from tars_model.catalog.fields import field_names, known_fields
+from tars_model.catalog.files import read_entries
 from tars_model.catalog.labels import Catalog
 from tars_model.errors import InputError
-from tars_model.spreadsheets import encode_csv
+from tars_model.tables.formulas import encode_csv
 
 Records = list[dict[str, Any]]
 
@@ -36,8 +37,19 @@ def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[st
 def _as_written(record: dict[str, Any], written: Mapping[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
     """The user's fields keep their names and places, and ours that they lack come last."""
     respelt = {name: spellings[key] for key, name in field_names(written).items()}
-    theirs = {respelt.get(name, name): value for name, value in written.items()}
+    theirs = {respelt.get(name, name): _plain(value) for name, value in written.items()}
     return theirs | {spellings.get(key, key): value for key, value in record.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A date from Parquet, say, has no form in JSON."""
+    return json.loads(json.dumps(value, default=str))
+
+
+def written_fields(path: Path, encoding: str | None) -> dict[str, dict[str, Any]]:
+    """For each id in a catalog file, the fields of its entry in the user's spelling and order."""
+    entries = [entry for _, entry in read_entries(path, encoding)[0] if isinstance(entry, dict)]
+    return {str(fields.get("id", fields.get("name"))): entry for entry in entries for fields in [known_fields(entry)]}
 
 
 def _columns(records: Records) -> list[str]:

@@ -12,10 +12,10 @@ CATALOG_FILE = "catalog.json"
 HEAD_FILE = "head.safetensors"
 LABEL_VECTORS_FILE = "labels.safetensors"
 WEIGHTS_FILE = "model.safetensors"
+# A static model's token vectors, in WEIGHTS_FILE.
+TABLE_NAME = "embedding.weight"
 FORMAT_VERSION = 1
 
-# An "encoder" has no head that answers True or False: it can be trained, but cannot score.
-KINDS = ("pair", "dual", "static", "encoder")
 POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 
@@ -54,6 +54,7 @@ class DualHead:
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
     format_version: int = FORMAT_VERSION
+    # One of `classifiers.kinds.KINDS`.
     kind: str
     template: str = "{}"
     max_length: int | None = None
@@ -65,8 +66,8 @@ class ModelCard:
     taught: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS or (self.kind == "pair") != (self.pair is not None):
-            raise ValueError(f"the kind {self.kind!r} is unknown, or does not match the head")
+        if (self.kind == "pair") != (self.pair is not None):
+            raise ValueError(f"the kind {self.kind!r} does not match the head")
         if not set(self.dual.pooling) <= set(POOLING_MODES):
             raise ValueError(f"the pooling {self.dual.pooling} is unknown")
 

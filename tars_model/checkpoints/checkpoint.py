@@ -34,8 +34,8 @@ class Checkpoint:
     files: tuple[str, ...]
     fingerprint: str
     revision: str | None = None
-    # The settings that have changed its card and its fingerprint; see `tars_model.reading`.
-    reading: dict[str, str | int] = field(default_factory=dict, hash=False)
+    # The settings that have changed its card and its fingerprint; see `tars_model.classifiers.overrides`.
+    overrides: dict[str, str | int] = field(default_factory=dict, hash=False)
 
     @classmethod
     def open(cls, reference: str | os.PathLike[str] | Checkpoint) -> Checkpoint:
@@ -43,7 +43,8 @@ class Checkpoint:
         if isinstance(reference, Checkpoint):
             return reference
         name = os.fspath(reference)
-        folder, revision = Path(os.path.expanduser(name)), None
+        folder = Path(os.path.expanduser(name))
+        revision = None
         if not name or not folder.is_dir():
             if folder.exists() or not isinstance(reference, str) or not _HUB_NAME.fullmatch(name):
                 raise InputError(f"The model {name!r} is neither a folder nor a Hub name. Check the path.")
@@ -67,8 +68,13 @@ class Checkpoint:
     def encoder_folder(self) -> Path:
         return self.folder / self.card.encoder_path
 
+    @property
+    def has_head(self) -> bool:
+        """A plain encoder has none that answers True or False: it can be trained, but cannot score."""
+        return self.card.kind != "encoder"
+
     def require_head(self) -> Checkpoint:
-        if self.card.kind == "encoder":
+        if not self.has_head:
             raise no_head(self.name)
         return self
 
@@ -105,17 +111,19 @@ def _has_folded_table(folder: Path) -> bool:
 
 def _model_files(folder: Path, card: ModelCard) -> tuple[str, ...]:
     modules = [module["path"] for module in read_json(folder / "modules.json", [])]
-    places = {folder / at for at in ["", card.encoder_path, *modules, *(step.path for step in card.dual.projections)]}
+    module_folders = {
+        folder / at for at in ["", card.encoder_path, *modules, *(step.path for step in card.dual.projections)]
+    }
     files: list[Path] = []
-    for place in filter(Path.is_dir, places):
-        files += [file for file in place.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name)]
-        weights = list(place.glob("*.safetensors"))
+    for module_folder in filter(Path.is_dir, module_folders):
+        files += [file for file in module_folder.iterdir() if file.is_file() and _MODEL_FILE.fullmatch(file.name)]
+        weights = list(module_folder.glob("*.safetensors"))
         for file in weights:
             with safe_open(file, "np"):  # reads the header, which exposes a file that was cut short
                 pass
         if not weights:
-            weights = list(place.glob("pytorch_model*.bin"))
+            weights = list(module_folder.glob("pytorch_model*.bin"))
             files += weights
-        if not weights and place == folder / card.encoder_path:
-            raise InputError(f"{place} has no weights (model.safetensors). Copy or download the model again.")
+        if not weights and module_folder == folder / card.encoder_path:
+            raise InputError(f"{module_folder} has no weights (model.safetensors). Copy or download the model again.")
     return tuple(sorted(file.relative_to(folder).as_posix() for file in files))

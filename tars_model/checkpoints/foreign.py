@@ -93,7 +93,8 @@ def _has_head_weights(folder: Path) -> bool:
 
 def _sentence_transformer_card(folder: Path) -> ModelCard:
     modules = [(module["type"].rpartition(".")[2], module["path"]) for module in read_json(folder / "modules.json")]
-    (first, encoder_path), steps = modules[0], modules[1:]
+    first, encoder_path = modules[0]
+    steps = modules[1:]
     known = {"Transformer": {"Pooling", "Dense", "Normalize", "LayerNorm", "Dropout"}, "StaticEmbedding": {"Normalize"}}
     if unknown := [first] if first not in known else [kind for kind, _ in steps if kind not in known[first]]:
         raise InputError(

@@ -9,26 +9,30 @@ from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tars_model.calibration.marks import Asking
 from tars_model.catalog import Catalog, CatalogSource
 from tars_model.catalog.lookalikes import warn_of_lookalikes
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
-from tars_model.decisions import Decider, DecisionRule
-from tars_model.engines.onnx_engine import exported
+from tars_model.classifiers.kinds import kind_of
+from tars_model.classifiers.overrides import ModelOverrides
+from tars_model.classifiers.tagger import Tagger
+from tars_model.decisions.calibration_context import CalibrationContext
+from tars_model.decisions.decider import DecisionRule
+from tars_model.decisions.reuse import ReusableScores
+from tars_model.decisions.scores import Scores, Status
 from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
 from tars_model.errors import InputError, listing
-from tars_model.reading import Reading
-from tars_model.recall import Recall
-from tars_model.scores import Scores, Status
 from tars_model.texts import Texts, clean_texts
 from tars_model.tokens.tokeniser import MOST_CHARACTERS, Tokeniser
 from tars_model.tokens.windows import MOST_WINDOWS, LongText
+from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.hyperparameters import TrainingMethod
 
 ModelSource = str | os.PathLike[str] | Checkpoint
 log = logging.getLogger("tars")
@@ -43,18 +47,38 @@ class EncodedCatalog:
     labels: Any
 
 
-def _open(model: ModelSource, reading: Reading) -> Checkpoint:
+def _open(model: ModelSource, overrides: ModelOverrides) -> Checkpoint:
     """Whoever opened a checkpoint has had its warnings."""
-    return reading.apply(model) if isinstance(model, Checkpoint) else reading.open(Checkpoint.open(model))
+    return overrides.apply(model) if isinstance(model, Checkpoint) else overrides.open(Checkpoint.open(model))
 
 
 class Classifier(ABC):
+    """A model that scores texts against labels. `Classifier.load` gives the right kind for a checkpoint.
+
+    Each kind is a subclass, listed in `kinds.KINDS`, that also says what it costs, where it runs and how it trains.
+    """
+
+    uses_gpus: ClassVar[bool] = False
+    # Whether one process can keep several cores busy.
+    uses_threads: ClassVar[bool] = False
+    reads_prompts: ClassVar[bool] = False
+    # Whether it reads each label together with each text, so that a shortlist saves time.
+    cost_grows_with_labels: ClassVar[bool] = False
+    # None if it cannot be trained on labelled rows.
+    training: ClassVar[TrainingMethod | None] = None
+    # The kind that `distill` can teach to do its work faster.
+    faster_kind: ClassVar[str | None] = None
+    # Whether `distill` makes it by way of a dual student, through `fit_to_dual`.
+    is_fitted_to_dual: ClassVar[bool] = False
+
     # A chunk is what is tokenised and sorted at once; these bound its texts, and its texts × labels.
     chunk_rows = 2048
     chunk_cells = 1 << 20
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, windows: int = 1) -> None:
-        self.checkpoint, self.runtime, self.windows = checkpoint, runtime, windows
+        self.checkpoint = checkpoint
+        self.runtime = runtime
+        self.windows = windows
         self._latest: tuple[str, EncodedCatalog] | None = None
         self._warned = ""
 
@@ -77,39 +101,37 @@ class Classifier(ABC):
 
         `max_length` lowers the tokens that it reads. The prompts go before a dual model's texts and labels.
         """
-        from tars_model.classifiers.dual import DualClassifier
-        from tars_model.classifiers.pair import PairClassifier
-        from tars_model.classifiers.shortlist import ShortlistClassifier, check_shortlist
-        from tars_model.classifiers.static import StaticClassifier
+        from tars_model.classifiers.shortlist import ShortlistClassifier  # it imports this module
 
         if (windows := MOST_WINDOWS.get(long_text)) is None:
             raise InputError(f"long_text cannot be {long_text!r}. Choose from {', '.join(MOST_WINDOWS)}.")
-        reading = Reading(max_length=max_length, text_prompt=text_prompt, label_prompt=label_prompt)
-        checkpoint = _open(model, reading if shortlist is None else reading.without_prompts).require_head()
+        overrides = ModelOverrides(max_length=max_length, text_prompt=text_prompt, label_prompt=label_prompt)
+        checkpoint = _open(model, overrides if shortlist is None else overrides.without_prompts).require_head()
         runtime = Runtime.choose(device, dtype, threads, engine)
-        vector_kinds = {"dual": DualClassifier, "static": StaticClassifier}
-        if shortlist is not None:
-            picker = _open(shortlist_model, reading)
-            check_shortlist(checkpoint, picker, shortlist)
-            picking = vector_kinds[picker.card.kind](picker, runtime, windows)
-            return ShortlistClassifier(checkpoint, runtime, picking, shortlist)
-        if checkpoint.card.kind == "pair":
-            return PairClassifier(checkpoint, runtime, windows)
-        return vector_kinds[checkpoint.card.kind](checkpoint, runtime, windows)
+        if shortlist is None:
+            return kind_of(checkpoint)(checkpoint, runtime, windows)
+        picker = _open(shortlist_model, overrides)
+        return ShortlistClassifier(
+            kind_of(checkpoint)(checkpoint, runtime, windows), kind_of(picker)(picker, runtime, windows), shortlist
+        )
 
     @cached_property
     def tokeniser(self) -> Tokeniser:
+        """Loaded on first use."""
         return Tokeniser.load(self.checkpoint)
 
     @cached_property
     def engine(self) -> Engine:
+        """What runs its network. Loaded, and exported if need be, on first use."""
         return start_engine(self.checkpoint, self.tokeniser, self.runtime)
 
     @property
     def identity(self) -> str:
+        """The same for two classifiers only if they encode a catalog alike."""
         return self.checkpoint.fingerprint
 
     def score(self, texts: Texts, labels: CatalogSource | EncodedCatalog, *, template: str | None = None) -> Scores:
+        """Every label's score for every text. Of a table, the column `text` is scored, or a lone one."""
         return Scores.concatenate(list(self.stream(texts, self.encode_catalog(labels, template))))
 
     def predict(
@@ -125,12 +147,14 @@ class Classifier(ABC):
         """For each text its `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
         encoded = self.encode_catalog(labels, template)
         if labels is not encoded:
-            asking = Asking(self.checkpoint, template or self.checkpoint.card.template, multi_label, self.windows > 1)
-            if (mismatch := asking.mismatch(encoded.catalog)) and mismatch != self._warned:
+            calibration_context = CalibrationContext(
+                self.checkpoint, template or self.checkpoint.card.template, multi_label, self.windows > 1
+            )
+            if (mismatch := calibration_context.mismatch(encoded.catalog)) and mismatch != self._warned:
                 log.warning("%s", mismatch)
                 self._warned = mismatch
-        decider = Decider(encoded.catalog, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
-        return [row for chunk in self.stream(texts, encoded) for row in decider.decide(chunk).to_pylist()]
+        tagger = Tagger(self, encoded, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
+        return [row for chunk in tagger.tag(texts) for row in chunk.results.to_pylist()]
 
     def encode_catalog(self, labels: CatalogSource | EncodedCatalog, template: str | None = None) -> EncodedCatalog:
         """Do the labels' share of the work. The latest result is kept, so repeated calls cost nothing."""
@@ -142,18 +166,21 @@ class Classifier(ABC):
         template = self.checkpoint.card.template if template is None else template
         if self._latest is None or (self._latest[0], self._latest[1].catalog) != (template, catalog):
             self._latest = template, EncodedCatalog(catalog, self.identity, self._encode_labels(catalog, template))
-            warn_of_lookalikes(self.checkpoint.name, catalog, self._label_readings(catalog.wordings(template)))
-            taught = set(self.checkpoint.card.taught)
-            untaught = [wording for wording in catalog.wordings(template) if wording not in taught]
-            if untaught and self.checkpoint.card.student:
-                log.warning(
-                    "The student %s was not taught %s, and scores such labels from their wording alone.",
-                    self.checkpoint.name,
-                    listing(untaught, 5),
-                )
+            self._warn_of_wordings(catalog, catalog.wordings(template))
         return self._latest[1]
 
-    def stream(self, texts: Texts, encoded: EncodedCatalog, recall: Recall | None = None) -> Iterator[Scores]:
+    def _warn_of_wordings(self, catalog: Catalog, wordings: list[str]) -> None:
+        warn_of_lookalikes(self.checkpoint.name, catalog, self._label_readings(wordings))
+        taught = set(self.checkpoint.card.taught)
+        untaught = [wording for wording in wordings if wording not in taught]
+        if untaught and self.checkpoint.card.student:
+            log.warning(
+                "The student %s was not taught %s, and scores such labels from their wording alone.",
+                self.checkpoint.name,
+                listing(untaught, 5),
+            )
+
+    def stream(self, texts: Texts, encoded: EncodedCatalog, recall: ReusableScores | None = None) -> Iterator[Scores]:
         """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk.
 
         With `recall`, only the scores that its rule keeps or chooses are true; the others may be 0.
@@ -175,8 +202,10 @@ class Classifier(ABC):
                 yield self._chunk(tokens, status[start : start + step].copy(), encoded, recall and recall.skip(start))
                 tokens = upcoming.result()
 
-    def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: Recall | None) -> Scores:
-        usable, labels, width = status <= Status.TRUNCATED, encoded.labels, self.scored_per_text(encoded.catalog)
+    def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: ReusableScores | None) -> Scores:
+        usable = status <= Status.TRUNCATED
+        labels = encoded.labels
+        width = self.scored_per_text(encoded.catalog)
         values = np.full((len(status), width), np.nan, np.float32)
         positions = np.zeros(values.shape, np.int64) if width < len(encoded.catalog) else None
         if tokens is None:
@@ -185,10 +214,12 @@ class Classifier(ABC):
         if recall:
             found, recalled = recall.fill(usable, picked, partial(self._score_cells, tokens, labels))
         else:
-            found, recalled = self._score(tokens, labels, picked), np.zeros(usable.sum(), int)
+            found = self._score(tokens, labels, picked)
+            recalled = np.zeros(usable.sum(), int)
         if positions is not None and picked is not None:
             positions[usable] = picked
-        failed, truncated = np.isnan(found.sum(axis=1)) | unpicked, self._truncated(tokens, labels, picked)
+        failed = np.isnan(found.sum(axis=1)) | unpicked
+        truncated = self._truncated(tokens, labels, picked)
         status[usable] = np.select([failed, truncated], [Status.FAILED, Status.TRUNCATED], status[usable])
         values[usable] = found
         values[status == Status.FAILED] = np.nan
@@ -200,42 +231,63 @@ class Classifier(ABC):
         positions = np.zeros(values.shape, np.int64) if values.size < len(catalog) else None
         return Scores(catalog, values, np.array([Status.FAILED], np.int8), positions)
 
-    def export(self) -> None:
+    def export(self) -> None:  # noqa: B027
         """Fill the cache that the CPU path starts from, without loading the result."""
-        exported(self.checkpoint, self.tokeniser)
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> None:  # noqa: B027
         """Load, and where needed export, everything that the first call would."""
-        _ = self.engine
 
     def scored_per_text(self, catalog: Catalog) -> int:
+        """How many of the labels get a score for each text."""
         return len(catalog)
+
+    def passes_per_text(self, catalog: Catalog) -> int:
+        """How often the model reads each text."""
+        return self.scored_per_text(catalog) if self.cost_grows_with_labels else 1
+
+    def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
+        """A rough cost of a text of that length, which sizes work and never affects a result."""
+        return 0
+
+    def unscorable(self, wordings: Sequence[str]) -> list[str]:
+        """Those of the wordings that it cannot judge."""
+        return []
+
+    @classmethod
+    def fit_to_dual(
+        cls, dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path
+    ) -> None:
+        """Saves in `folder` a student of this kind, fitted to a dual student and its examples."""
+        raise NotImplementedError
 
     def _chunk_rows_for(self, catalog: Catalog) -> int:
         return self.chunk_cells // len(catalog)
 
     def _tokenise(self, texts: pa.Array) -> Any:
-        return self.tokeniser.encode(texts.to_pylist(), self.windows)
+        """Whatever `_score` takes. It runs in another thread, ahead of the scoring."""
+        return texts
 
     def _label_readings(self, wordings: list[str]) -> Sequence[Hashable]:
         """What the model sees of each."""
-        return self.tokeniser.encode(wordings).as_tuples()
+        return wordings
 
     def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """For a shortlist, the catalog positions to score for each text, and the texts that picking failed on."""
         return None
 
-    @abstractmethod
-    def _encode_labels(self, catalog: Catalog, template: str) -> Any: ...
-
-    @abstractmethod
     def _truncated(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
         """Whether some of each text goes unread."""
+        return np.zeros(len(tokens), bool)
+
+    def _score_cells(self, tokens: Any, labels: Any, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """A score for each text in `rows`, with the label beside it in `positions`."""
+        texts, indices = np.unique(rows, return_inverse=True)
+        return self._score(tokens.take(texts), labels, None)[indices, positions]
+
+    @abstractmethod
+    def _encode_labels(self, catalog: Catalog, template: str) -> Any:
+        """Whatever `_score` needs of the labels. It must pickle."""
 
     @abstractmethod
     def _score(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
-        """Texts × labels, or for each text the labels in its row of `positions`."""
-
-    @abstractmethod
-    def _score_cells(self, tokens: Any, labels: Any, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """A score for each text in `rows`, with the label beside it in `positions`."""
+        """Texts × labels in float32, or for each text the labels in its row of `positions`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +10,19 @@ from safetensors.numpy import load_file
 
 from tars_model.catalog import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
-from tars_model.classifiers.base import Classifier
-from tars_model.scores import sigmoid
+from tars_model.classifiers.transformer import TransformerClassifier
+from tars_model.decisions.scores import sigmoid
 from tars_model.tokens.prompts import Prompter
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
+from tars_model.training.hyperparameters import TrainingMethod
+from tars_model.training.methods import DualTraining
 
 
-class DualClassifier(Classifier):
+class DualClassifier(TransformerClassifier):
+    reads_prompts = True
+    training: ClassVar[TrainingMethod | None] = DualTraining()
+    faster_kind: ClassVar[str | None] = "static"
     chunk_cells = 1 << 22
 
     @cached_property
@@ -61,11 +67,6 @@ class DualClassifier(Classifier):
         return windows, self.engine.run(inputs)
 
     def _score(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
-        (windows, vectors), head = self._embed(tokens), self.checkpoint.card.dual
+        windows, vectors = self._embed(tokens)
+        head = self.checkpoint.card.dual
         return sigmoid(windows.pool((head.scale * vectors) @ labels.T) + head.bias)
-
-    def _score_cells(
-        self, tokens: TokenLists, labels: np.ndarray, rows: np.ndarray, positions: np.ndarray
-    ) -> np.ndarray:
-        texts, places = np.unique(rows, return_inverse=True)
-        return self._score(tokens.take(texts), labels, None)[places, positions]

@@ -6,11 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from tars_model.catalog import Catalog
-from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.classifiers.dual import DualClassifier
+from tars_model.classifiers.base import Classifier
 from tars_model.classifiers.pair import PairClassifier
-from tars_model.decisions import best_first
-from tars_model.engines.runtime import Runtime
+from tars_model.decisions.decider import best_first
 from tars_model.errors import InputError
 from tars_model.tokens.sequences import TokenLists
 
@@ -22,23 +20,23 @@ class _Labels(NamedTuple):
     tasks: list[np.ndarray]
 
 
-def check_shortlist(pair: Checkpoint, picker: Checkpoint, size: int) -> None:
-    if size < 1:
-        raise InputError(f"A shortlist of {size} holds no label. Give at least 1.")
-    if pair.card.kind != "pair":
-        raise InputError(
-            f"{pair.name} is a {pair.card.kind} model, which scores every label in one pass. Leave out --shortlist."
-        )
-    if picker.card.kind not in ("dual", "static"):
-        raise InputError(
-            f"{picker.name} cannot make a shortlist. Give --shortlist-model a dual or sentence-transformers model."
-        )
-
-
 class ShortlistClassifier(PairClassifier):
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, picker: DualClassifier, size: int) -> None:
-        super().__init__(checkpoint, runtime, picker.windows)
-        self.picker, self.size = picker, size
+    def __init__(self, pair: Classifier, picker: Classifier, size: int) -> None:
+        if size < 1:
+            raise InputError(f"A shortlist of {size} holds no label. Give at least 1.")
+        if not isinstance(pair, PairClassifier):
+            raise InputError(
+                f"{pair.checkpoint.name} is a {pair.checkpoint.card.kind} model, which scores every label in one pass. "
+                "Leave out --shortlist."
+            )
+        if picker.cost_grows_with_labels:
+            raise InputError(
+                f"{picker.checkpoint.name} cannot make a shortlist. "
+                "Give --shortlist-model a dual or sentence-transformers model."
+            )
+        super().__init__(pair.checkpoint, pair.runtime, pair.windows)
+        self.picker = picker
+        self.size = size
 
     @property
     def identity(self) -> str:
@@ -53,7 +51,10 @@ class ShortlistClassifier(PairClassifier):
         self.picker.warm_up()
 
     def scored_per_text(self, catalog: Catalog) -> int:
-        return shortlisted(catalog, self.size)
+        return sum(min(len(members), self.size) for members in catalog.tasks.values())
+
+    def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
+        return super().flops_per_text(catalog, tokens) + self.picker.flops_per_text(catalog, tokens)
 
     def _chunk_rows_for(self, catalog: Catalog) -> int:
         return min(self.picker.chunk_cells // len(catalog), self.chunk_cells // self.scored_per_text(catalog))
@@ -71,7 +72,8 @@ class ShortlistClassifier(PairClassifier):
     def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
         if labels.vectors is None:
             return None
-        closeness, id_ranks = self.picker._score(tokens[1], labels.vectors, None), np.argsort(labels.id_order)
+        closeness = self.picker._score(tokens[1], labels.vectors, None)
+        id_ranks = np.argsort(labels.id_order)
         # Each task gets a shortlist of its own, or one could be left with no label to decide on.
         tasks = labels.tasks if len(labels.tasks) > 1 else [slice(None)]
         ranks = [best_first(closeness[:, members], id_ranks[members], self.size)[1] for members in tasks]
@@ -85,8 +87,3 @@ class ShortlistClassifier(PairClassifier):
 
     def _score_cells(self, tokens: Any, labels: Any, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return super()._score_cells(tokens[0], labels.tokens, rows, positions)
-
-
-def shortlisted(catalog: Catalog, size: int | None) -> int:
-    """How many labels are scored for each text."""
-    return sum(min(len(members), size or len(members)) for members in catalog.tasks.values())

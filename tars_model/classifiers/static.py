@@ -3,24 +3,30 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from safetensors.numpy import load_file
 
-from tars_model.checkpoints.card import WEIGHTS_FILE
+from tars_model.checkpoints.card import TABLE_NAME, WEIGHTS_FILE
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.classifiers.base import Classifier
 from tars_model.classifiers.dual import DualClassifier
 from tars_model.engines.runtime import Runtime
 from tars_model.errors import InputError, listing
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
 from tars_model.tokens.wordwise import encode_wordwise
-
-TABLE_NAME = "embedding.weight"
+from tars_model.training.examples import Example, LabelSpace
 
 
 class StaticClassifier(DualClassifier):
+    uses_gpus = False
+    uses_threads = False
+    training = None
+    faster_kind = None
+    is_fitted_to_dual = True
     chunk_rows = 16_384
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, windows: int = 1) -> None:
@@ -43,9 +49,24 @@ class StaticClassifier(DualClassifier):
     def warm_up(self) -> None:
         _ = self.table, self.tokeniser
 
+    def unscorable(self, wordings: Sequence[str]) -> list[str]:
+        card = self.checkpoint.card
+        taught = set(card.taught)
+        return [wording for wording in wordings if card.student and wording not in taught]
+
+    @classmethod
+    def fit_to_dual(
+        cls, dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path
+    ) -> None:
+        from tars_model.training.static import DualTeacher, fit_static  # it needs torch
+
+        vectors = dual.encode_catalog(space.catalogs[0]).labels
+        teacher = DualTeacher(dual.tokeniser, dual.engine, dual.checkpoint.card.taught, vectors)
+        fit_static(teacher, examples, space, seed, folder)
+
     def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
         card = self.checkpoint.card
-        if card.student:
+        if self.unscorable(wordings):
             raise InputError(
                 f"The static student {self.checkpoint.name} was not taught {listing(wordings, 5)}, and cannot judge "
                 f"a label by its wording. It knows {listing(card.taught, 8)}. "
@@ -74,7 +95,8 @@ class StaticClassifier(DualClassifier):
     def _mean_vectors(self, tokens: TokenLists) -> np.ndarray:
         from scipy.sparse import csr_array  # the other kinds of model run without SciPy
 
-        ids, bounds = tokens.flat(), np.concatenate([[0], np.cumsum(tokens.lengths)])
+        ids = tokens.flat()
+        bounds = np.concatenate([[0], np.cumsum(tokens.lengths)])
         counts = csr_array((np.ones(len(ids), np.float32), ids, bounds), shape=(len(tokens), len(self.table)))
         sums = counts @ self.table
         sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-12)[:, None]

@@ -37,7 +37,8 @@ class TorchEngine:
     def __init__(self, checkpoint: Checkpoint, max_length: int, runtime: Runtime) -> None:
         self.checkpoint = checkpoint
         self.lean_up_to = None if runtime.engine == "stock" else max_length
-        self.device, self.dtype = torch.device(runtime.device), getattr(torch, runtime.dtype)
+        self.device = torch.device(runtime.device)
+        self.dtype = getattr(torch, runtime.dtype)
         self.token_budget = TOKEN_BUDGETS[runtime.device]
         if runtime.device == "cpu":
             torch.set_num_threads(runtime.threads)

@@ -36,7 +36,8 @@ _MOST_SPARE_ROWS = 128
 def convert(model: FlairModel, folder: Path, tokenizer: str | None = None) -> None:
     """`tokenizer` is a folder or a Hub name, and takes the place of the one that the file holds or names."""
     with quiet_libraries():
-        encoder, loaded = _encoder(model), _tokenizer(model, tokenizer)
+        encoder = _encoder(model)
+        loaded = _tokenizer(model, tokenizer)
         rows = encoder.get_input_embeddings().num_embeddings
         if not 0 <= rows - len(loaded) <= _MOST_SPARE_ROWS:
             raise InputError(
@@ -121,7 +122,8 @@ def _pairing_as_flair(model: FlairModel, tokenizer: Any) -> Any:
         )
     ending = [token for token, special in zip(probe.tokens, probe.special_tokens_mask, strict=True) if special][1:]
     separator = [tokenizer.sep_token, *([tokenizer.bos_token] if tokenizer.bos_token and model.layout != "0.8" else [])]
-    start, specials = tokenizer.cls_token, dict.fromkeys([tokenizer.cls_token, *separator, *ending])
+    start = tokenizer.cls_token
+    specials = dict.fromkeys([tokenizer.cls_token, *separator, *ending])
     backend.post_processor = TemplateProcessing(
         [start, "$A", *ending],
         [start, "$A", *separator, "$B:0", *ending],

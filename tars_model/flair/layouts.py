@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from tars_model.catalog import Catalog, Label
-from tars_model.decisions import MULTI_LABEL_THRESHOLD
+from tars_model.decisions.decider import MULTI_LABEL_THRESHOLD
 from tars_model.errors import InputError
 from tars_model.flair.unpickling import StandIn, damaged, not_tars, read_checkpoint
 
@@ -19,7 +19,7 @@ _HEAD_PREFIX = "tars_model.decoder."
 
 
 @dataclass(frozen=True)
-class Task:
+class FlairTask:
     catalog: Catalog
     multi_label: bool
 
@@ -35,7 +35,7 @@ class FlairModel:
     tokenizer_archive: bytes | None
     tokenizer_name: str
     # The one that was current comes first.
-    tasks: dict[str, Task]
+    tasks: dict[str, FlairTask]
 
     @classmethod
     def read(cls, path: Path) -> FlairModel:
@@ -44,7 +44,8 @@ class FlairModel:
         try:
             embeddings = _embeddings(stored)
             _check_pooling(embeddings, path)
-            weights, archive = stored["state_dict"], embeddings.get("tokenizer_data")
+            weights = stored["state_dict"]
+            archive = embeddings.get("tokenizer_data")
             named = sorted(stored["task_specific_attributes"].items(), key=lambda t: t[0] != stored.get("current_task"))
             return cls(
                 path=path,
@@ -104,10 +105,11 @@ def _below(weights: dict[str, Any], *prefixes: str) -> dict[str, Tensor]:
     }
 
 
-def _task(attributes: dict[str, Any]) -> Task | None:
+def _task(attributes: dict[str, Any]) -> FlairTask | None:
     """A label's default name has spaces for underscores, which is the wording that Flair makes of it."""
     items = (item.decode() for item in _state(attributes["label_dictionary"])["idx2item"])
     ids = [id_ for id_ in items if id_.strip() and id_ != "<unk>"]
-    multi_label, threshold = bool(attributes.get("multi_label", True)), attributes.get("multi_label_threshold")
+    multi_label = bool(attributes.get("multi_label", True))
+    threshold = attributes.get("multi_label_threshold")
     own = threshold if multi_label and isinstance(threshold, float) and threshold != MULTI_LABEL_THRESHOLD else None
-    return Task(Catalog(Label(id_, threshold=own) for id_ in ids), multi_label) if ids else None
+    return FlairTask(Catalog(Label(id_, threshold=own) for id_ in ids), multi_label) if ids else None

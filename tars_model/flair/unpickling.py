@@ -62,7 +62,8 @@ class StoredTensor:
     def __init__(
         self, storage: _Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object
     ) -> None:
-        self.storage, self.view = storage, (shape, strides, offset)
+        self.storage = storage
+        self.view = (shape, strides, offset)
 
     def read(self) -> torch.Tensor:
         if self.storage.read is None:
@@ -73,7 +74,8 @@ class StoredTensor:
 class _Unpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes], path: Path, storages: dict[str, _Storage]) -> None:
         super().__init__(stream)
-        self.path, self.storages = path, storages
+        self.path = path
+        self.storages = storages
 
     def find_class(self, module: str, name: str) -> Any:
         # Made anew each time, because a pickle can set attributes on whatever it is handed.

@@ -50,14 +50,14 @@ class DualNetwork(nn.Module):
 
 def _pool(mode: str, states_BLD: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
     if mode in ("cls", "lasttoken"):
-        place_B = skip_B if mode == "cls" else mask_BL.sum(1) - 1
-        return states_BLD[torch.arange(states_BLD.shape[0], device=place_B.device), place_B]
-    places_L = torch.arange(mask_BL.shape[1], device=mask_BL.device)
-    weights_BL1 = (mask_BL * (places_L >= skip_B[:, None])).float()[..., None]
+        index_B = skip_B if mode == "cls" else mask_BL.sum(1) - 1
+        return states_BLD[torch.arange(states_BLD.shape[0], device=index_B.device), index_B]
+    indices_L = torch.arange(mask_BL.shape[1], device=mask_BL.device)
+    weights_BL1 = (mask_BL * (indices_L >= skip_B[:, None])).float()[..., None]
     if mode == "max":
         return states_BLD.masked_fill(weights_BL1 == 0, -1e9).amax(1)
     if mode == "weightedmean":
-        weights_BL1 = weights_BL1 * (places_L + 1)[:, None]
+        weights_BL1 = weights_BL1 * (indices_L + 1)[:, None]
     total_B1 = weights_BL1.sum(1).clamp(min=1e-9)
     return (states_BLD * weights_BL1).sum(1) / (total_B1.sqrt() if mode == "mean_sqrt_len_tokens" else total_B1)
 

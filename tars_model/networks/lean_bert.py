@@ -19,7 +19,9 @@ class LeanBert(nn.Module):
     def __init__(self, stock: Any, first_only: bool) -> None:
         super().__init__()
         config = stock.config
-        self.embeddings, self.layers, self.first_only = stock.embeddings, stock.encoder.layer, first_only
+        self.embeddings = stock.embeddings
+        self.layers = stock.encoder.layer
+        self.first_only = first_only
         self.shape = (config.num_attention_heads, config.hidden_size // config.num_attention_heads)
         self.first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
         self.has_segments = config.type_vocab_size > 1
@@ -32,10 +34,10 @@ class LeanBert(nn.Module):
         bias = padding_bias(mask_BL, states.dtype)
         for number, layer in enumerate(self.layers, 1):
             # A head that reads the first token needs no other from the last layer.
-            asking = states[:, :1] if self.first_only and number == len(self.layers) else states
+            queried = states[:, :1] if self.first_only and number == len(self.layers) else states
             attention = layer.attention.self
-            query = split_heads(attention.query(asking), *self.shape)
+            query = split_heads(attention.query(queried), *self.shape)
             key = split_heads(attention.key(states), *self.shape)
             value = split_heads(attention.value(states), *self.shape)
-            states = finish_layer(layer, attend(query, key, value, bias, self.shape[1] ** -0.5), asking)
+            states = finish_layer(layer, attend(query, key, value, bias, self.shape[1] ** -0.5), queried)
         return states

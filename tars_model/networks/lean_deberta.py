@@ -25,7 +25,9 @@ def supports(config: Any) -> bool:
 class LeanDeberta(nn.Module):
     def __init__(self, stock: Any, first_only: bool, max_length: int) -> None:
         super().__init__()
-        self.embeddings, self.conv, self.first_only = stock.embeddings, stock.encoder.conv, first_only
+        self.embeddings = stock.embeddings
+        self.conv = stock.encoder.conv
+        self.first_only = first_only
         with torch.no_grad():
             relative = stock.encoder.get_rel_embedding()
             self.layers = nn.ModuleList(_Layer(layer, relative, max_length) for layer in stock.encoder.layer)
@@ -49,7 +51,8 @@ class _Layer(nn.Module):
     def __init__(self, stock: Any, relative: Tensor, max_length: int) -> None:
         super().__init__()
         attention = stock.attention.self
-        self.stock, self.middle = stock, max_length
+        self.stock = stock
+        self.middle = max_length
         self.shape = (attention.num_attention_heads, attention.attention_head_size)
         scale = (3 * attention.attention_head_size) ** -0.5
         self.query = copy.deepcopy(attention.query_proj)
@@ -64,16 +67,18 @@ class _Layer(nn.Module):
             rows = (distances + attention.pos_ebd_size).clamp(0, 2 * attention.pos_ebd_size - 1)
             return projection(relative)[rows].reshape(-1, *self.shape).permute(1, 2, 0).contiguous()
 
-        shared, ahead = attention.share_att_key, torch.arange(-max_length, max_length)
+        shared = attention.share_att_key
+        ahead = torch.arange(-max_length, max_length)
         keys = by_distance(attention.key_proj if shared else attention.pos_key_proj, -ahead)
         queries = by_distance(attention.query_proj if shared else attention.pos_query_proj, ahead)
         self.register_buffer("position_keys", keys)
         self.register_buffer("position_queries", queries * scale)
 
     def forward(self, states_BLD: Tensor, bias: Tensor, first_only: bool) -> Tensor:
-        attention, length = self.stock.attention.self, states_BLD.shape[1]
-        asking = states_BLD[:, :1] if first_only else states_BLD
-        query = split_heads(self.query(asking), *self.shape)
+        attention = self.stock.attention.self
+        length = states_BLD.shape[1]
+        queried = states_BLD[:, :1] if first_only else states_BLD
+        query = split_heads(self.query(queried), *self.shape)
         key = split_heads(attention.key_proj(states_BLD), *self.shape)
         value = split_heads(attention.value_proj(states_BLD), *self.shape)
         if first_only:
@@ -83,12 +88,13 @@ class _Layer(nn.Module):
         else:
             to_positions = self._relative(query, self.position_keys)
             bias = to_positions + self._relative(key, self.position_queries).transpose(-1, -2) + bias
-        return finish_layer(self.stock, attend(query, key, value, bias, 1), asking)
+        return finish_layer(self.stock, attend(query, key, value, bias, 1), queried)
 
     def _relative(self, states_HBLE: Tensor, table: Tensor) -> Tensor:
         """[h, b, i, j] is the product of token i with the table's entry for the distance j - i."""
         heads, head_size = self.shape
-        rows, length = states_HBLE.shape[1], states_HBLE.shape[2]
+        rows = states_HBLE.shape[1]
+        length = states_HBLE.shape[2]
         products = states_HBLE.reshape(heads, -1, head_size) @ table[..., self.middle - length : self.middle + length]
         # Reading rows of 2L as rows of 2L - 1 shifts each one place further than the row above it.
         shifted = products.reshape(heads, rows, -1)[..., length:]

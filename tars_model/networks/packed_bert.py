@@ -10,15 +10,17 @@ from tars_model.networks.attention import finish_layer
 
 def packed_pass(stock: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, first_only: bool) -> Tensor:
     """The last layer's states, with zeros for padding. With `first_only`, those of the first token alone."""
-    config, (rows, length), is_real_BL = stock.config, ids_BL.shape, mask_BL.bool()
-    places_T = is_real_BL.flatten().nonzero()[:, 0]
+    config = stock.config
+    rows, length = ids_BL.shape
+    is_real_BL = mask_BL.bool()
+    indices_T = is_real_BL.flatten().nonzero()[:, 0]
 
     def pack(states_BLD: Tensor) -> Tensor:
-        return states_BLD.flatten(0, 1).index_select(0, places_T)
+        return states_BLD.flatten(0, 1).index_select(0, indices_T)
 
     def pad(states_TD: Tensor) -> Tensor:
         padded = states_TD.new_zeros(rows * length, states_TD.shape[1])
-        return padded.index_copy_(0, places_T, states_TD).view(rows, length, -1)
+        return padded.index_copy_(0, indices_T, states_TD).view(rows, length, -1)
 
     def by_head(states_BLD: Tensor) -> Tensor:
         return states_BLD.unflatten(2, (config.num_attention_heads, -1)).transpose(1, 2)
@@ -26,9 +28,10 @@ def packed_pass(stock: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor
     segments_BL = segments_BL if config.type_vocab_size > 1 else torch.zeros_like(segments_BL)
     states = pack(stock.embeddings(input_ids=ids_BL, token_type_ids=segments_BL))
     for layer in stock.encoder.layer:
-        attention, asks_for_first = layer.attention.self, first_only and layer is stock.encoder.layer[-1]
-        asking = pad(states)[:, :1] if asks_for_first else states
-        query = attention.query(asking)
+        attention = layer.attention.self
+        asks_for_first = first_only and layer is stock.encoder.layer[-1]
+        queried = pad(states)[:, :1] if asks_for_first else states
+        query = attention.query(queried)
         attended = nn.functional.scaled_dot_product_attention(
             by_head(query if asks_for_first else pad(query)),
             by_head(pad(attention.key(states))),
@@ -37,5 +40,5 @@ def packed_pass(stock: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor
             attention.dropout.p if attention.training else 0.0,
         )
         attended = attended.transpose(1, 2).flatten(2)
-        states = finish_layer(layer, attended if asks_for_first else pack(attended), asking)
+        states = finish_layer(layer, attended if asks_for_first else pack(attended), queried)
     return states if first_only else pad(states)

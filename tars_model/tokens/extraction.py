@@ -10,7 +10,7 @@ from tokenizers import Encoding, Tokenizer
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError, first_line
 from tars_model.quiet import quiet_libraries
-from tars_model.tokens.sequences import Piece
+from tars_model.tokens.sequences import LayoutSlot
 
 DEFAULT_MAX_LENGTH = 512
 # These number their positions from after the padding id.
@@ -60,13 +60,13 @@ def _transformer(checkpoint: Checkpoint) -> tuple[Tokenizer, int, int | None]:
     return tokenizer.backend_tokenizer, min(limits, default=DEFAULT_MAX_LENGTH), pad_id
 
 
-def _layout(probe: Encoding) -> list[Piece]:
-    pieces: list[Piece] = []
+def _layout(probe: Encoding) -> list[LayoutSlot]:
+    slots: list[LayoutSlot] = []
     tokens = zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True)
     for sequence, run in groupby(tokens, key=lambda token: token[0]):
-        special = [Piece(token, segment) for _, token, segment in run]
-        pieces += special if sequence is None else [Piece(None, special[0].segment)]
-    return pieces
+        special = [LayoutSlot(token, segment) for _, token, segment in run]
+        slots += special if sequence is None else [LayoutSlot(None, special[0].segment)]
+    return slots
 
 
 def _hide_special_pieces(tokenizer: dict[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class Prompter:
         bodies = TokenLists(tokens.ids, tokens.starts + prompts.lengths, tokens.lengths - prompts.lengths)
         windows = Windows.of(bodies, self.tokeniser.room_alone - self.prompt_length, most)
         inputs = self._inputs(tokens, self.head.text_prompt)[0]
-        layout = [same for piece in inputs.layout for same in [piece] * (2 if piece.token is None else 1)]
+        layout = [same for slot in inputs.layout for same in [slot] * (2 if slot.token is None else 1)]
         return windows, replace(inputs, layout=layout, parts=[prompts.take(windows.owners), windows.tokens])
 
     def labels(self, wordings: Sequence[str]) -> Sequences:
@@ -47,6 +47,6 @@ class Prompter:
     def _inputs(self, tokens: TokenLists, prompt: str) -> tuple[Sequences, np.ndarray]:
         skip = 0
         if prompt and not self.head.pool_prompt:
-            leading = [piece.token for piece in self.tokeniser.single].index(None)
+            leading = [slot.token for slot in self.tokeniser.single].index(None)
             skip = leading + int(self.tokeniser.encode(self._prompted(prompt, [""])).lengths[0])
         return self.tokeniser.singles(tokens, skip)

@@ -48,7 +48,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
-class Piece(NamedTuple):
+class LayoutSlot(NamedTuple):
     """A part of an input: a special token, or (where `token` is None) the next list of tokens."""
 
     token: int | None
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Sequences:
-    layout: Sequence[Piece]
+    layout: Sequence[LayoutSlot]
     parts: Sequence[TokenLists]
     # None where the model cannot take padding on the right; batches then hold one length only.
     pad_id: int | None
@@ -99,14 +99,16 @@ class Sequences:
         segments = np.zeros_like(ids)
         cursor = np.arange(len(rows)) * width
         remaining = iter(taken.parts)
-        for piece in self.layout:
-            if piece.token is None:
+        for slot in self.layout:
+            if slot.token is None:
                 part = next(remaining)
-                places = spans(cursor, part.lengths)
-                ids[places], segments[places] = part.flat(), piece.segment
+                indices = spans(cursor, part.lengths)
+                ids[indices] = part.flat()
+                segments[indices] = slot.segment
                 cursor = cursor + part.lengths
             else:
-                ids[cursor], segments[cursor] = piece.token, piece.segment
+                ids[cursor] = slot.token
+                segments[cursor] = slot.segment
                 cursor = cursor + 1
         mask = (np.arange(width) < lengths[:, None]).astype(np.int64)
         return Batch(ids.reshape(-1, width), segments.reshape(-1, width), mask, np.full(len(rows), self.skip))

@@ -14,7 +14,7 @@ from tars_model.cache import cached_folder
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError
 from tars_model.fingerprints import fingerprint_json
-from tars_model.tokens.sequences import Piece, Sequences, TokenLists
+from tars_model.tokens.sequences import LayoutSlot, Sequences, TokenLists
 
 _FORMAT = 1
 # Only the start of a long text is tokenised: few tokens are as long as this.
@@ -30,8 +30,8 @@ class Tokeniser:
         layout = json.loads((folder / "layout.json").read_text())
         self.max_length: int = layout["max_length"]
         self.pad_id: int | None = layout["pad_id"]
-        self.single = [Piece(*piece) for piece in layout["single"]]
-        self.pair = [Piece(*piece) for piece in layout["pair"]]
+        self.single = [LayoutSlot(*slot) for slot in layout["single"]]
+        self.pair = [LayoutSlot(*slot) for slot in layout["pair"]]
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> Tokeniser:
@@ -46,14 +46,16 @@ class Tokeniser:
 
         For several windows, a text that was cut is followed by its last tokens.
         """
-        most, reach = windows * self.max_length + 1, self.max_length * CHARACTERS_PER_TOKEN
+        most = windows * self.max_length + 1
+        reach = self.max_length * CHARACTERS_PER_TOKEN
         first_reach = min(windows * reach, MOST_CHARACTERS)
         lists = self._ids([text[:first_reach] for text in texts])
         for row, text in enumerate(texts):
             # The margin keeps the word that the cut went through out of the result.
             if len(text) > first_reach and len(lists[row]) < most + 128:
                 lists[row] = self._ids([text[:MOST_CHARACTERS]])[0]
-            is_cut, lists[row] = len(lists[row]) >= most or len(text) > MOST_CHARACTERS, lists[row][:most]
+            is_cut = len(lists[row]) >= most or len(text) > MOST_CHARACTERS
+            lists[row] = lists[row][:most]
             if is_cut and windows > 1:
                 lists[row] += self._ids([text[-reach:]])[0][-self.max_length :]
         return TokenLists.of(lists)

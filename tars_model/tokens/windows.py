@@ -31,7 +31,8 @@ class Windows:
         """The last of several ends where its text does, so one that needs more than `most` loses a middle part."""
         room = np.broadcast_to(room, len(texts))
         counts = np.minimum(windows_needed(texts.lengths, room), most)
-        owners, numbers = np.repeat(np.arange(len(texts)), counts), spans(np.zeros_like(counts), counts)
+        owners = np.repeat(np.arange(len(texts)), counts)
+        numbers = spans(np.zeros_like(counts), counts)
         is_last = (numbers > 0) & (numbers == counts[owners] - 1)
         offsets = np.where(is_last, (texts.lengths - room)[owners], numbers * _stride(room)[owners])
         first = texts.cut(room).take(owners)

@@ -16,17 +16,17 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.networks.dual import DualNetwork
 from tars_model.tokens.prompts import Prompter
 from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.negatives import SimilarLabels
 from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
 from tars_model.training.probabilities import RANKING_SCALE, CosineHead, ranking_loss, truth_loss
-from tars_model.training.recipe import Recipe
 
 REMEMBERED_EXAMPLES = 4096
 # For single-label data the truth loss is there to calibrate, and more of it costs accuracy.
 SINGLE_LABEL_TRUTH_WEIGHT = 0.2
 
 
-class _Piece(NamedTuple):
+class DualMicroBatch(NamedTuple):
     batch: Sequence[Example]
     step: int
     # The labels that are embedded in this step, and how many labels each stands for.
@@ -39,9 +39,9 @@ class DualObjective(Objective):
     remembered: Tensor
     remembered_labels: Tensor
 
-    def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
-        super().__init__(base, space, recipe)
-        self.adopt(DualNetwork(base, recipe.layers))
+    def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
+        super().__init__(base, space, hyperparameters)
+        self.adopt(DualNetwork(base, hyperparameters.layers))
         # Words that the examples lack would be left behind by those that they have.
         self.network.model.get_input_embeddings().requires_grad_(False)
         head = self.network.card.dual
@@ -51,7 +51,7 @@ class DualObjective(Objective):
         self.head = CosineHead(head.scale, -head.bias / head.scale + (0 if base.card.taught else 0.05 + rarity))
         with torch.no_grad():
             width = self.run(self.labels.take(np.arange(1))).shape[1]
-            is_sampled = recipe.negatives != "all" and len(space.wordings) > recipe.negatives
+            is_sampled = hyperparameters.negatives != "all" and len(space.wordings) > hyperparameters.negatives
             self.similar = SimilarLabels(self.run(self.labels).numpy()) if is_sampled else None
         self.register_buffer("remembered", torch.zeros(REMEMBERED_EXAMPLES, width))
         self.register_buffer("remembered_labels", torch.full([REMEMBERED_EXAMPLES], -1))
@@ -64,32 +64,33 @@ class DualObjective(Objective):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [*super().parameter_groups(), *self.head.parameter_groups()]
 
-    def pieces(self, batch: Sequence[Example], step: int) -> list[_Piece]:
+    def micro_batches(self, batch: Sequence[Example], step: int) -> list[DualMicroBatch]:
         rivals = np.unique(np.concatenate([self.space.rivals(example) for example in batch]))
-        if self.similar is None or self.recipe.negatives == "all":
-            return [_Piece(batch, step, rivals, np.ones(len(rivals)))]
+        if self.similar is None or self.hyperparameters.negatives == "all":
+            return [DualMicroBatch(batch, step, rivals, np.ones(len(rivals)))]
         # The batch's own labels, half of the negatives from those like them, and the rest to stand for all others.
-        generator = np.random.default_rng([self.recipe.seed, step])
+        generator = np.random.default_rng([self.hyperparameters.seed, step])
         true = np.unique(np.concatenate([self.space.true(example) for example in batch]))
-        close = self.similar.draw(true, np.setdiff1d(rivals, true), self.recipe.negatives // 2, generator)
+        close = self.similar.draw(true, np.setdiff1d(rivals, true), self.hyperparameters.negatives // 2, generator)
         others = np.setdiff1d(rivals, np.concatenate([true, close]))
-        drawn = generator.permutation(others)[: self.recipe.negatives - len(close)]
+        drawn = generator.permutation(others)[: self.hyperparameters.negatives - len(close)]
         stands_for = np.repeat([1, len(others) / max(1, len(drawn))], [len(true) + len(close), len(drawn)])
-        return [_Piece(batch, step, np.concatenate([true, close, drawn]), stands_for)]
+        return [DualMicroBatch(batch, step, np.concatenate([true, close, drawn]), stands_for)]
 
-    def forward(self, piece: _Piece) -> Tensor:
+    def forward(self, micro_batch: DualMicroBatch) -> Tensor:
         rank, workers = rank_and_workers()
         # A worker left without an example takes one at no weight, to join in the exchange of gradients.
-        places, share = list(range(len(piece.batch))[rank::workers]) or [0], float(rank < len(piece.batch))
-        mine = [piece.batch[place] for place in places]
+        indices = list(range(len(micro_batch.batch))[rank::workers]) or [0]
+        share = float(rank < len(micro_batch.batch))
+        mine = [micro_batch.batch[index] for index in indices]
         texts_BD = self.run(self.prompter.texts([example.text for example in mine])[0])
-        labels_CD = self.run(self.labels.take(piece.candidates))
+        labels_CD = self.run(self.labels.take(micro_batch.candidates))
 
-        targets, weights = np.zeros((2, len(mine), len(piece.candidates)), np.float32)
-        columns = {label: column for column, label in enumerate(piece.candidates)}
+        targets, weights = np.zeros((2, len(mine), len(micro_batch.candidates)), np.float32)
+        columns = {label: column for column, label in enumerate(micro_batch.candidates)}
         for row, example in enumerate(mine):
             targets[row, [columns[label] for label in self.space.true(example)]] = example.targets
-            weights[row] = piece.stands_for * np.isin(piece.candidates, self.space.rivals(example))
+            weights[row] = micro_batch.stands_for * np.isin(micro_batch.candidates, self.space.rivals(example))
         targets_BC, weights_BC = (torch.from_numpy(array).to(self.device) for array in (targets, weights))
         truth_weights = [1 if self.space.multi_label[e.dataset] else SINGLE_LABEL_TRUTH_WEIGHT for e in mine]
 
@@ -97,22 +98,22 @@ class DualObjective(Objective):
             cosines = texts_BD @ labels_CD.T
             losses = ranking_loss(cosines, targets_BC, weights_BC)
             losses = losses + cosines.new_tensor(truth_weights) * truth_loss(self.head(cosines), targets_BC, weights_BC)
-            if not self.recipe.student:  # a teacher's labels are too noisy to tie texts together
-                self._remember(piece.batch, piece.step, places, share * texts_BD.detach())
+            if not self.hyperparameters.student:  # a teacher's labels are too noisy to tie texts together
+                self._remember(micro_batch.batch, micro_batch.step, indices, share * texts_BD.detach())
                 losses = losses + self._neighbour_loss(mine, texts_BD)
-        return share * losses.sum() / len(piece.batch)
+        return share * losses.sum() / len(micro_batch.batch)
 
     def _only_labels(self, examples: Sequence[Example]) -> Tensor:
         labels = [-1 if self.space.multi_label[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
         return torch.tensor(labels, device=self.device)
 
-    def _remember(self, batch: Sequence[Example], step: int, places: list[int], vectors: Tensor) -> None:
+    def _remember(self, batch: Sequence[Example], step: int, indices: list[int], vectors: Tensor) -> None:
         """Every worker remembers the whole batch, so that their number does not change the result."""
         if step == self.remembered_step:  # a step that ran out of memory is repeated by this worker alone
             return
         whole = vectors.new_zeros(len(batch), vectors.shape[1])
-        whole[places] = vectors
-        slots = {example.row % REMEMBERED_EXAMPLES: place for place, example in enumerate(batch)}
+        whole[indices] = vectors
+        slots = {example.row % REMEMBERED_EXAMPLES: index for index, example in enumerate(batch)}
         self.remembered[list(slots)] = summed_over_workers(whole)[list(slots.values())]
         self.remembered_labels[list(slots)] = self._only_labels(batch)[list(slots.values())]
         self.remembered_step = step
@@ -134,7 +135,8 @@ class DualObjective(Objective):
         """For each distinct wording its row, and the rows: halfway from its embedding to its examples' mean."""
         rows = {wording: row for row, wording in enumerate(dict.fromkeys(self.space.wordings))}
         row_of_label = torch.tensor([rows[wording] for wording in self.space.wordings], device=self.device)
-        named, known = self.run(self.prompter.labels(list(rows))), self.remembered_labels >= 0
+        named = self.run(self.prompter.labels(list(rows)))
+        known = self.remembered_labels >= 0
         sums = torch.zeros_like(named).index_add(0, row_of_label[self.remembered_labels[known]], self.remembered[known])
         return rows, nn.functional.normalize(named + nn.functional.normalize(sums))
 
@@ -151,7 +153,7 @@ class DualObjective(Objective):
             max_length=self.tokeniser.max_length,
             dual=self.head.written_into(card.dual),
             taught=tuple(dict.fromkeys(self.space.wordings)),
-            student=self.recipe.student,
+            student=self.hyperparameters.student,
         )
 
     def save(self, folder: Path) -> None:

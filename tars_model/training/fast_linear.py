@@ -20,7 +20,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         inputs, weight = context.saved_tensors
-        flat, flat_inputs = gradient.reshape(-1, len(weight)).contiguous(), inputs.reshape(-1, weight.shape[1])
+        flat = gradient.reshape(-1, len(weight)).contiguous()
+        flat_inputs = inputs.reshape(-1, weight.shape[1])
         return (
             _product(flat, weight.t()).reshape(inputs.shape),
             _product(flat.t().contiguous(), flat_inputs.contiguous().t()),

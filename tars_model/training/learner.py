@@ -15,12 +15,10 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import Dtype
 from tars_model.errors import TarsError
 from tars_model.networks.attention import without_cudnn_attention
-from tars_model.training.dual import DualObjective
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.fast_linear import onednn_is_faster, use_onednn
+from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
-from tars_model.training.pair import PairObjective
-from tars_model.training.recipe import Recipe
 
 WARM_UP_SHARE = 0.1
 SMALLEST_TOKEN_BUDGET = 32
@@ -48,29 +46,31 @@ def explaining_lack_of_memory() -> Iterator[None]:
 class Learner:
     def __init__(
         self,
+        objective: type[Objective],
         base: Checkpoint,
         space: LabelSpace,
-        recipe: Recipe,
+        hyperparameters: Hyperparameters,
         device: torch.device,
         half: torch.dtype | None = None,
-        kind: type[Objective] | None = None,
     ) -> None:
-        """`kind` replaces the objective of the recipe's architecture."""
-        kind = kind or (PairObjective if recipe.architecture == "pair" else DualObjective)
-        self.objective: Objective = kind(base, space, recipe).to(device)
-        self.recipe, self.device, self.half = recipe, device, half
+        self.objective: Objective = objective(base, space, hyperparameters).to(device)
+        self.hyperparameters = hyperparameters
+        self.device = device
+        self.half = half
         if device.type == "cpu" and half is None and onednn_is_faster():
             use_onednn(self.objective)
-        blended = self.objective.parameters() if recipe.base_share else ()
+        blended = self.objective.parameters() if hyperparameters.base_share else ()
         self.base_weights = {parameter: parameter.detach().to("cpu", copy=True) for parameter in blended}
-        self.optimiser = torch.optim.AdamW(self.objective.parameter_groups(), recipe.learning_rate, fused=True)
+        self.optimiser = torch.optim.AdamW(self.objective.parameter_groups(), hyperparameters.learning_rate, fused=True)
         self.peak_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
 
     def rate_factor(self, step: int) -> float:
         """A short warm-up, then a straight line down. It depends on the step alone, so it has no state to save."""
-        warm_up = math.ceil(WARM_UP_SHARE * self.recipe.steps)
-        return min((step + 1) / warm_up, (self.recipe.steps - step) / max(1, self.recipe.steps - warm_up))
+        warm_up = math.ceil(WARM_UP_SHARE * self.hyperparameters.steps)
+        return min(
+            (step + 1) / warm_up, (self.hyperparameters.steps - step) / max(1, self.hyperparameters.steps - warm_up)
+        )
 
     def step(self, batch: Sequence[Example], step: int) -> float:
         """Learn from one global batch. Gives its loss, the same on every worker, and NaN if training has diverged."""
@@ -105,11 +105,11 @@ class Learner:
     def _backward(self, batch: Sequence[Example], step: int) -> torch.Tensor:
         """Leaves the gradient of this worker's share of the loss, and gives that share."""
         rank, _ = rank_and_workers()
-        torch.manual_seed(np.random.SeedSequence([self.recipe.seed, step, rank]).generate_state(1)[0])
+        torch.manual_seed(np.random.SeedSequence([self.hyperparameters.seed, step, rank]).generate_state(1)[0])
         total = torch.zeros((), device=self.device)
-        for piece in self.objective.pieces(batch, step):
+        for micro_batch in self.objective.micro_batches(batch, step):
             with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-                loss = self.objective(piece)
+                loss = self.objective(micro_batch)
             self.scaler.scale(loss).backward()
             total += loss.detach()
         return total
@@ -127,7 +127,7 @@ class Learner:
         """Inside the block, the weights are those to validate and save: partly back at the base model's."""
         trained = {parameter: parameter.detach().to("cpu", copy=True) for parameter in self.base_weights}
         for parameter, base in self.base_weights.items():
-            parameter.detach().lerp_(base.to(self.device), self.recipe.base_share)
+            parameter.detach().lerp_(base.to(self.device), self.hyperparameters.base_share)
         try:
             yield
         finally:
@@ -145,7 +145,8 @@ class Learner:
         save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file)
 
     def load_state(self, file: Path) -> None:
-        stored, state = load_file(file), self.optimiser.state_dict()
+        stored = load_file(file)
+        state = self.optimiser.state_dict()
         with torch.no_grad():
             for name, tensor in self._tensors().items():
                 tensor.copy_(stored[f"model/{name}"])

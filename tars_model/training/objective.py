@@ -24,7 +24,7 @@ from tars_model.quiet import quiet_libraries
 from tars_model.tokens.sequences import SHORTEST_SHARE, Sequences
 from tars_model.tokens.tokeniser import Tokeniser
 from tars_model.training.examples import Example, LabelSpace
-from tars_model.training.recipe import Recipe
+from tars_model.training.hyperparameters import Hyperparameters
 
 TOKEN_BUDGETS = {"cpu": 2048, "cuda": 8192}
 # Packed, padding costs only attention, which is less than each further batch's gradient for the whole vocabulary.
@@ -49,17 +49,19 @@ def save_catalog(space: LabelSpace, folder: Path) -> None:
 
 
 class Objective(nn.Module, ABC):
-    """Calling it with one of its `pieces` gives that piece's share of the batch's loss."""
+    """Calling it with one of its `micro_batches` gives that piece's share of the batch's loss."""
 
     network: Network
 
-    def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
+    def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
         super().__init__()
-        self.base, self.space, self.recipe = base, space, recipe
+        self.base = base
+        self.space = space
+        self.hyperparameters = hyperparameters
         self.tokeniser = Tokeniser.load(base)
         # How often the token budget has been halved, for lack of memory.
         self.halvings = 0
-        torch.manual_seed(recipe.seed)  # for a new head
+        torch.manual_seed(hyperparameters.seed)  # for a new head
 
     def adopt(self, network: Network) -> None:
         self.network = network
@@ -74,7 +76,7 @@ class Objective(nn.Module, ABC):
         return TOKEN_BUDGETS[self.device.type] >> self.halvings
 
     @abstractmethod
-    def pieces(self, batch: Sequence[Example], step: int) -> list[Any]:
+    def micro_batches(self, batch: Sequence[Example], step: int) -> list[Any]:
         """This worker's work for a step, in pieces that each fit in memory. Never empty, or the others would wait."""
 
     @abstractmethod

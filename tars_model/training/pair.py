@@ -14,12 +14,12 @@ from tars_model.engines.torch_engine import to_tensors
 from tars_model.networks.pair import PairNetwork
 from tars_model.tokens.sequences import Sequences
 from tars_model.training.examples import Example, LabelSpace
+from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.negatives import SimilarLabels
 from tars_model.training.objective import Objective, rank_and_workers
-from tars_model.training.recipe import Recipe
 
 
-class Pairs(NamedTuple):
+class ExamplePairs(NamedTuple):
     """One example's pairs."""
 
     labels: np.ndarray
@@ -27,7 +27,7 @@ class Pairs(NamedTuple):
     shift: float
 
 
-class _Piece(NamedTuple):
+class PairMicroBatch(NamedTuple):
     sequences: Sequences
     rows: np.ndarray
     targets: np.ndarray
@@ -38,49 +38,54 @@ class _Piece(NamedTuple):
 class PairObjective(Objective):
     network: PairNetwork
 
-    def __init__(self, base: Checkpoint, space: LabelSpace, recipe: Recipe) -> None:
-        super().__init__(base, space, recipe)
+    def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
+        super().__init__(base, space, hyperparameters)
         self.adopt(PairNetwork(base))
         self.labels = self.tokeniser.encode_labels(space.wordings, in_pairs=True)
         token_vectors = self.network.model.get_input_embeddings().weight.detach().numpy()
         self.similar = SimilarLabels.by_tokens(self.labels, token_vectors)
 
-    def pairs_of(self, example: Example, step: int) -> Pairs:
+    def pairs_of(self, example: Example, step: int) -> ExamplePairs:
         """The same on any worker."""
         true = self.space.true(example)
         false = drawn = np.setdiff1d(self.space.rivals(example), true)
-        if self.recipe.negatives != "all":
-            generator = np.random.default_rng([self.recipe.seed, step, example.row])
-            drawn = self.similar.draw(true, false, self.recipe.negatives * max(1, len(true)), generator)
+        if self.hyperparameters.negatives != "all":
+            generator = np.random.default_rng([self.hyperparameters.seed, step, example.row])
+            drawn = self.similar.draw(true, false, self.hyperparameters.negatives * max(1, len(true)), generator)
         # Sampling makes true pairs seem commoner than they are. Adding the log of that factor in training, and not
         # in scoring, leaves scores that are probabilities for the whole catalog.
         shift = np.log(len(false) / len(drawn)) if len(drawn) else 0.0
-        return Pairs(np.concatenate([true, drawn]), np.concatenate([example.targets, np.zeros(len(drawn))]), shift)
+        return ExamplePairs(
+            np.concatenate([true, drawn]), np.concatenate([example.targets, np.zeros(len(drawn))]), shift
+        )
 
-    def pieces(self, batch: Sequence[Example], step: int) -> list[_Piece]:
+    def micro_batches(self, batch: Sequence[Example], step: int) -> list[PairMicroBatch]:
         rank, workers = rank_and_workers()
         everyone = [self.pairs_of(example, step) for example in batch]
         # A worker left without an example takes one at no weight, to join in the exchange of gradients.
-        places = range(len(batch))[rank::workers] or range(1)
+        indices = range(len(batch))[rank::workers] or range(1)
         weight = (rank < len(batch)) / sum(len(pairs.labels) for pairs in everyone)
-        mine = [everyone[place] for place in places]
+        mine = [everyone[index] for index in indices]
         owners = np.repeat(np.arange(len(mine)), [len(pairs.labels) for pairs in mine])
         sequences = self._sequences(
-            [batch[place].text for place in places], owners, np.concatenate([p.labels for p in mine])
+            [batch[index].text for index in indices], owners, np.concatenate([p.labels for p in mine])
         )
-        targets, shifts = np.concatenate([pairs.targets for pairs in mine]), np.array([p.shift for p in mine])[owners]
+        targets = np.concatenate([pairs.targets for pairs in mine])
+        shifts = np.array([p.shift for p in mine])[owners]
         # Fuller batches than in scoring: each backward pass also makes a gradient for the whole vocabulary.
         plan = self.plan(sequences, shortest_share=0.5)
-        return [_Piece(sequences, rows, targets[rows], shifts[rows], weight) for rows in plan]
+        return [PairMicroBatch(sequences, rows, targets[rows], shifts[rows], weight) for rows in plan]
 
     def _sequences(self, texts: Sequence[str], owners: np.ndarray, labels: np.ndarray) -> Sequences:
         tokens = self.tokeniser.encode(texts).take(owners)
         return self.tokeniser.pairs(tokens, self.labels.take(labels), self.network.head.label_first)[0]
 
-    def forward(self, piece: _Piece) -> Tensor:
-        logits = self.network(*to_tensors(piece.sequences.batch(piece.rows), self.device))
-        targets, shifts = (torch.as_tensor(values).to(logits) for values in (piece.targets, piece.shifts))
-        return piece.weight * nn.functional.binary_cross_entropy_with_logits(logits + shifts, targets, reduction="sum")
+    def forward(self, micro_batch: PairMicroBatch) -> Tensor:
+        logits = self.network(*to_tensors(micro_batch.sequences.batch(micro_batch.rows), self.device))
+        targets, shifts = (torch.as_tensor(values).to(logits) for values in (micro_batch.targets, micro_batch.shifts))
+        return micro_batch.weight * nn.functional.binary_cross_entropy_with_logits(
+            logits + shifts, targets, reduction="sum"
+        )
 
     def scorer(self, dataset: int) -> Callable[[Sequence[str]], Tensor]:
         labels = self.space.of_dataset(dataset)

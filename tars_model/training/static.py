@@ -2,35 +2,47 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from tars_model.checkpoints.card import LABEL_VECTORS_FILE, WEIGHTS_FILE, DualHead, ModelCard
-from tars_model.classifiers.base import Classifier
-from tars_model.classifiers.static import TABLE_NAME
+from tars_model.checkpoints.card import LABEL_VECTORS_FILE, TABLE_NAME, WEIGHTS_FILE, DualHead, ModelCard
+from tars_model.engines.runtime import Engine
 from tars_model.errors import TarsError
 from tars_model.tokens.sequences import TokenLists
+from tars_model.tokens.tokeniser import Tokeniser
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.objective import save_catalog
 from tars_model.training.probabilities import CosineHead, ranking_loss, truth_loss
 
 BATCH_SIZE = 128
-EPOCHS, FEWEST_STEPS = 3, 300
-TOKEN_RATE, LABEL_RATE = 3e-3, 3e-3
+EPOCHS = 3
+FEWEST_STEPS = 300
+TOKEN_RATE = 3e-3
+LABEL_RATE = 3e-3
 
 
-def fit_static(dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path) -> None:
+class DualTeacher(NamedTuple):
+    tokeniser: Tokeniser
+    engine: Engine
+    taught: tuple[str, ...]
+    # In the order of the catalog.
+    label_vectors: np.ndarray
+
+
+def fit_static(dual: DualTeacher, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path) -> None:
     """Saves the student in `folder`."""
-    tokeniser, taught = dual.tokeniser, dual.checkpoint.card.taught
+    tokeniser = dual.tokeniser
+    taught = dual.taught
     tokens = tokeniser.encode([example.text for example in examples]).cut(tokeniser.max_length)
     table = nn.EmbeddingBag.from_pretrained(_token_vectors(dual, tokens), freeze=False, mode="sum", sparse=True)
     rows = {wording: row for row, wording in enumerate(taught)}
     row_of_label = np.array([rows[wording] for wording in space.wordings])
     labels = nn.Parameter(torch.zeros(len(taught), table.embedding_dim))
-    labels.data[row_of_label] = torch.from_numpy(dual.encode_catalog(space.catalogs[0]).labels)
+    labels.data[row_of_label] = torch.from_numpy(dual.label_vectors)
     head = CosineHead(10.0, 0.4)
     optimisers: list[torch.optim.Optimizer] = [
         torch.optim.SparseAdam(table.parameters(), TOKEN_RATE),
@@ -48,9 +60,10 @@ def fit_static(dual: Classifier, examples: Sequence[Example], space: LabelSpace,
         sums = table(torch.from_numpy(texts.flat()).long(), torch.from_numpy(np.cumsum(texts.lengths) - texts.lengths))
         cosines = nn.functional.normalize(sums) @ nn.functional.normalize(labels).T
         targets = np.zeros(cosines.shape, np.float32)
-        for row, place in enumerate(batch):
-            targets[row, row_of_label[examples[place].labels]] = examples[place].targets
-        truth, weights = torch.from_numpy(targets), torch.ones_like(cosines)
+        for row, index in enumerate(batch):
+            targets[row, row_of_label[examples[index].labels]] = examples[index].targets
+        truth = torch.from_numpy(targets)
+        weights = torch.ones_like(cosines)
         (ranking_loss(cosines, truth, weights) + truth_loss(head(cosines), truth, weights)).mean().backward()
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
@@ -74,7 +87,7 @@ def fit_static(dual: Classifier, examples: Sequence[Example], space: LabelSpace,
     ).save(folder)
 
 
-def _token_vectors(dual: Classifier, corpus: TokenLists) -> torch.Tensor:
+def _token_vectors(dual: DualTeacher, corpus: TokenLists) -> torch.Tensor:
     """What the dual model makes of each token alone, less what all share, and shorter for common tokens."""
     size = dual.tokeniser.backend.get_vocab_size()
     every = np.arange(size)

@@ -9,17 +9,18 @@ import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 
-from tars_model.calibration.candidates import contenders, scores_needed
-from tars_model.decisions import RESULT_SCHEMA, Decider, DecisionRule
-from tars_model.metrics import in_labelled_tasks, measure
+from tars_model.decisions.candidates import best_per_task, scores_needed
+from tars_model.decisions.decider import RESULT_SCHEMA, Decider, DecisionRule
+from tars_model.decisions.metrics import in_labelled_tasks, measure
+from tars_model.decisions.scores import Scores, sigmoid
 from tars_model.networks.attention import without_cudnn_attention
-from tars_model.scores import Scores, sigmoid
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.objective import Objective, rank_and_workers
 
 CHUNK_CELLS = 1 << 16
 # Only so many rows keep their scores and the start of their text, which a report needs.
-DETAILED_ROWS, KEPT_CHARACTERS = 2000, 1000
+DETAILED_ROWS = 2000
+KEPT_CHARACTERS = 1000
 _RESULTS = ["labels", "scores", "status"]
 ANSWER_SCHEMA = pa.schema(
     [("dataset", pa.int32()), ("text", pa.string()), ("true", pa.list_(pa.int32())), ("loss", pa.float32())]
@@ -32,7 +33,8 @@ ANSWER_SCHEMA = pa.schema(
 def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Table:
     """A row of ANSWER_SCHEMA for each example, on every worker."""
     rank, workers = rank_and_workers()
-    space, tables = objective.space, [ANSWER_SCHEMA.empty_table()]
+    space = objective.space
+    tables = [ANSWER_SCHEMA.empty_table()]
     objective.eval()
     scorers = [objective.scorer(dataset) for dataset in range(len(space.catalogs))]
     seen = [0] * len(scorers)
@@ -43,7 +45,8 @@ def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Tab
             size = max(1, CHUNK_CELLS // len(catalog))
             for examples in (mine[start : start + size] for start in range(0, len(mine), size)):
                 table = _answers(examples, scorers[dataset]([e.text for e in examples]).cpu(), decider)
-                detailed, seen[dataset] = max(0, DETAILED_ROWS // workers - seen[dataset]), seen[dataset] + len(table)
+                detailed = max(0, DETAILED_ROWS // workers - seen[dataset])
+                seen[dataset] = seen[dataset] + len(table)
                 tables += [table.slice(0, detailed), _without_details(table.slice(detailed))]
     everyone: list[Any] = [pa.concat_tables(tables)] * workers
     if workers > 1:
@@ -57,7 +60,7 @@ def _answers(examples: Sequence[Example], logits: torch.Tensor, decider: Decider
         targets[row, example.labels] = 1
     losses = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
     values = np.nan_to_num(sigmoid(logits.numpy()))
-    results = contenders(decider.decide(Scores(decider.catalog, values, np.zeros(len(examples), np.int8))), decider)
+    results = best_per_task(decider.decide(Scores(decider.catalog, values, np.zeros(len(examples), np.int8))), decider)
     own = zip(*((e.dataset, e.text[:KEPT_CHARACTERS], e.labels) for e in examples), strict=True)
     return pa.table([*map(list, own), losses.numpy(), *results.select(_RESULTS).columns], schema=ANSWER_SCHEMA)
 
@@ -74,7 +77,8 @@ def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
     figures = []
     for dataset, catalog in enumerate(space.catalogs):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
-            true, chosen = own["true"].to_pylist(), own["labels"].to_pylist()
+            true = own["true"].to_pylist()
+            chosen = own["labels"].to_pylist()
             predicted = [[catalog.positions[id_] for id_ in ids] for ids in chosen]
             metrics = measure(true, in_labelled_tasks(catalog, true, predicted), catalog.ids)
             score = metrics.micro_f1 if space.multi_label[dataset] else metrics.accuracy

@@ -1,1 +1,0 @@
-"""Ray: starting or joining it, sizing pools, and getting models to its nodes."""

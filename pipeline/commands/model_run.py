@@ -1,0 +1,118 @@
+"""The frame around making a model: one run per output, resumed only if unchanged, then saved, logged and registered."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.environment import tars_home
+from pipeline.models.folder import ModelFolder
+from pipeline.models.model import Model
+from pipeline.results import Result
+from pipeline.runners.session import warn_if_temporary
+from pipeline.settings.training import ModelOutputSettings
+from pipeline.storage.errors import cleaning_up, reading_from, writing_to
+from pipeline.storage.path import StoragePath
+from pipeline.tracking.store import how_to_open, mlflow_client
+from pipeline.tracking.training_log import TrainingLog
+from tars_model.fingerprints import fingerprint_json
+
+RUN_FILE = "run.json"
+log = logging.getLogger("tars")
+
+# Given a place in storage, the MLflow run and a scratch folder, it gives a model folder and a report.
+Make = Callable[[StoragePath, TrainingLog, Path], tuple[Path, dict[str, Any]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelResult(Result):
+    output: str
+    # False when the output already held the model.
+    trained: bool
+    seconds: float
+    run_id: str
+    mlflow_ui: str
+    registered_name: str | None
+    version: int | None
+
+
+def open_storage(given: StoragePath | None) -> StoragePath:
+    storage = given or StoragePath.of(tars_home() / "checkpoints")
+    with reading_from(storage):
+        storage.make()
+        storage.entry()
+    return storage
+
+
+def make_and_register(
+    settings: ModelOutputSettings,
+    description: dict[str, Any],
+    make: Make,
+    origin: Model | None = None,
+    storage: StoragePath | None = None,
+) -> tuple[ModelResult, dict[str, Any]]:
+    """`description` has everything that decides the model, as flat JSON values. `origin` is what it starts from."""
+    began = time.monotonic()
+    folder = ModelFolder(settings.output)
+    fingerprint = fingerprint_json(description)
+    output = settings.output.real
+    with folder.exclusive():
+        attempts = open_storage(storage) / f"{output.name}-{fingerprint_json(str(output))[:8]}"
+        location = attempts / fingerprint[:16]
+        record = folder.record()
+        with reading_from(location):
+            started = (location / RUN_FILE).read_json() or {}
+        # With --overwrite, the model here counts only if this very run was stopped after saving it.
+        is_made = record.get("fingerprint") == fingerprint and (
+            not settings.overwrite or started.get("run_id") == record["run_id"]
+        )
+        if not is_made:
+            folder.check_writable(settings.overwrite)
+            warn_if_temporary(output)
+            if not started:
+                with reading_from(attempts):
+                    _mention_other_attempts(attempts, description)
+
+        with (
+            mlflow_client() as client,
+            TrainingLog(client, (record if is_made else started).get("run_id"), output.name, description) as run,
+        ):
+            run.check_artifact_store()
+            if not is_made:
+                with writing_to(location):
+                    location.make()
+                    (location / RUN_FILE).write_json({"run_id": run.id, "settings": description})
+                with tempfile.TemporaryDirectory() as scratch:
+                    model, report = make(location, run, Path(scratch))
+                    record = {"fingerprint": fingerprint, "run_id": run.id, "settings": description, "report": report}
+                    folder.install(model, record | {"origin": origin and origin.pinned})
+            run.log_model(folder.local_copy(), folder.record()["files"])
+            folder.check_lock()
+            version = run.register(settings.register_as) if settings.register_as else None
+        with cleaning_up(attempts):
+            attempts.delete_folder()
+    made = ModelResult(
+        output=str(settings.output),
+        trained=not is_made,
+        seconds=round(time.monotonic() - began, 3),
+        run_id=run.id,
+        mlflow_ui=how_to_open(),
+        registered_name=settings.register_as,
+        version=version,
+    )
+    return made, record["report"]
+
+
+def _mention_other_attempts(attempts: StoragePath, description: dict[str, Any]) -> None:
+    for attempt in attempts.entries():
+        if before := (attempt.location / RUN_FILE).read_json():
+            changed = [key for key, value in description.items() if before["settings"].get(key) != value]
+            log.warning(
+                "An unfinished run for this output is not resumed, because these changed: %s. Starting a new run.",
+                ", ".join(changed),
+            )

@@ -1,0 +1,203 @@
+"""`tars promote` and `tars rollback`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from pipeline.commands.baselines import holder_scorer, origin_scorer, unscorable_ids
+from pipeline.commands.evaluation_set import EvaluateResult, EvaluationSet
+from pipeline.inputs.selection import read_labels_and_fingerprint
+from pipeline.models.scorer import Scorer
+from pipeline.results import REFUSED, Result
+from pipeline.settings.evaluation import PromoteSettings, RollbackSettings
+from pipeline.tracking.promotion_log import log_promotion
+from pipeline.tracking.registry import find_version, holder_of, move_alias, past_holders
+from pipeline.tracking.store import mlflow_client
+from tars_model.errors import InputError, TarsError, listing
+
+# Figures are ratios of counts, so anything closer than this is a tie.
+ROUNDING = 1e-9
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromoteResult(Result):
+    name: str
+    version: int
+    alias: str
+    promoted: bool
+    reason: str
+    metric: str
+    documents: int
+    candidate: float
+    holder: float | None
+    holder_version: int | None
+    # With no holder: the model that the candidate started from, and its figure.
+    origin_model: str | None
+    origin: float | None
+    # Against the holder, or with none against that model.
+    worse_labels: list[dict[str, Any]]
+    # Labels that the candidate gave no document, and rows that it was trained on.
+    never_chosen: list[str]
+    trained_on: int
+    run_id: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.promoted else REFUSED
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollbackResult(Result):
+    name: str
+    alias: str
+    version: int
+    previous_version: int
+
+
+def run_promotion(settings: PromoteSettings) -> PromoteResult:
+    name = settings.name
+    alias = settings.alias
+    version = settings.version
+    if re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
+        raise InputError(f"MLflow reserves the alias {alias!r}. Choose another --alias.")
+    evaluation_set = EvaluationSet(settings)
+    with mlflow_client() as client:
+        holder = holder_of(client, name, alias)
+    # Thresholds that were fitted to one of the two would favour it.
+    plain = evaluation_set.catalog.uncalibrated()
+    scorer = evaluation_set.scorer(f"models:/{name}/{version}", settings.attach_report, plain)
+    pages: dict[str, str] = {}
+
+    def measure(model: Scorer, page: str, left_out: Sequence[str] = ()) -> EvaluateResult:
+        answers = evaluation_set.answers_without(model, left_out)
+        if settings.attach_report:
+            pages[page] = evaluation_set.page(model, answers)
+        return evaluation_set.evaluate(model, answers)
+
+    candidate = measure(scorer, "report.html")
+    other = None
+    if holder == version:
+        other = candidate
+    elif holder:
+        baseline = holder_scorer(evaluation_set, scorer, name, holder)
+        other = measure(baseline, "holder-report.html", unscorable_ids(baseline))
+    elif settings.compare_origin:
+        try:
+            if origin := origin_scorer(evaluation_set, scorer):
+                other = measure(origin, "origin-report.html", unscorable_ids(origin))
+        except TarsError as error:
+            log.warning("The candidate is not compared with the model that it started from. %s", error)
+    result = _decide(settings, candidate, holder, other)
+
+    decision = asdict(result) | {"margin": settings.margin, "floor": settings.floor, "time": _now()}
+    for key in ("run_id", "warnings", "never_chosen"):
+        del decision[key]
+    decision |= {
+        "data_fingerprint": read_labels_and_fingerprint([(evaluation_set.texts, evaluation_set.true)])[1],
+        "catalog_fingerprint": evaluation_set.catalog.fingerprint,
+    }
+    # A tag holds only so much.
+    decision["worse_labels"] = [worse["label"][:100] for worse in result.worse_labels[:5]]
+    with mlflow_client() as client:
+        decision["run_id"] = run_id = log_promotion(client, decision, pages)
+        # MLflow cannot compare and swap, so look again just before moving.
+        if holder_of(client, name, alias) != holder:
+            raise TarsError(f"{name}@{alias} moved while the models were being compared. Run the command again.")
+        if result.promoted and holder != version:
+            before = past_holders(client, name, alias)
+            move_alias(
+                client, name, alias, version, [*before, holder] if holder and before[-1:] != [holder] else before
+            )
+        _record(client, name, version, alias, "promoted" if result.promoted else "refused", decision)
+    return replace(result, run_id=run_id)
+
+
+def _decide(
+    settings: PromoteSettings, candidate: EvaluateResult, holder_version: int | None, other: EvaluateResult | None
+) -> PromoteResult:
+    """`other` is the holder's result. With no holder it is the origin's, which is reported and decides nothing."""
+    holder = other if holder_version else None
+    origin = None if holder_version else other
+    metric = settings.metric or ("micro_f1" if candidate.multi_label else "accuracy")
+    ours = getattr(candidate, metric)
+    theirs = getattr(holder, metric, None)
+    target = f"{settings.name}@{settings.alias}"
+    figures = f"version {settings.version} has {metric} {ours:.4f} on {candidate.documents:,} documents"
+    figures += f" and the holder, version {holder_version}, {theirs:.4f}" if holder else f" and {target} had no holder"
+    if origin:
+        figures += f"; {origin.model['name']}, which it started from, has {getattr(origin, metric):.4f}"
+    if ours < settings.floor - ROUNDING:
+        promoted = False
+        reason = f"Refused: {figures}; the floor is {settings.floor:g}."
+    elif holder_version == settings.version:
+        promoted = True
+        reason = f"Version {settings.version} already holds {target}, with {metric} {ours:.4f}."
+    elif theirs is not None and ours < theirs + settings.margin - ROUNDING:
+        margin = f"; the margin is {settings.margin:g}" if settings.margin else ""
+        promoted = False
+        reason = f"Refused: {figures}{margin}. {target} has not moved."
+    else:
+        promoted = True
+        reason = f"Promoted to {target}: {figures}."
+    worse: list[dict[str, Any]] = [
+        {"label": id_, "holder_f1": before.f1, "candidate_f1": candidate.labels[id_].f1, "support": before.support}
+        for id_, before in (other.labels if other else {}).items()
+        if candidate.labels[id_].f1 < before.f1 - ROUNDING
+    ]
+    worse.sort(key=lambda label: label["candidate_f1"] - label["holder_f1"])
+    if origin and worse:
+        log.warning(
+            "Version %s is worse than the model that it started from on %s. Train with more examples of those.",
+            settings.version,
+            listing(label["label"] for label in worse),
+        )
+    return PromoteResult(
+        name=settings.name,
+        version=settings.version,
+        alias=settings.alias,
+        promoted=promoted,
+        reason=reason,
+        metric=metric,
+        documents=candidate.documents,
+        candidate=ours,
+        holder=theirs,
+        holder_version=holder_version,
+        origin_model=origin.model["name"] if origin else None,
+        origin=getattr(origin, metric, None),
+        worse_labels=worse,
+        never_chosen=candidate.never_chosen,
+        trained_on=candidate.trained_on,
+    )
+
+
+def run_rollback(settings: RollbackSettings) -> RollbackResult:
+    name = settings.name
+    alias = settings.alias
+    with mlflow_client() as client:
+        holder = holder_of(client, name, alias)
+        before = past_holders(client, name, alias)
+        while before and (before[-1] == holder or find_version(client, name, before[-1]) is None):
+            before.pop()
+        if holder is None or not before:
+            raise InputError(
+                f"{name}@{alias} has no previous holder to go back to. Give it to a version with `tars promote`."
+            )
+        move_alias(client, name, alias, before[-1], before[:-1])
+        _record(client, name, holder, alias, "rolled_back", {"restored": before[-1], "time": _now()})
+    return RollbackResult(name=name, alias=alias, version=before[-1], previous_version=holder)
+
+
+def _record(client: Any, name: str, version: int, alias: str, decision: str, details: dict[str, Any]) -> None:
+    client.set_model_version_tag(name, str(version), f"tars.decision.{alias}", decision)
+    client.set_model_version_tag(name, str(version), f"tars.{decision}.{alias}", json.dumps(details))
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,141 @@
+"""`tars report`."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import dataclass
+
+from pipeline.messages import counted
+from pipeline.progress import Progress
+from pipeline.reports.drift import Comparison, Drift
+from pipeline.reports.page import EXAMPLE_CHARACTERS, describe_scoring, render_page
+from pipeline.reports.review import MOST_CELL_CHARACTERS, encode_review
+from pipeline.reports.statistics import ScoreStatistics
+from pipeline.reports.stored import StoredOutput
+from pipeline.reports.texts import FoundTexts, keys_of, read_texts
+from pipeline.results import Result
+from pipeline.settings.reports import ReportSettings
+from pipeline.storage.result_files import check_page_file, check_result_file, write_result_file
+from tars_model.decisions.scores import STATUS_NAMES
+from tars_model.errors import InputError, listing
+
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportResult(Result):
+    output: str | None
+    documents: int
+    labels: dict[str, int]
+    statuses: dict[str, int]
+    # Documents that were scored and got no label.
+    unlabelled: int
+    never_chosen: list[str]
+    together: list[tuple[str, str]]
+    # Inputs whose example texts could not be read.
+    missing_files: list[str]
+    drift: Drift | None
+    review: str | None
+    review_rows: int
+
+
+def run_report(settings: ReportSettings) -> ReportResult:
+    output = StoredOutput(settings.folder)
+    other = settings.against and StoredOutput(settings.against)
+    if settings.output:
+        check_page_file(settings.output)
+    if settings.review:
+        check_result_file(settings.review)
+    statistics = ScoreStatistics(output.decider, settings.review_rows if settings.review else 0)
+    comparison = None
+    if other:
+        comparison = Comparison(output, other)
+    with Progress("documents", sum(unit.rows for unit in output.units)) as progress:
+        began = time.monotonic()
+        for unit, tags in output:
+            statistics.add(tags, unit.file, unit.start)
+            if comparison:
+                comparison.add(unit, tags)
+            progress.advance(unit.rows, time.monotonic() - began)
+
+    shown = [statistics.surest, statistics.doubtful] if settings.output else []
+    lengths = {key: EXAMPLE_CHARACTERS + 1 for picks in shown for key in keys_of(picks.kept)}
+    if statistics.for_review:
+        lengths |= dict.fromkeys(keys_of(statistics.for_review.kept), MOST_CELL_CHARACTERS)
+    found = read_texts(output, lengths, settings.inputs)
+    notices = _notices(output, found)
+    drift = comparison.drift(statistics) if comparison else None
+    for notice in notices:
+        log.warning("%s", notice)
+    if settings.output:
+        page = render_page(
+            f"Tags in {output.path.name}", _facts(output), notices, statistics, found.texts, comparison, drift
+        )
+        write_result_file(settings.output, page.encode())
+    ids = output.decider.catalog.ids
+    return ReportResult(
+        output=str(settings.output) if settings.output else None,
+        documents=statistics.documents,
+        labels=dict(zip(ids, statistics.counts.tolist(), strict=True)),
+        statuses={name: count for name, count in zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True) if count},
+        unlabelled=statistics.unlabelled,
+        never_chosen=[id_ for id_, count in zip(ids, statistics.counts, strict=True) if not count],
+        together=[
+            (ids[cooccurrences.first], ids[cooccurrences.second]) for cooccurrences in statistics.cooccurrences()
+        ],
+        missing_files=found.missing,
+        drift=drift,
+        review=str(settings.review) if settings.review else None,
+        review_rows=_write_review(settings, output, statistics, found),
+    )
+
+
+def _write_review(
+    settings: ReportSettings, output: StoredOutput, statistics: ScoreStatistics, found: FoundTexts
+) -> int:
+    if not (statistics.for_review and settings.review):
+        return 0
+    data, rows = encode_review(output, statistics.for_review.kept, found.texts, settings.review_rows)
+    if not rows:
+        cause = "its inputs are gone or have changed" if found.missing else "none of its documents has a score"
+        raise InputError(
+            f"{output.path} has no text to review: {cause}. Say where they are with --inputs, or score again."
+        )
+    if not settings.overwrite and settings.review.exists() and settings.review.read() != data:
+        raise InputError(
+            f"{settings.review} exists, and may hold someone's corrections. Name another --review file, "
+            "or replace it with --overwrite."
+        )
+    write_result_file(settings.review, data)
+    return rows
+
+
+def _notices(output: StoredOutput, found: FoundTexts) -> list[str]:
+    notices = []
+    if not output.finished:
+        mixed = ", some of them from an earlier model or catalog" if output.manifest.earlier else ""
+        notices.append(f"The run is not complete: it has no _SUCCESS. These are the documents scored so far{mixed}.")
+    if found.missing:
+        notices.append(
+            f"Example texts are missing for {counted(len(found.missing), 'input file')}, gone or changed since the "
+            f"run: {listing(found.missing, 5)}. If the corpus has moved, say where to with --inputs."
+        )
+    return notices
+
+
+def _facts(output: StoredOutput) -> dict[str, str]:
+    manifest = output.manifest
+    settings = output.manifest.settings
+    facts = describe_scoring(manifest.model, output.decider, settings["template"])
+    if manifest.shortlist_model:
+        facts["Shortlist"] = f"{counted(settings['shortlist'], 'label')}, picked by {manifest.shortlist_model}"
+    if settings["top_k"]:
+        facts["Kept scores"] = f"each document's best {settings['top_k']:,}"
+    names = [record.name for record in manifest.inputs]
+    return facts | {
+        "Inputs": f"{counted(len(names), 'file')}: {listing(names, 3)}",
+        "Text": ", ".join(settings["text_column"]) + (", in windows" if settings["long_text"] == "windows" else ""),
+        "Device": ", ".join(f"{runtime['device']} in {runtime['dtype']}" for runtime in manifest.runtimes) or "none",
+        "Finished": f"{output.finished:%Y-%m-%d %H:%M} UTC" if output.finished else "not yet",
+    }

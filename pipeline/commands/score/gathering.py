@@ -1,0 +1,110 @@
+"""Gathers the facts that the planner needs, and reads no more than it turns out to need."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from pipeline.commands.score.inventory import Inventory
+from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.columns import Columns, has_id_column
+from pipeline.models.scorer import RowOptions, Scorer
+from pipeline.output.folder import OutputFolder, fingerprint_parts
+from pipeline.output.manifest import Manifest, encode_schema
+from pipeline.output.parts import Footer, Tally
+from pipeline.output.units import Unit
+from pipeline.planning.plan import make_plan
+from pipeline.runners.scoring.work import PlannedRun
+from pipeline.settings.scoring import ScoreSettings
+from tars_model import Catalog
+from tars_model.decisions.decider import result_schema
+
+log = logging.getLogger("tars")
+
+
+def plan_run(
+    settings: ScoreSettings, scorer: Scorer, inventory: Inventory, stored: Manifest | None, folder: OutputFolder
+) -> PlannedRun:
+    entries = folder.parts()
+    # Stored rows fix the id column and the types of the columns that are carried.
+    binding = stored if any(unit.rows for unit in entries) else None
+    rows = settings.row_options(_id_column(settings, inventory, binding))
+    columns, carried_schema = _choose_columns(rows, scorer.catalog, inventory, binding)
+    recipe = scorer.recipe(rows).model_copy(update={"carried_schema": carried_schema})
+    summary = binding and binding.summary
+    is_summarised = summary and summary.parts_fingerprint == fingerprint_parts(entries)
+    footers = (
+        _summarised_footers(binding, entries)
+        if binding and is_summarised
+        else folder.footers(entries if binding else [])
+    )
+    parts = {unit: footers.get(unit) for unit in entries}
+
+    # Opening the files that have work may show some to be bad, which leaves their share of a limit to others.
+    prepared: set[str] = set()
+    while True:
+        plan = make_plan(inventory.facts, stored, parts, recipe, settings.for_planning, folder.path)
+        names = {unit.file: plan.records[unit.file].name for unit in plan.work}
+        unprepared = {number: name for number, name in names.items() if name not in prepared}
+        if not unprepared:
+            break
+        prepared.update(unprepared.values())
+        inventory.prepare(set(unprepared.values()), columns)
+        if not settings.dry_run or settings.reuse:
+            inventory.fingerprint(name for number, name in unprepared.items() if not plan.records[number].fingerprint)
+
+    if plan.changes:
+        log.info("Bringing the output up to date: %s.", "; ".join(plan.changes))
+    for warning in plan.warnings:
+        log.warning("%s", warning)
+    if summary and is_summarised and len(plan.kept) == len(entries):
+        kept_tally = summary.tally
+    else:
+        kept_footers = folder.footers(plan.kept).values() if is_summarised else [footers[unit] for unit in plan.kept]
+        kept_tally = Tally.of(footer.tally for footer in kept_footers)
+    return PlannedRun(
+        plan=plan,
+        columns=columns,
+        files={number: inventory.described[name] for number, name in names.items()},
+        row_sizes={number: inventory.row_sizes[name] for number, name in names.items()},
+        kept_tally=kept_tally,
+    )
+
+
+def _summarised_footers(stored: Manifest, parts: Iterable[Unit]) -> dict[Unit, Footer]:
+    """While the manifest's summary holds, every part is whole and of its recipe, and none need be opened."""
+    recipe = stored.fingerprint
+    by_file = {
+        record.number: Footer(recipe=recipe, content=record.fingerprint, input=record.name) for record in stored.inputs
+    }
+    return {unit: by_file[unit.file] for unit in parts if unit.file in by_file}
+
+
+def _id_column(settings: ScoreSettings, inventory: Inventory, stored: Manifest | None) -> str | None:
+    if settings.id_column:
+        return settings.id_column
+    if stored and stored.settings["id_column"] in (None, "id"):
+        return stored.settings["id_column"]
+    return "id" if any(map(has_id_column, _all_described(inventory))) else None
+
+
+def _choose_columns(
+    rows: RowOptions, catalog: Catalog, inventory: Inventory, stored: Manifest | None
+) -> tuple[Columns, str]:
+    """With their schema as the manifest has it."""
+    choose = partial(
+        Columns.choose, text=rows.text_column, id_=rows.id_column, keep=rows.keep, results=result_schema(catalog).names
+    )
+    named = choose([])
+    has_same_columns = stored and [stored.settings["id_column"], stored.settings["keep"]] == [rows.id_column, rows.keep]
+    if stored and has_same_columns and stored.carried.names == named.carried.names:
+        return replace(named, carried=stored.carried), stored.carried_schema
+    columns = choose(_all_described(inventory))
+    return columns, encode_schema(columns.carried)
+
+
+def _all_described(inventory: Inventory) -> list[DescribedInput]:
+    """Files with no rows count only where there are no others."""
+    inventory.describe(inventory.listed.keys())
+    files = [inventory.described[name] for name in inventory.listed if name not in inventory.problems]
+    return [file for file in files if file.rows] or files

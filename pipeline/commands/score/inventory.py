@@ -1,0 +1,106 @@
+"""What a scoring run has read of its inputs. A known, unchanged file is not even opened."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from pipeline.inputs.base import DescribedInput, Scope
+from pipeline.inputs.catalogs import catalog_file
+from pipeline.inputs.columns import Columns, RowSizes, require_column, require_text
+from pipeline.inputs.search import no_documents
+from pipeline.inputs.sources import describe_inputs, list_inputs, name_inputs
+from pipeline.output.manifest import InputRecord, Manifest
+from pipeline.planning.matching import FileFacts, match_files, reconcile, worth_comparing
+from pipeline.settings.scoring import ScoreSettings
+from pipeline.storage.threads import Outcome, in_parallel
+from tars_model import InputError
+from tars_model.tables.base import TableRequest
+
+
+class Inventory:
+    """All by the inputs' names. It only gathers facts: `planning` decides what follows from them."""
+
+    def __init__(self, settings: ScoreSettings) -> None:
+        self.settings = settings
+        first_text, *other_texts = settings.text_column
+        others = (*other_texts, settings.id_column or "id", *settings.keep)
+        self.request = TableRequest((first_text,), others, settings.encoding)
+        left_out = [path for path in (settings.reuse, catalog_file(settings.labels)) if path]
+        listed = list_inputs(settings.inputs, Scope(output=settings.output, left_out=left_out))
+        self.listed = {each.name: each for each in listed}
+        self.known: Sequence[InputRecord] = []
+        self.described: dict[str, DescribedInput] = {}
+        self.contents: dict[str, str] = {}
+        self.row_sizes: dict[str, RowSizes] = {}
+        self.problems: dict[str, InputError] = {}
+
+    @property
+    def facts(self) -> list[FileFacts]:
+        return [
+            FileFacts(
+                name=name,
+                size=each.size,
+                modified_ns=each.modified_ns,
+                location=str(each.path or ""),
+                content=self.contents.get(name, ""),
+                rows=self.described[name].rows if name in self.described else None,
+                problem=self.problems.get(name),
+            )
+            for name, each in self.listed.items()
+        ]
+
+    def identify(self, stored: Manifest | None) -> None:
+        """Reads enough to tell each input from those that the output knows, and refuses a wrong one."""
+        self.known = stored.inputs if stored else []
+        self.fingerprint(worth_comparing(self.facts, self.known))
+        self.describe(self.listed.keys() - match_files(self.facts, self.known).keys())
+        if not self.listed:
+            raise no_documents(name_inputs(self.settings.inputs))
+        reconcile(self.facts, self.known, self.settings.for_planning)
+
+    def describe(self, names: Collection[str]) -> None:
+        unopened = [each for name, each in self.listed.items() if name in names and not self._is_opened(name)]
+        inputs, problems = describe_inputs(unopened, self.request, [record.name for record in self.known])
+        self.described |= {file.name: file for file in inputs}
+        self.problems |= problems
+        for left_out in [each for each in unopened if not self._is_opened(each.name)]:
+            del self.listed[left_out.name]
+        # Writers leave empty files with any columns, so those count only where there is nothing else.
+        has_rows = any(file.rows for file in inputs) or any(record.rows for record in self.known)
+        telling = [file.name for file in inputs if file.rows or (file.table.schema and not has_rows)]
+        self._examine(telling, lambda name: self._check_columns(self.described[name]))
+
+    def fingerprint(self, names: Iterable[str]) -> None:
+        unread = [name for name in names if name not in self.contents]
+        self.contents |= self._examine(unread, lambda name: self.listed[name].fingerprint())
+
+    def prepare(self, names: Collection[str], columns: Columns) -> None:
+        """For files that are to be scored."""
+
+        def measure(name: str) -> RowSizes:
+            columns.check_fit(self.described[name])
+            return columns.row_sizes(self.described[name])
+
+        self.describe(names)
+        self.row_sizes |= self._examine(names, measure)
+
+    def _is_opened(self, name: str) -> bool:
+        return name in self.described or name in self.problems
+
+    def _examine(self, names: Iterable[str], examine: Callable[[str], Outcome]) -> dict[str, Outcome]:
+        """What `examine` gives for each sound file. One that it fails on has a problem from then on."""
+        results = {}
+
+        def attempt(name: str) -> None:
+            try:
+                results[name] = examine(name)
+            except InputError as error:
+                self.problems[name] = error
+
+        in_parallel(attempt, [name for name in names if name in self.listed and name not in self.problems])
+        return results
+
+    def _check_columns(self, file: DescribedInput) -> None:
+        require_text(file, self.settings.text_column)
+        if self.settings.id_column:
+            require_column(file, self.settings.id_column, "--id-column")
+        for name in self.settings.keep:
+            require_column(file, name, "--keep")

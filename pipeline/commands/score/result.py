@@ -1,0 +1,60 @@
+"""What a scoring run did."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.output.parts import Tally
+from pipeline.planning.plan import Plan
+from pipeline.results import Result
+from pipeline.runners.scoring.work import WorkDone
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreResult(Result):
+    output: str
+    # The first five are of the whole output; `scored` and `pairs` are this run's share.
+    documents: int
+    labels: dict[str, int]
+    never_chosen: list[str]
+    unlabelled: int
+    statuses: dict[str, int]
+    scored: int
+    pairs: int
+    seconds: float
+    # Over all workers, each from the start of its first unit to the end of the run's last.
+    documents_per_second: float
+    workers: list[dict[str, Any]]
+    model: dict[str, Any]
+    # Inputs that are gone while their rows stay, and how many of those rows are from an earlier model or catalog.
+    missing_files: list[str]
+    outdated: int
+    # What is wrong with each input that was skipped.
+    bad_files: dict[str, str]
+
+    @classmethod
+    def of(cls, output: object, plan: Plan, whole: Tally, work: WorkDone, began: float) -> ScoreResult:
+        problems = plan.bad_files | {plan.records[number].name: problem for number, problem in work.unreadable.items()}
+        counts = {label["id"]: 0 for label in plan.manifest.catalog} | dict(whole.labels)
+        return cls(
+            output=str(output),
+            documents=whole.documents,
+            labels=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
+            never_chosen=[id_ for id_, count in counts.items() if not count],
+            unlabelled=whole.unlabelled,
+            statuses=dict(whole.statuses.most_common()),
+            scored=work.tally.documents,
+            pairs=work.tally.pairs,
+            seconds=round(time.monotonic() - began, 3),
+            documents_per_second=work.rate,
+            workers=[
+                {"node": node, "gpus": list(gpus), "documents": documents}
+                for (_, node, gpus), documents in work.by_worker.items()
+            ],
+            model=plan.manifest.model.model_dump(exclude_none=True, exclude={"cache_entry"}),
+            missing_files=plan.missing_files,
+            outdated=sum(unit.rows for unit in plan.stranded),
+            bad_files={name: str(problem) for name, problem in sorted(problems.items())},
+        )

@@ -1,0 +1,182 @@
+"""The steps of `tars score`: list the inputs, plan, score what is left, and mark the output complete."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+
+from pipeline.commands.score.estimate import Estimate, estimate
+from pipeline.commands.score.finishing import finish_output
+from pipeline.commands.score.gathering import plan_run
+from pipeline.commands.score.inventory import Inventory
+from pipeline.commands.score.result import ScoreResult
+from pipeline.messages import counted
+from pipeline.models.scorer import Scorer, ScorerOptions
+from pipeline.output.folder import OutputFolder
+from pipeline.output.reuse import OldOutput
+from pipeline.output.staging import Staging
+from pipeline.planning.plan import Plan
+from pipeline.runners.scoring.work import PlannedRun, RunLimits, WorkDone, prepare_labels
+from pipeline.runners.session import ray_session, warn_if_temporary
+from pipeline.settings.scoring import ScoreSettings
+from pipeline.storage.locks import exclusive
+from pipeline.tracking.scoring_log import ScoringLog
+from tars_model import Catalog, EncodedCatalog, InputError, TarsError
+from tars_model.errors import listing
+
+MOST_FILES_NAMED = 10
+log = logging.getLogger("tars")
+
+
+def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreResult | Estimate:
+    """`scorer` stands in for the settings that describe one, where the caller has resolved them already."""
+    if settings.reuse and settings.reuse.real == settings.output.real:
+        settings = settings.model_copy(update={"reuse": None, "on_change": "rescore"})
+    began = time.monotonic()
+    catalog = scorer.catalog if scorer else settings.catalog()
+    options = settings.scorer_options(settings.model, settings.top_k)
+    run = ScoringRun(settings, began)
+    resumed = None if scorer else run.unfinished_scorer(options, catalog)
+    scorer = scorer or resumed or Scorer.resolve(options, catalog)
+    if settings.dry_run:
+        old = run.old_output(scorer)
+        return estimate(settings, scorer, run.plan(scorer), old)
+    result = run.complete(scorer)
+    if resumed and settings.on_change == "rescore" and (newer := _newer_scorer(resumed, options)):
+        again = ScoringRun(settings, began).complete(newer)
+        result = replace(again, pairs=result.pairs + again.pairs)
+    _report_gaps(result, settings)
+    return result
+
+
+class ScoringRun:
+    """It looks at the inputs before it takes the lock, so that a mistake in them leaves no folder behind."""
+
+    def __init__(self, settings: ScoreSettings, began: float) -> None:
+        self.settings = settings
+        self.began = began
+        self.folder = OutputFolder(settings.output)
+        self.stored = self.folder.stored_manifest(settings.overwrite)
+        self.inventory = Inventory(settings)
+        self.inventory.identify(self.stored)
+
+    def unfinished_scorer(self, options: ScorerOptions, catalog: Catalog) -> Scorer | None:
+        """The scorer that a stopped run began with, if this is the same command, wherever an alias points now."""
+        stored = self.stored
+        if not stored or not stored.running or stored.catalog_fingerprint != catalog.fingerprint:
+            return None
+        try:
+            scorer = Scorer.resolve(options, catalog, as_in=stored)
+        except InputError:  # that version has been deleted
+            return None
+        rows = self.settings.row_options(self.settings.id_column or stored.settings["id_column"])
+        return None if stored.changes(scorer.recipe(rows)) else scorer
+
+    def old_output(self, scorer: Scorer) -> OldOutput | None:
+        if self.settings.reuse is None:
+            return None
+        recipe = scorer.recipe(self.settings.row_options(None))
+        return OldOutput.open(self.settings.reuse, recipe, must_serve=self.settings.on_change == "refuse")
+
+    def plan(self, scorer: Scorer) -> PlannedRun:
+        return plan_run(self.settings, scorer, self.inventory, self.stored, self.folder)
+
+    def complete(self, scorer: Scorer) -> ScoreResult:
+        folder = self.folder
+        encoded = None if self.stored else prepare_labels(scorer)
+        old = None if self.stored else self.old_output(scorer)
+        with exclusive(folder.lock, folder.path) as check_lock:
+            folder.fence()
+            stored = folder.stored_manifest(self.settings.overwrite)
+            if stored != self.stored:
+                self.stored = stored
+                self.inventory.identify(stored)
+            run = self.plan(scorer)
+            may_succeed = self.settings.skip_bad_files or not run.plan.bad_files
+            if run.plan.is_done and folder.success.exists() == may_succeed:
+                self._refresh_manifest(run.plan, check_lock)
+                return ScoreResult.of(folder.path, run.plan, run.kept_tally, WorkDone(), self.began)
+            warn_if_temporary(folder.path)
+            if run.plan.work:
+                encoded = encoded or prepare_labels(scorer)
+                old = old or self.old_output(scorer)
+            return self._carry_out(run, scorer, encoded, old, check_lock)
+
+    def _carry_out(
+        self,
+        run: PlannedRun,
+        scorer: Scorer,
+        encoded: EncodedCatalog | None,
+        old: OldOutput | None,
+        check_lock: Callable[[], None],
+    ) -> ScoreResult:
+        settings = self.settings
+        folder = self.folder
+        limits = RunLimits(
+            workers=settings.workers, max_failures=settings.max_failures, most_wait_seconds=60 * settings.max_wait
+        )
+        with (
+            ScoringLog(folder.path, run.plan.manifest) if settings.track else nullcontext() as tracking,
+            Staging.open(folder.path) as staging,
+        ):
+            check_lock()  # from here on, a run that takes over will find the staging folder and close it
+            if encoded and run.plan.work:
+                with ray_session():
+                    from pipeline.runners.scoring.runner import ScoringRunner  # it imports Ray
+
+                    work = ScoringRunner(run, scorer, folder, staging, limits).score(encoded, old, check_lock)
+            else:
+                folder.begin(staging, run.plan.manifest, run.plan.discarded)
+                work = WorkDone(runtimes=run.plan.manifest.runtimes)
+            tally = finish_output(run, work, folder, staging)
+            result = ScoreResult.of(folder.path, run.plan, tally, work, self.began)
+            has_succeeded = settings.skip_bad_files or not result.bad_files
+            if has_succeeded:
+                staging.commit(folder.success.name, b"")
+            if tracking:
+                tracking.add(vars(result), has_succeeded)
+        if failed := work.tally.statuses["failed"]:
+            log.warning("The model gave no score for %s, whose status is 'failed'.", counted(failed, "document"))
+        return result
+
+    def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
+        """So that a corpus which was copied is compared by content only once."""
+        if self.stored and self.stored.inputs != plan.manifest.inputs:
+            with Staging.open(self.folder.path) as staging:
+                check_lock()
+                self.folder.write_manifest(staging, self.stored.model_copy(update={"inputs": plan.manifest.inputs}))
+
+
+def _newer_scorer(resumed: Scorer, options: ScorerOptions) -> Scorer | None:
+    """Where an alias has moved on since the stopped run began."""
+    try:
+        latest = Scorer.resolve(options, resumed.catalog)
+    except TarsError as error:
+        log.warning(
+            "The output is complete with %s, but a newer model was not looked for. %s", resumed.model.record, error
+        )
+        return None
+    pairs = zip(latest.checkpoints, resumed.checkpoints, strict=True)
+    return latest if any(new.fingerprint != old.fingerprint for new, old in pairs) else None
+
+
+def _report_gaps(result: ScoreResult, settings: ScoreSettings) -> None:
+    if result.missing_files:
+        outdated = f" {result.outdated:,} of the rows are from an earlier model or catalog." if result.outdated else ""
+        log.warning(
+            "Kept the rows of %s, now missing: %s.%s --prune drops them.",
+            counted(len(result.missing_files), "input file"),
+            listing(result.missing_files, 5),
+            outdated,
+        )
+    if not result.bad_files:
+        return
+    problems = list(result.bad_files.values())
+    named = " ".join(problems[:MOST_FILES_NAMED]) + (" And more." if len(problems) > MOST_FILES_NAMED else "")
+    if not settings.skip_bad_files:
+        raise TarsError(
+            f"{counted(len(problems), 'input file')} could not be read. {named} The other files are scored, but "
+            f"{result.output} has no _SUCCESS. Run the same command when that is mended, or add --skip-bad-files."
+        )
+    log.warning("Skipped %s. %s", counted(len(problems), "input file"), named)

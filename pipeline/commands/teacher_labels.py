@@ -1,0 +1,104 @@
+"""A model's scores on a sample, as examples for a student."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.commands.score.run import run_scoring
+from pipeline.models.scorer import Scorer
+from pipeline.output.folder import OutputFolder
+from pipeline.settings.scoring import ScoreSettings
+from pipeline.storage.errors import reading_from, writing_to
+from pipeline.storage.path import StoragePath
+from tars_model.decisions.decider import DecisionRule
+from tars_model.training.examples import EXAMPLE_SCHEMA, Example
+
+KEPT_SCORES = 20
+# Targets below this are dropped, which bounds the labels that a step must embed.
+SMALLEST_TARGET = 0.02
+
+
+@dataclass(frozen=True)
+class TeacherLabels:
+    examples: list[Example]
+    # The labels that the teacher's decision chose for each.
+    chosen: list[list[int]]
+
+    def __getitem__(self, rows: slice) -> "TeacherLabels":
+        return TeacherLabels(self.examples[rows], self.chosen[rows])
+
+    @property
+    def texts(self) -> pa.Array:
+        return pa.array([example.text for example in self.examples], pa.large_string())
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_pylist([example._asdict() for example in self.examples], EXAMPLE_SCHEMA)
+
+
+def score_on_pool(scorer: Scorer, texts: pa.Array, folder: StoragePath, workers: int | None) -> TeacherLabels:
+    """An ordinary scoring run in `folder`, so it uses the actor pool and carries on after a stop."""
+    sample = folder / "sample.parquet"
+    output = folder / "scores"
+    with reading_from(sample):
+        has_sample = sample.exists()
+    if not has_sample:
+        pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), sink := pa.BufferOutputStream())
+        with writing_to(folder), sample.whole() as partial:
+            folder.make()
+            partial.write(sink.getvalue())
+    settings = ScoreSettings.gather(
+        inputs=sample.uri, labels=scorer.catalog, output=output, workers=workers, track=False
+    )
+    run_scoring(settings, replace(scorer, rule=_rule(scorer)))
+    with reading_from(output):
+        parts = [entry.location.read() for entry in OutputFolder(output).parts().values()]
+    scores = pa.concat_tables(pq.read_table(pa.BufferReader(part)) for part in parts)
+    return _teacher_labels(scorer, texts, [scores.sort_by("id")])
+
+
+def score_here(scorer: Scorer, texts: pa.Array) -> TeacherLabels:
+    return _teacher_labels(scorer, texts, results_here(scorer, texts))
+
+
+def results_here(scorer: Scorer, texts: pa.Array) -> Iterator[pa.Table]:
+    tagger = replace(scorer, rule=_rule(scorer)).load_on_driver()
+    return (chunk.results for chunk in tagger.tag(texts))
+
+
+def _rule(scorer: Scorer) -> DecisionRule:
+    # With several tasks, the best scores could all be of one.
+    return replace(scorer.rule, top_k=KEPT_SCORES if len(scorer.catalog.tasks) == 1 else scorer.scored_per_text)
+
+
+def _teacher_labels(scorer: Scorer, texts: pa.Array, results: Iterable[pa.Table]) -> TeacherLabels:
+    examples = []
+    chosen = []
+    positions = scorer.catalog.positions
+    tasks = scorer.catalog.task_numbers
+    for number, row in enumerate(row for table in results for row in table.to_pylist()):
+        if row["scores"]:
+            labels = np.array([positions[score["label"]] for score in row["scores"]])
+            targets = np.array([score["score"] for score in row["scores"]])
+            for task in np.unique(tasks[labels]):
+                own = tasks[labels] == task
+                targets[own] = _targets(scorer, labels[own], targets[own])
+            kept = targets >= SMALLEST_TARGET
+            examples.append(Example(number, 0, texts[number].as_py(), labels[kept].tolist(), targets[kept].tolist()))
+            chosen.append([positions[id_] for id_ in row["labels"]])
+    return TeacherLabels(examples, chosen)
+
+
+def _targets(scorer: Scorer, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Where one label holds, its chance is its share of the odds; a teacher's raw scores may all be low, or all high.
+
+    A user who has set thresholds has said that the raw scores matter, so there they are kept.
+    """
+    best = scorer.catalog.labels[labels[0]]
+    if scorer.rule.multi_label or scorer.rule.threshold or best.threshold:
+        return scores
+    scores = scores.clip(1e-9, 1 - 1e-7)
+    odds = scores / (1 - scores)
+    return odds / odds.sum()

@@ -1,1 +1,0 @@
-"""Parquet input: finding it, checking it, and reading it in work units."""

@@ -1,1 +1,0 @@
-"""Teaching a fast student from a slow teacher, with no labels."""

@@ -1,1 +1,0 @@
-"""Measuring models on labelled data, and promoting those that measure well."""

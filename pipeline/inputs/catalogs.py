@@ -1,0 +1,22 @@
+"""Catalogs, wherever they are stored."""
+
+import os
+
+from pipeline.storage.copies import local_copy
+from pipeline.storage.path import StoragePath, is_uri
+from tars_model import Catalog
+from tars_model.catalog.labels import CatalogSource
+
+
+def catalog_file(labels: object) -> StoragePath | None:
+    """None where the labels are given as they are."""
+    if isinstance(labels, str | os.PathLike) and (is_uri(labels) or os.path.isfile(os.path.expanduser(labels))):
+        return StoragePath.of(labels)
+    return None
+
+
+def load_catalog(source: CatalogSource, encoding: str | None = None) -> Catalog:
+    if not is_uri(source):
+        return Catalog.load(source, encoding)
+    with local_copy(StoragePath.of(str(source))) as path:
+        return Catalog.load(path, encoding)

@@ -1,0 +1,195 @@
+"""The columns that a run reads, and the types that the id and kept columns have in its output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.memory import MemoryInput
+from pipeline.inputs.reader import read_batches
+from tars_model.decisions.decider import PAIR_SCHEMA, RESULT_SCHEMA
+from tars_model.errors import InputError, listing
+from tars_model.tables.base import TableRequest
+from tars_model.texts import holds_text, is_all_missing, join_texts
+
+JOINED_TEXT = "_text"
+OUR_COLUMNS = frozenset({"id", *RESULT_SCHEMA.names, *PAIR_SCHEMA.names})
+# Few readers, and few of Arrow's own functions, take view types.
+_WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+
+
+class RowSizes(NamedTuple):
+    """In bytes, on average."""
+
+    text: float = 500
+    whole: float = 500
+
+
+def require_column(file: DescribedInput, name: str, option: str) -> pa.DataType:
+    names = file.schema.names
+    if name not in names:
+        raise InputError(
+            f"{file} has no column {name!r}. Its columns are {listing(names, 40)}. Name one with {option}."
+        )
+    if names.count(name) > 1:
+        raise InputError(f"{file} has several columns named {name!r}. Rename all but one.")
+    return file.schema.field(name).type
+
+
+def require_text(file: DescribedInput, names: Iterable[str]) -> None:
+    for name in names:
+        kind = require_column(file, name, "--text-column")
+        if not holds_text(kind) and not all(is_all_missing(table[name]) for _, table in read_batches(file, [name])):
+            others = listing(field.name for field in file.schema if holds_text(field.type)) or "none"
+            raise InputError(
+                f"The column {name!r} of {file} holds {kind}, not text. Its text columns: {others}. "
+                "Name one with --text-column."
+            )
+
+
+def texts_of(table: Any, columns: Sequence[str], name: str) -> pa.ChunkedArray:
+    """Of a table in memory, whose columns are found as a file's are."""
+    listed = MemoryInput.of(table, name)
+    file = DescribedInput(listed, listed.open(TableRequest(tuple(columns))))
+    require_text(file, columns)
+    batches = [join_texts([batch[column] for column in columns]) for _, batch in read_batches(file, columns)]
+    return pa.chunked_array([_cast(batch, pa.large_binary()) for batch in batches], pa.large_binary())
+
+
+def has_id_column(file: DescribedInput) -> bool:
+    """Where a program has spelt the text column exactly, a column `ID` is not the id unless the user says so."""
+    loose = dict(file.table.loose_names)
+    is_typed_loosely = file.table.is_spreadsheet or file.table.request.key_columns[0] in loose
+    return "id" in file.schema.names and (is_typed_loosely or "id" not in loose)
+
+
+def output_names(kept: Sequence[str], ours: Iterable[str] = OUR_COLUMNS) -> list[str]:
+    """Kept columns give way to ours, in any case of letters, since DuckDB and Spark ignore case."""
+    reserved = {name.casefold() for name in (*ours, JOINED_TEXT)}
+    taken = reserved | {name.casefold() for name in kept}
+    names = []
+    for name in kept:
+        if name.casefold() in reserved:
+            while name.casefold() in taken:
+                name = f"input_{name}"
+            taken.add(name.casefold())
+        names.append(name)
+    return names
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: tuple[str, ...]
+    id: str | None
+    keep: tuple[str, ...]
+    # The id and the kept columns, as the output has them.
+    carried: pa.Schema
+
+    @classmethod
+    def choose(
+        cls,
+        files: Sequence[DescribedInput],
+        text: Sequence[str],
+        id_: str | None,
+        keep: Sequence[str],
+        results: Sequence[str] = (),
+    ) -> Columns:
+        """`results` names any further columns that the output has, which kept ones give way to."""
+
+        def common(name: str) -> pa.DataType:
+            kinds = [file.schema.field(name).type for file in files if file.schema.names.count(name) == 1]
+            # A column of nothing but nulls will probably hold text one day.
+            return _common_type(kinds) if not all(map(pa.types.is_null, kinds)) else pa.string()
+
+        fields = [("id", pa.string() if id_ is None else common(id_))]
+        names = output_names(keep, [*OUR_COLUMNS, *results])
+        fields += [(written, common(name)) for name, written in zip(keep, names, strict=True)]
+        return cls(tuple(text), id_, tuple(keep), pa.schema(fields))
+
+    @property
+    def sources(self) -> list[tuple[str, pa.Field]]:
+        """Each input column that is carried, with what it becomes."""
+        return [(name, field) for name, field in zip([self.id, *self.keep], self.carried, strict=True) if name]
+
+    @property
+    def needed(self) -> list[str]:
+        return [*self.text, *(name for name, _ in self.sources)]
+
+    def check_fit(self, file: DescribedInput) -> None:
+        """Refuse, before any work, a file with a value that the output's types would change."""
+        for name, field in self.sources:
+            kind = require_column(file, name, "--id-column" if field.name == "id" else "--keep")
+            if _WITHOUT_VIEWS.get(kind, kind) == field.type or pa.types.is_null(kind):
+                continue
+            if not all(_survives(table[name], field.type) for _, table in read_batches(file, [name])):
+                raise InputError(
+                    f"The column {name!r} of {file} holds {kind}, which does not fit the output's {field.type} "
+                    "without loss. Give it one type in all files, or score this file into another --output."
+                )
+
+    def row_sizes(self, file: DescribedInput) -> RowSizes:
+        """Judged by its first rows."""
+        for _, table in read_batches(file, self.needed, 0, min(file.rows, 256)):
+            documents = self.documents(table, file, 0)
+            return RowSizes(documents[JOINED_TEXT].nbytes / len(table), documents.nbytes / len(table))
+        return RowSizes()
+
+    def documents(self, table: pa.Table, file: DescribedInput, start: int) -> pa.Table:
+        """Rows as a worker takes them: the carried columns, then the text."""
+        columns = [_as_valid_utf8(_cast(table[name], field.type)) for name, field in self.sources]
+        if self.id is None:
+            rows = pa.array(np.arange(start, start + len(table))).cast(pa.string())
+            columns.insert(0, pc.binary_join_element_wise(file.name, rows, ":"))
+        text = join_texts([table[name] for name in self.text])
+        return pa.Table.from_arrays(columns, schema=self.carried).append_column(
+            JOINED_TEXT, _cast(text, pa.large_binary())
+        )
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else _WITHOUT_VIEWS.get(kind, kind)
+
+
+def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
+    if all(kind == kinds[0] for kind in kinds):
+        return _WITHOUT_VIEWS.get(kinds[0], kinds[0])
+    try:
+        schemas = [pa.schema([("column", _plain(kind))]) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        present = [_plain(kind) for kind in kinds if not pa.types.is_null(kind)]
+        # Text can hold any number, whichever file comes first.
+        return next(filter(holds_text, present), present[0])
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return column if column.type == kind else column.cast(_plain(column.type)).cast(kind)
+
+
+def _as_valid_utf8(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """One broken character in a column of strings would make DuckDB and pandas refuse the whole output."""
+    if column.type not in (pa.string(), pa.large_string()):
+        return column
+    try:
+        column.validate(full=True)
+        return column
+    except pa.ArrowInvalid:
+        raw = column.cast(pa.large_binary()).to_pylist()
+        return pa.chunked_array([[value and value.decode(errors="replace") for value in raw]], column.type)
+
+
+def _survives(column: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    plain = _cast(column, _plain(column.type))
+    try:
+        returned = _cast(_cast(column, kind), plain.type)
+    except pa.ArrowException:
+        return False
+    if pa.types.is_floating(plain.type):
+        return np.array_equal(returned.to_numpy(), plain.to_numpy(), equal_nan=True)
+    return returned.equals(plain)

@@ -1,0 +1,1 @@
+"""Models wherever they are stored: finding one, saving one, and scoring with one."""

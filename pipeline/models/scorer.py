@@ -1,0 +1,165 @@
+"""Everything that decides a document's result, resolved once on the driver and loaded wherever texts are."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from pipeline.models.model import Model
+from pipeline.output.manifest import Manifest, ModelRecord, ScoringRecipe
+from tars_model import Catalog, Classifier, DecisionRule
+from tars_model.catalog.labels import check_template
+from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, Checkpoint
+from tars_model.classifiers.overrides import ModelOverrides
+from tars_model.classifiers.tagger import Tagger
+from tars_model.decisions.calibration_context import CalibrationContext
+from tars_model.decisions.decider import Decider
+from tars_model.engines.runtime import Device, Dtype
+from tars_model.fingerprints import fingerprint_json
+from tars_model.tokens.windows import LongText
+
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScorerOptions:
+    model: str
+    shortlist: int | None = None
+    shortlist_model: str = DEFAULT_DUAL_MODEL
+    # None for the model's own.
+    template: str | None = None
+    rule: DecisionRule = field(default_factory=DecisionRule)
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+    long_text: LongText = "truncate"
+    overrides: ModelOverrides = field(default_factory=ModelOverrides)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions:
+    """What else decides the rows of an output."""
+
+    layout: str = "documents"
+    text_column: Sequence[str] = ("text",)
+    id_column: str | None = None
+    keep: Sequence[str] = ()
+    encoding: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorer:
+    model: Model
+    # The model that makes the shortlist.
+    picker: Model | None
+    shortlist: int | None
+    catalog: Catalog
+    template: str
+    rule: DecisionRule
+    device: Device
+    dtype: Dtype
+    long_text: LongText
+
+    @classmethod
+    def resolve(cls, options: ScorerOptions, catalog: Catalog, as_in: Manifest | None = None) -> Scorer:
+        """With `as_in`, an alias or a branch means what it did when that manifest was written."""
+
+        def find(reference: str, record: ModelRecord | None, overrides: ModelOverrides) -> Model:
+            model = Model.as_recorded(record, reference) if record else Model.resolve(reference)
+            return model.with_overrides(overrides)
+
+        if options.template is not None:
+            check_template(options.template)
+        # Behind a shortlist, the dual model that the prompts are for is the one that picks.
+        overrides = options.overrides.without_prompts if options.shortlist else options.overrides
+        model = find(options.model, as_in.model if as_in else None, overrides)
+        model.checkpoint.require_head()
+        picker = None
+        if options.shortlist:
+            picker = find(options.shortlist_model, as_in.shortlist_model if as_in else None, options.overrides)
+        scorer = cls(
+            model=model,
+            picker=picker,
+            shortlist=options.shortlist,
+            catalog=catalog,
+            template=options.template or model.checkpoint.card.template,
+            rule=options.rule,
+            device=options.device,
+            dtype=options.dtype,
+            long_text=options.long_text,
+        )
+        if mismatch := scorer.calibration_context.mismatch(catalog):
+            log.warning("%s", mismatch)
+        return scorer
+
+    def with_model(self, model: Model) -> Scorer:
+        """With that model's own template, and no shortlist."""
+        return replace(self, model=model, picker=None, shortlist=None, template=model.checkpoint.card.template)
+
+    def recipe(self, rows: RowOptions) -> ScoringRecipe:
+        # As they take effect, so that spelling out a default is no change.
+        kept = self.rule.scores_kept(len(self.catalog))
+        effective = {
+            "template": self.template,
+            "multi_label": self.rule.multi_label,
+            "threshold": self.rule.default_threshold or None,
+            "top_k": kept if kept < len(self.catalog) else None,
+            "shortlist": self.shortlist,
+            "long_text": self.long_text,
+            "layout": rows.layout,
+            "text_column": list(rows.text_column),
+            "id_column": rows.id_column,
+            "keep": list(rows.keep),
+            # Only if it is given, so that an output from before the setting keeps its fingerprint.
+            **({"encoding": rows.encoding} if rows.encoding else {}),
+        }
+        return ScoringRecipe(
+            model=self.model.record,
+            shortlist_model=self.picker.record if self.picker else None,
+            catalog=self.catalog.records(),
+            catalog_fingerprint=self.catalog.fingerprint,
+            settings=effective,
+            settings_fingerprint=fingerprint_json(effective),
+        )
+
+    @property
+    def calibration_context(self) -> CalibrationContext:
+        return CalibrationContext(
+            self.model.checkpoint, self.template, self.rule.multi_label, self.long_text == "windows"
+        )
+
+    @cached_property
+    def decider(self) -> Decider:
+        return Decider(self.catalog, self.rule)
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        return [model.checkpoint for model in (self.model, self.picker) if model]
+
+    @property
+    def scored_per_text(self) -> int:
+        return self.classifier("cpu").scored_per_text(self.catalog)
+
+    @property
+    def passes_per_text(self) -> int:
+        return self.classifier("cpu").passes_per_text(self.catalog)
+
+    def classifier(
+        self, device: Device, threads: int | None = None, local: list[Checkpoint] | None = None
+    ) -> Classifier:
+        """It reads no weights until it is used. `local` has this node's copies of the checkpoints."""
+        model, *picker = local or self.checkpoints
+        shortlisting: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
+        return Classifier.load(
+            model, device=device, threads=threads, dtype=self.dtype, long_text=self.long_text, **shortlisting
+        )
+
+    def load(self, device: Device | None = None) -> Tagger:
+        classifier = self.classifier(device or self.device)
+        return Tagger(classifier, classifier.encode_catalog(self.catalog, self.template), self.rule)
+
+    def load_on_driver(self) -> Tagger:
+        """`--device cuda` speaks of the workers. The machine that directs them may have no GPU."""
+        return self.load("cpu" if self.device == "cpu" else "auto")

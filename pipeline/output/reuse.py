@@ -1,0 +1,112 @@
+"""Finds the stored parts that cover a unit's documents, and reads their scores back."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.output.folder import OutputFolder
+from pipeline.output.manifest import Manifest, ScoringRecipe
+from pipeline.output.parts import PART_ERRORS, open_part, part_name, read_tags, unit_of
+from pipeline.output.units import Unit, overlapping
+from pipeline.storage.path import StoragePath
+from tars_model import Catalog, DecisionRule, InputError
+from tars_model.decisions.decider import Cells, Decider
+from tars_model.decisions.reuse import LabelMapping, ReusableScores, StoredScores
+
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True)
+class OldOutput:
+    """The folder that `--reuse` names. It is only read."""
+
+    path: StoragePath
+    recipes: dict[str, ScoringRecipe]
+    # By their input's content, so that it may have moved.
+    units: dict[str, list[Unit]]
+
+    @classmethod
+    def open(cls, path: StoragePath, new: ScoringRecipe, must_serve: bool) -> OldOutput:
+        folder = OutputFolder(path)
+        if (manifest := folder.manifest()) is None:
+            raise InputError(f"{path} is not an output of tars: it has no _manifest.json. Check --reuse.")
+        if obstacles := "; ".join(manifest.obstacles_to_reuse(new)):
+            if must_serve:
+                raise InputError(
+                    f"The scores in {path} cannot be reused: {obstacles}. "
+                    "Leave out --reuse, or add --on-change rescore to score afresh whenever that happens."
+                )
+            log.warning("The scores in %s cannot be reused: %s.", path, obstacles)
+        by_number: dict[int, list[Unit]] = {}
+        for unit in sorted(folder.parts()):
+            by_number.setdefault(unit.file, []).append(unit)
+        units = {
+            record.fingerprint: by_number[record.number] for record in manifest.inputs if record.number in by_number
+        }
+        return cls(path, manifest.recipes, {} if obstacles else units)
+
+    def parts_for(self, unit: Unit, content: str) -> list[StoragePath]:
+        return [self.path / part_name(old) for old in overlapping(self.units.get(content, []), unit)]
+
+
+def reusable_recipes(manifest: Manifest, old: OldOutput | None) -> dict[str, ScoringRecipe]:
+    """Those whose stored scores still hold, by fingerprint."""
+    recipes = manifest.recipes | (old.recipes if old else {})
+    return {key: recipe for key, recipe in recipes.items() if not recipe.obstacles_to_reuse(manifest)}
+
+
+class StoredScoreReader:
+    """A part's own footer says whether it serves, since its folder may have changed since the run was planned."""
+
+    def __init__(self, recipes: dict[str, ScoringRecipe], new: ScoringRecipe, decider: Decider) -> None:
+        self.recipes = recipes
+        self.new = new
+        self.decider = decider
+        self.mappings: dict[str, LabelMapping] = {}
+
+    def read(self, unit: Unit, content: str, parts: Sequence[StoragePath]) -> ReusableScores | None:
+        stored = [found for part in parts if (found := self._read(part, unit, content))]
+        return ReusableScores(self.decider, stored) if stored else None
+
+    def _read(self, part: StoragePath, unit: Unit, content: str) -> StoredScores | None:
+        try:
+            parquet, footer = open_part(part)
+            old = unit_of(part.name)
+            if old is None or footer.content != content or footer.recipe not in self.recipes:
+                return None
+            mapping = self._mapping(footer.recipe)
+            tags = read_tags(parquet, footer, mapping.decider)
+        except PART_ERRORS:
+            return None  # it is gone or damaged, so its documents are scored afresh
+        shift = old.start - unit.start
+        scored = tags.scored._replace(rows=tags.scored.rows + shift)
+        chosen = Cells(tags.chosen.rows + shift, tags.chosen.positions, np.zeros(len(tags.chosen.rows)))
+        return StoredScores(mapping, scored, chosen)
+
+    def _mapping(self, fingerprint: str) -> LabelMapping:
+        if fingerprint not in self.mappings:
+            old = self.recipes[fingerprint]
+            new = self.new
+            catalog = Catalog(old.catalog)
+            rule = DecisionRule(
+                multi_label=old.settings["multi_label"],
+                threshold=old.settings["threshold"] or 0,
+                top_k=old.settings["top_k"] or len(catalog),
+            )
+            self.mappings[fingerprint] = LabelMapping.between(
+                Decider(catalog, rule),
+                catalog.wordings(old.settings["template"]),
+                self.decider.catalog.wordings(new.settings["template"]),
+                is_complete=old.shortlist_model is None or _picking(old) == _picking(new),
+            )
+        return self.mappings[fingerprint]
+
+
+def _picking(recipe: ScoringRecipe) -> object:
+    """All that decides a text's shortlist."""
+    labels = {label["id"]: (label["name"], label.get("task")) for label in recipe.catalog}
+    return labels, recipe.settings["shortlist"], recipe.shortlist_model and recipe.shortlist_model.fingerprint

@@ -1,0 +1,57 @@
+"""A plan's work as units for a pool, and as reads that each bring several units."""
+
+import math
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from pipeline.output.units import Unit
+
+OVERSIZE = 4
+UNITS_PER_READ = 16
+
+
+def oversize_parts(outdated: Mapping[Unit, str], most_rows: Mapping[int, int], ample: Container[str]) -> list[Unit]:
+    """An outdated part is replaced whole, unless more work makes it far too long for a unit.
+
+    Splitting it gives up its stored scores, so that is not done where its recipe is among those with `ample` ones.
+    """
+    return [
+        unit for unit, recipe in outdated.items() if recipe not in ample and unit.rows > OVERSIZE * most_rows[unit.file]
+    ]
+
+
+def split_units(gaps: Sequence[Unit], most_rows: Mapping[int, int], workers: int) -> list[Unit]:
+    """Units of at most `most_rows[file]`. They shrink toward the end, so that the workers finish together."""
+    remaining = total = sum(gap.rows for gap in gaps)
+    units = []
+    for gap in gaps:
+        start = gap.start
+        most = most_rows[gap.file]
+        # A worker takes two units at a time, so even a small corpus needs several for each.
+        least = math.ceil(min(most / 8, total / (12 * workers)))
+        while start < gap.stop:
+            rows = min(most, gap.stop - start, max(least, remaining // (3 * workers)))
+            units.append(Unit(gap.file, start, start + rows))
+            start = start + rows
+            remaining = remaining - rows
+    return units
+
+
+def group_reads(units: Sequence[Unit], row_groups: Mapping[int, Sequence[int]]) -> Iterator[list[Unit]]:
+    """Units for one reader each. Reading cannot start inside a row group, so a large group has a single reader."""
+    read: list[Unit] = []
+    group_ends = np.zeros(0)
+    first_group = 0
+    for unit in units:
+        if is_new_file := not read or unit.file != read[0].file:
+            group_ends = np.cumsum(row_groups[unit.file])
+        group = int(np.searchsorted(group_ends, unit.start, "right"))
+        if is_new_file or (group != first_group and (len(read) >= UNITS_PER_READ or unit.start != read[-1].stop)):
+            if read:
+                yield read
+            read = []
+            first_group = group
+        read.append(unit)
+    if read:
+        yield read

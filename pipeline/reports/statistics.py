@@ -1,0 +1,132 @@
+"""What a report says about some results. Its memory grows with the labels, and not with the documents."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_matrix, triu
+
+from pipeline.reports.picks import PICK, ExamplePicker
+from tars_model.decisions.decider import MULTI_LABEL_THRESHOLD, Decider
+from tars_model.decisions.scores import Status
+from tars_model.decisions.tags import Tags
+
+BINS = 20
+MOST_EXAMPLES = 5
+EXAMPLES_IN_ALL = 3000
+# Picks that turn out to be the same text are dropped, so more are kept than shown.
+SPARE = 3
+TOGETHER_SHARE = 0.9
+FEWEST_TOGETHER = 3
+MOST_POSITIVES = 30
+MOST_PAIRS = 2_000_000
+
+
+class LabelCooccurrence(NamedTuple):
+    first: int
+    second: int
+    both: int
+    either: int
+
+
+class ScoreStatistics:
+    def __init__(self, decider: Decider, review_rows: int = 0) -> None:
+        labels = len(decider.catalog)
+        self.decider = decider
+        self.statuses = np.zeros(len(Status), np.int64)
+        self.unlabelled = 0
+        self.counts = np.zeros(labels, np.int64)
+        self.score_sums = np.zeros(labels)
+        self.best_scores = np.full(labels, np.nan)
+        # Of each label's kept scores, and of each document's best: where nothing was chosen, and where it was.
+        self.histograms = np.zeros((labels, 2, BINS), np.int64)
+        self.best_histogram = np.zeros((2, BINS), np.int64)
+        self.examples = int(np.clip(EXAMPLES_IN_ALL // labels, 1, MOST_EXAMPLES))
+        self.surest, self.doubtful = (
+            ExamplePicker(labels, SPARE * self.examples, SPARE * labels * self.examples) for _ in "12"
+        )
+        self.for_review = ExamplePicker(labels, SPARE * review_rows, SPARE * review_rows) if review_rows else None
+        self.positive_counts = np.zeros(labels, np.int64)
+        self.pairs = csr_matrix((labels, labels), dtype=np.int64)
+
+    @property
+    def documents(self) -> int:
+        return int(self.statuses.sum())
+
+    @property
+    def scored(self) -> int:
+        return int(self.statuses[: Status.TRUNCATED + 1].sum())
+
+    def add(self, tags: Tags, file: int = 0, start: int = 0) -> None:
+        """`file` and `start` say where the first of these documents is."""
+        rows, labels, scores = tags.scored
+        self.statuses += np.bincount(tags.status, minlength=len(Status))
+        self.unlabelled += int((tags.status <= Status.TRUNCATED).sum()) - len(np.unique(tags.chosen.rows))
+        self.counts += np.bincount(tags.chosen.positions, minlength=len(self.counts))
+        self.score_sums += np.bincount(labels, scores * tags.is_chosen, len(self.counts))
+        np.fmax.at(self.best_scores, labels, scores.astype(float))
+        bins = np.minimum(scores * BINS, BINS - 1).astype(int)
+        is_best = np.diff(rows, prepend=-1) > 0
+        np.add.at(self.histograms, (labels, tags.is_chosen.astype(int), bins), 1)
+        np.add.at(self.best_histogram, (np.isin(rows[is_best], tags.chosen.rows).astype(int), bins[is_best]), 1)
+        self._pick(tags, file, start)
+        self._count_pairs(tags)
+
+    def _pick(self, tags: Tags, file: int, start: int) -> None:
+        """Doubt is nearness to the threshold where each label stands alone, and otherwise to the runner-up."""
+        rows, labels, scores = tags.scored
+        decider = self.decider
+        groups = rows * len(decider.catalog.tasks) + decider.task_numbers[labels]
+        order = np.argsort(groups, kind="stable")
+        goes_on = np.diff(groups[order], append=-1) == 0
+        indices = np.arange(len(order)) if decider.rule.multi_label else np.flatnonzero(~np.roll(goes_on, 1))
+        cells = order[indices]
+        following = order[np.minimum(indices + 1, len(order) - 1)]
+        picks = np.zeros(len(cells), PICK)
+        has_rival = goes_on[indices] & (not decider.rule.multi_label)
+        picks["label"] = labels[cells]
+        picks["score"] = scores[cells]
+        picks["file"] = file
+        picks["row"] = rows[cells] + start
+        picks["rival"] = np.where(has_rival, labels[following], -1)
+        picks["rival_score"] = has_rival * scores[following]
+        picks["key"] = np.abs(
+            picks["score"] - (decider.thresholds[labels[cells]] if decider.rule.multi_label else picks["rival_score"])
+        )
+        if self.for_review:
+            self.for_review.add(picks)
+        chosen = picks[tags.is_chosen[cells]]
+        self.doubtful.add(chosen)
+        chosen["key"] = -chosen["score"]
+        self.surest.add(chosen)
+
+    def _count_pairs(self, tags: Tags) -> None:
+        """Where one label wins, a rival that also scores as true counts as firing."""
+        rows, labels, scores = tags.scored
+        is_positive = tags.is_chosen | (scores >= np.maximum(self.decider.thresholds[labels], MULTI_LABEL_THRESHOLD))
+        is_positive &= np.arange(len(rows)) - np.searchsorted(rows, rows) < MOST_POSITIVES
+        positives = csr_matrix(
+            (np.ones(is_positive.sum(), np.int64), (rows[is_positive], labels[is_positive])),
+            (len(tags), len(self.counts)),
+        )
+        self.positive_counts += np.bincount(labels[is_positive], minlength=len(self.counts))
+        self.pairs += triu(positives.T @ positives, 1, "csr")
+        if self.pairs.nnz > MOST_PAIRS:
+            self.pairs.data[self._shares()[1] < TOGETHER_SHARE / 2] = 0
+            self.pairs.eliminate_zeros()
+
+    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each counted pair: on how many documents either fires, and the share of those on which both do."""
+        pairs = self.pairs.tocoo()
+        either = self.positive_counts[pairs.row] + self.positive_counts[pairs.col] - pairs.data
+        return either, pairs.data / either
+
+    def cooccurrences(self) -> list[LabelCooccurrence]:
+        """Labels that all but always fire together, the commonest first."""
+        pairs = self.pairs.tocoo()
+        either, shares = self._shares()
+        found = np.flatnonzero((shares >= TOGETHER_SHARE) & (pairs.data >= FEWEST_TOGETHER))
+        found = found[np.argsort(-pairs.data[found], kind="stable")]
+        return [
+            LabelCooccurrence(*map(int, row))
+            for row in zip(pairs.row[found], pairs.col[found], pairs.data[found], either[found], strict=True)
+        ]

@@ -1,0 +1,34 @@
+"""The evaluation page of a training run."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.reports.page import describe_scoring, render_evaluation
+from tars_model.decisions.decider import Decider, DecisionRule
+from tars_model.training.examples import LabelSpace
+
+AGAINST_TEACHER = "The true labels here are the teacher's, on documents that the student was not trained on."
+ON_TRAINING_ROWS = (
+    "Nothing was held out, so these are examples that the model was trained on. They show whether it could learn "
+    "them, and not how good it is. For that, run tars evaluate --report on other rows."
+)
+
+
+def training_pages(
+    answers: pa.Table,
+    space: LabelSpace,
+    model: str,
+    notices: list[str],
+    threshold: float | None = None,
+) -> Iterator[tuple[str, str]]:
+    """A page for each dataset, with its file name. `answers` has results, `dataset`, `text` and `true`."""
+    for dataset, catalog in enumerate(space.catalogs):
+        if len(own := answers.filter(pc.field("dataset") == dataset)):
+            decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset], threshold=threshold))
+            facts = describe_scoring(model, decider, space.template)
+            page = render_evaluation(
+                f"Training of {model}", facts, notices, decider, own, own["text"], own["true"].to_pylist()
+            )
+            yield f"report-{dataset + 1}.html" if dataset else "report.html", page

@@ -1,0 +1,80 @@
+"""Ray datasets whose rows are whole pieces of work."""
+
+import pickle
+import queue
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import ray.data
+
+from pipeline.runners.ray_internals import watch_executors
+
+MOST_SOURCE_BLOCKS = 200
+STOPPING_SECONDS = 10
+COLUMN = "work"
+
+
+def pack(*values: Any) -> pa.Table:
+    """A row per value. These pass between one run's own processes, and are never stored."""
+    return pa.table({COLUMN: pa.array([pickle.dumps(value, 5) for value in values], pa.large_binary())})
+
+
+def unpack(batch: pa.Table) -> list[Any]:
+    return [pickle.loads(value.as_buffer()) for value in batch[COLUMN]]
+
+
+def work_dataset(items: Sequence[Any], buffer_bytes: int) -> ray.data.Dataset:
+    """Every row that a later step yields is a block of its own, so it goes to whichever worker is free."""
+    size = -(-len(items) // MOST_SOURCE_BLOCKS)
+    dataset = ray.data.from_blocks([pack(*items[start : start + size]) for start in range(0, len(items), size)])
+    context = without_progress_bars(dataset).context
+    context.target_max_block_size = 1
+    # Left alone, readers run ahead of the workers until much of the object store is full.
+    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=buffer_bytes)
+    # Ray would take a long unit, or a long validation, for a hang.
+    context.execution_no_progress_timeout_s = -1
+    return dataset
+
+
+def rows_of(dataset: ray.data.Dataset, while_idle: Callable[[], None]) -> Generator[Any]:
+    """Runs the dataset. `while_idle` is called each second that no row comes, and may raise to stop it."""
+    arrivals: queue.SimpleQueue[pa.Table | BaseException | None] = queue.SimpleQueue()
+    executors = watch_executors(dataset)
+
+    def fetch() -> None:
+        try:
+            for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                arrivals.put(batch)
+            arrivals.put(None)
+        except BaseException as error:
+            arrivals.put(error)
+
+    fetching = threading.Thread(target=fetch, daemon=True)
+    fetching.start()
+    try:
+        while True:
+            try:
+                arrival = arrivals.get(timeout=1)
+            except queue.Empty:
+                while_idle()
+                continue
+            if arrival is None:
+                return
+            if isinstance(arrival, BaseException):
+                raise arrival
+            yield from unpack(arrival) if len(arrival) else []
+    finally:
+        deadline = time.monotonic() + STOPPING_SECONDS
+        while fetching.is_alive() and time.monotonic() < deadline:
+            for executor in executors:
+                executor.shutdown(force=True)
+            fetching.join(0.1)
+
+
+def without_progress_bars(dataset: ray.data.Dataset) -> ray.data.Dataset:
+    dataset.context.enable_progress_bars = False
+    dataset.context.print_on_execution_start = False
+    return dataset

@@ -1,0 +1,140 @@
+"""Gets a plan's work done on Ray: sizes the pool and the units, and follows their reports."""
+
+import logging
+from collections.abc import Callable, Container, Mapping
+from contextlib import closing, suppress
+
+from pipeline.messages import counted
+from pipeline.models.scorer import Scorer
+from pipeline.output.folder import OutputFolder
+from pipeline.output.manifest import ScoringRecipe
+from pipeline.output.reuse import OldOutput, reusable_recipes
+from pipeline.output.staging import Staging
+from pipeline.output.units import Unit
+from pipeline.planning.division import OVERSIZE, oversize_parts, split_units
+from pipeline.progress import Progress
+from pipeline.runners.pools import Pool
+from pipeline.runners.scoring.dataflow import Unreadable, score_units
+from pipeline.runners.scoring.failures import attempt_store
+from pipeline.runners.scoring.sizing import UNIT_SECONDS, UnitSizer, size_pool, with_room_to_grow
+from pipeline.runners.scoring.work import PlannedRun, RunLimits, WorkDone, stored_parts
+from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ActorConfig, ScoringJob, TooManyFailures, UnitTask
+from pipeline.runners.sharing import require_shared
+from tars_model import EncodedCatalog, TarsError
+
+log = logging.getLogger("tars")
+
+
+class ScoringRunner:
+    """The caller holds the output's lock, and has started Ray."""
+
+    def __init__(
+        self, run: PlannedRun, scorer: Scorer, folder: OutputFolder, staging: Staging, limits: RunLimits
+    ) -> None:
+        self.run = run
+        self.plan = run.plan
+        self.scorer = scorer
+        self.folder = folder
+        self.staging = staging
+        self.limits = limits
+        self.work = WorkDone(runtimes=list(run.plan.manifest.runtimes))
+
+    def score(self, encoded: EncodedCatalog, old: OldOutput | None, check_lock: Callable[[], None]) -> WorkDone:
+        self._require_shared(old)
+        reusable = reusable_recipes(self.plan.manifest, old)
+        pool, units, oversize = self._divide(reusable)
+        self.folder.begin(self.staging, self.plan.manifest, [*self.plan.discarded, *oversize])
+        tasks = [self._task(unit, reusable, old) for unit in units]
+        if old and old.units and not any(task.sources for task in tasks):
+            log.warning("%s has no scores for these files, so none are reused.", old.path)
+        recipe = self.plan.manifest.recipes[self.plan.manifest.fingerprint]
+        try:
+            with attempt_store() as store:
+                config = ActorConfig.pack(self.scorer, encoded, pool.at_most(len(units)))
+                self._follow(tasks, ScoringJob(config, self.staging, recipe, reusable, self._most_failures(), store))
+        except TooManyFailures:
+            self._take_back_failures(units, check_lock)
+            raise
+        except TarsError:
+            if not self.plan.kept and not self.work.tally.documents:  # nothing ties the next run to this model
+                with suppress(TarsError):
+                    self._write_manifest(self.staging, running=False)
+            raise
+        return self.work
+
+    def _require_shared(self, old: OldOutput | None) -> None:
+        inputs = [self.run.files[unit.file].input.path for unit in (self.plan.work[0], self.plan.work[-1])]
+        probes = {self.staging.mark: f"the output {self.folder.path}"}
+        probes |= {path: f"the input {path}" for path in inputs if path}
+        require_shared(probes | ({old.path: f"the folder {old.path}"} if old else {}))
+
+    def _divide(self, reusable: Mapping[str, ScoringRecipe]) -> tuple[Pool, list[Unit], list[Unit]]:
+        """The pool, the units to score, and the outdated parts that are split up to make some of them."""
+        plan = self.plan
+        pool = size_pool(self.scorer, self.limits.workers)
+        sizer = UnitSizer(self.scorer, pool)
+        most_rows = {number: sizer.rows(sizes) for number, sizes in self.run.row_sizes.items()}
+        if not self.limits.workers:
+            pool = with_room_to_grow(pool, UNIT_SECONDS * sum(unit.rows / most_rows[unit.file] for unit in plan.work))
+        stored_per_text = {key: recipe.settings["shortlist"] or len(recipe.catalog) for key, recipe in reusable.items()}
+        ample = {key for key, stored in stored_per_text.items() if OVERSIZE * stored >= self.scorer.scored_per_text}
+        oversize = oversize_parts(plan.outdated, most_rows, ample)
+        new_units = split_units(sorted([*plan.gaps, *oversize]), most_rows, pool.workers)
+        return pool, sorted([*new_units, *(plan.outdated.keys() - oversize)]), oversize
+
+    def _task(self, unit: Unit, reusable: Container[str], old: OldOutput | None) -> UnitTask:
+        record = self.plan.records[unit.file]
+        return UnitTask(
+            unit, record.name, record.fingerprint, stored_parts(unit, self.plan, self.folder.path, reusable, old)
+        )
+
+    def _most_failures(self) -> int:
+        if self.limits.max_failures is not None:
+            return self.limits.max_failures
+        # Where every document fails, the model is at fault however few they are.
+        return min(1000, max(10, self.plan.remaining // 1000), max(1, self.plan.remaining - 1))
+
+    def _follow(self, tasks: list[UnitTask], job: ScoringJob) -> None:
+        done = self.run.kept_tally.documents
+        total = done + self.plan.remaining
+        log.info(
+            "Scoring %s%s against %s with %s, on %s.",
+            counted(self.plan.remaining, "document"),
+            f" (of {total:,}; the rest are done)" if done else "",
+            counted(len(self.scorer.catalog), "label"),
+            self.scorer.model.checkpoint.name,
+            job.actor_config.pool,
+        )
+        reports = score_units(tasks, self.run.files, self.run.columns, job, self.limits.most_wait_seconds)
+        shown: list[str] = []
+        with Progress("documents", total, done) as progress, closing(reports):
+            for report in reports:
+                if isinstance(report, Unreadable):
+                    self.work.unreadable.setdefault(report.file, report.problem)
+                    continue
+                self.work.add(report)
+                progress.advance(report.tally.documents, report.seconds)
+                for failure, details in report.failures[: MOST_FAILURES_SHOWN - len(shown)]:
+                    shown.append(failure)
+                    log.warning("%s", failure)
+                    log.debug("%s", details)
+                if self.work.tally.statuses["failed"] > job.most_failures:
+                    raise TooManyFailures(job.most_failures, shown[0])
+                if report.runtime not in self.work.runtimes:
+                    self.work.runtimes.append(report.runtime)
+                    self._write_manifest(self.staging, running=True)
+
+    def _write_manifest(self, staging: Staging, running: bool) -> None:
+        changes = {"running": running, "runtimes": self.work.runtimes}
+        self.folder.write_manifest(staging, self.plan.manifest.model_copy(update=changes))
+
+    def _take_back_failures(self, units: list[Unit], check_lock: Callable[[], None]) -> None:
+        """The fault is probably not the documents', and the next run must be free to use another model."""
+        self.staging.close()
+        current = self.plan.manifest.fingerprint
+        with Staging.open(self.folder.path) as staging:
+            check_lock()
+            footers = self.folder.footers(self.folder.parts().keys() & units)
+            failed = [unit for unit, f in footers.items() if f.recipe == current and f.tally.statuses["failed"]]
+            self.folder.discard(staging, failed)
+            self._write_manifest(staging, running=False)

@@ -1,0 +1,64 @@
+"""A rough cost of scoring a document, which sizes work units and pools. It never affects a result."""
+
+import logging
+from dataclasses import replace
+
+from pipeline.inputs.columns import RowSizes
+from pipeline.models.scorer import Scorer
+from pipeline.runners.pools import Pool, cluster_limits, live_nodes, scoring_pool, totals
+from pipeline.runners.session import is_embedded
+from tars_model.engines.runtime import no_gpu
+
+UNIT_SECONDS = 30
+MOST_UNIT_ROWS = 16_384
+MOST_UNIT_BYTES = 16 << 20
+MOST_UNIT_SCORES = 1 << 20
+# A node takes minutes to start, so one is asked for only if each of its workers would have this much to do.
+SECONDS_WORTH_A_WORKER = 300
+SPARE_WORKERS = 64
+# Low estimates, so that a unit stays under a minute on an old machine.
+CORE_FLOPS = 60e9
+GPU_FLOPS = 10e12
+BYTES_PER_TOKEN = 4
+EXTRA_TOKENS = 12
+
+log = logging.getLogger("tars")
+
+
+def size_pool(scorer: Scorer, workers: int | None) -> Pool:
+    kind = scorer.model.kind
+    weight_bytes = sum((model.folder / file).stat().st_size for model in scorer.checkpoints for file in model.files)
+    device = scorer.device if kind.uses_gpus else "cpu"
+    nodes = live_nodes()
+    limits = cluster_limits()
+    if device == "cuda" and not (limits or totals(nodes))["GPU"]:
+        if is_embedded():
+            raise no_gpu()
+        log.warning("The cluster has no GPU, and no autoscaler is known to bring one. Waiting for one to join.")
+    return scoring_pool(nodes, limits, workers, device, weight_bytes, threaded=kind.uses_threads)
+
+
+def with_room_to_grow(pool: Pool, seconds_of_work: float) -> Pool:
+    """On a cluster, workers that wait for the nodes which its autoscaler can bring, and room for any others."""
+    if is_embedded():
+        return pool
+    if limits := cluster_limits():
+        possible = limits["GPU"] / pool.gpus if pool.gpus else limits["CPU"] / pool.cpus
+    else:
+        possible = pool.workers + SPARE_WORKERS
+    workers = max(pool.workers, int(min(possible, seconds_of_work / SECONDS_WORTH_A_WORKER)))
+    return replace(pool, workers=workers, spare=SPARE_WORKERS)
+
+
+class UnitSizer:
+    def __init__(self, scorer: Scorer, pool: Pool) -> None:
+        self.classifier = scorer.classifier("cpu")
+        self.catalog = scorer.catalog
+        kept = min(scorer.scored_per_text, scorer.rule.scores_kept(len(scorer.catalog)))
+        self.most_rows = min(MOST_UNIT_ROWS, MOST_UNIT_SCORES // kept)
+        self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
+
+    def rows(self, sizes: RowSizes) -> int:
+        flops = self.classifier.flops_per_text(self.catalog, tokens=sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS)
+        by_time = self.flops_per_unit / max(1, flops)
+        return max(1, int(min(self.most_rows, by_time, MOST_UNIT_BYTES / max(1, sizes.whole))))

@@ -1,0 +1,62 @@
+"""Scores added to a Ray dataset inside someone else's pipeline."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+import ray.data
+
+from pipeline.inputs.columns import RowSizes, output_names, texts_of
+from pipeline.models.scorer import Scorer
+from pipeline.runners.pools import Pool
+from pipeline.runners.scoring.sizing import UnitSizer, size_pool
+from pipeline.runners.scoring.work import prepare_labels
+from pipeline.runners.scoring.worker import ActorConfig
+
+# Up to this many actors reserve no CPU; a larger pool can spare one actor instead.
+SMALL_POOL = 4
+MOST_BLOCK_ROWS = 2048
+
+
+def tag_dataset(
+    dataset: ray.data.Dataset, scorer: Scorer, text_columns: list[str], workers: int | None, rows: int | None = None
+) -> ray.data.Dataset:
+    """`rows`, where the caller knows it, lets a small dataset spread over every actor."""
+    if schema := dataset.schema(fetch_if_missing=False):
+        # Only the names: a schema from pandas has Python's types, not Arrow's.
+        outer_columns = [name if name in schema.names else name.split(".")[0] for name in text_columns]
+        texts_of(pa.table({name: pa.nulls(0) for name in schema.names}), outer_columns, "The dataset")
+    pool = _leave_a_cpu_free(size_pool(scorer, workers), workers)
+    block_rows = min(MOST_BLOCK_ROWS, UnitSizer(scorer, pool).rows(RowSizes()))
+    if rows is not None:
+        block_rows = min(block_rows, max(1, rows // (4 * pool.workers)))
+    return dataset.repartition(target_num_rows_per_block=block_rows).map_batches(
+        TaggingActor,
+        fn_constructor_args=(ActorConfig.pack(scorer, prepare_labels(scorer), pool), text_columns),
+        batch_size=block_rows,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(size=pool.workers, max_tasks_in_flight_per_actor=2),
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+    )
+
+
+def _leave_a_cpu_free(pool: Pool, asked: int | None) -> Pool:
+    """Actors keep their CPUs for life, and the steps before and after them need a whole one to run at all."""
+    if asked or pool.workers <= SMALL_POOL or pool.gpus:
+        return replace(pool, cpus=0)
+    return replace(pool, workers=pool.workers - 1)
+
+
+class TaggingActor:
+    def __init__(self, actor_config: ActorConfig, text_columns: list[str]) -> None:
+        self.text_columns = text_columns
+        self.tagger = actor_config.start()
+
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        ours = self.tagger.decider.schema.names
+        names = [*output_names(batch.column_names, ours), *ours]
+        start = 0
+        for chunk in self.tagger.tag(texts_of(batch, self.text_columns, "The dataset")):
+            yield pa.table(batch.slice(start, len(chunk.results)).columns + chunk.results.columns, names=names)
+            start += len(chunk.results)

@@ -1,0 +1,93 @@
+"""What goes to the scoring runner and what comes back. Importing it starts and loads no Ray."""
+
+import time
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.columns import Columns, RowSizes
+from pipeline.models.scorer import Scorer
+from pipeline.output.parts import Tally, part_name
+from pipeline.output.reuse import OldOutput
+from pipeline.output.units import Unit
+from pipeline.planning.plan import Plan
+from pipeline.runners.session import has_cluster
+from pipeline.storage.path import StoragePath
+from tars_model import EncodedCatalog
+from tars_model.engines.runtime import Runtime
+from tars_model.tables.base import BadFile
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedRun:
+    plan: Plan
+    columns: Columns
+    # By number, the files that have work left.
+    files: dict[int, DescribedInput]
+    row_sizes: dict[int, RowSizes]
+    # Of the parts that stay as they are.
+    kept_tally: Tally
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunLimits:
+    workers: int | None
+    max_failures: int | None
+    most_wait_seconds: float
+
+
+@dataclass(frozen=True)
+class UnitReport:
+    tally: Tally
+    seconds: float
+    runtime: dict[str, str]
+    actor: str
+    node: str
+    gpus: tuple[str, ...]
+    # The first few, each with its traceback or nothing.
+    failures: list[tuple[str, str]]
+
+
+# An actor, its node and its GPUs.
+WorkerId = tuple[str, str, tuple[str, ...]]
+
+
+@dataclass
+class WorkDone:
+    tally: Tally = field(default_factory=Tally)
+    # By number, files that turned out to be bad once their rows were read.
+    unreadable: dict[int, BadFile] = field(default_factory=dict)
+    runtimes: list[dict[str, str]] = field(default_factory=list)
+    by_worker: Counter[WorkerId] = field(default_factory=Counter)
+    began: dict[WorkerId, float] = field(default_factory=dict)
+    ended: float = 0.0
+
+    def add(self, report: UnitReport) -> None:
+        worker = (report.actor, report.node, report.gpus)
+        self.ended = time.monotonic()
+        self.tally.add(report.tally)
+        self.by_worker[worker] += report.tally.documents
+        self.began.setdefault(worker, self.ended - report.seconds)
+
+    @property
+    def rate(self) -> float:
+        return sum(count / max(1e-6, self.ended - self.began[worker]) for worker, count in self.by_worker.items())
+
+
+def prepare_labels(scorer: Scorer) -> EncodedCatalog:
+    """The work that all workers share, done once and before Ray starts, so that its errors come early."""
+    runs_here_on_cpu = not has_cluster() and Runtime.choose(scorer.device).device == "cpu"
+    tagger = scorer.load("cpu")
+    if runs_here_on_cpu and tagger.classifier.runtime.dtype == "float32":
+        tagger.classifier.export()
+    return tagger.encoded
+
+
+def stored_parts(
+    unit: Unit, plan: Plan, output: StoragePath, reusable: Container[str], old: OldOutput | None
+) -> list[StoragePath]:
+    """Those that may spare some of a unit's scoring: the one that it replaces, or else another output's."""
+    if plan.outdated.get(unit) in reusable:
+        return [output / part_name(unit)]
+    return old.parts_for(unit, plan.records[unit.file].fingerprint) if old else []

@@ -1,0 +1,208 @@
+"""The loop that each Ray Train worker runs."""
+
+from __future__ import annotations
+
+import json
+import math
+import shutil
+import socket
+import tempfile
+import time
+from collections import deque
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.torch import get_device
+
+from pipeline.runners.training import feed
+from pipeline.runners.training.worker_config import (
+    ANSWERS_FILE,
+    MODEL_FOLDER,
+    PROGRESS_FILE,
+    STATE_FILE,
+    Diverged,
+    WorkerConfig,
+)
+from tars_model.errors import InputError, TarsError
+from tars_model.training.examples import Example
+from tars_model.training.learner import Learner, explaining_lack_of_memory, mixed_precision_type
+from tars_model.training.objective import rank_and_workers
+from tars_model.training.validation import answer, summarise
+
+VALIDATION_BATCH = 2048
+# Without validation data, the model answers on the latest examples, in at most this many passes.
+MOST_FINAL_PASSES = 500
+FEWEST_VALIDATIONS = 4
+MOST_VALIDATIONS = 20
+# Checkpoints are spaced to take a twentieth of the time.
+CHECKPOINT_SPACING = 20
+FEWEST_SECONDS_BETWEEN = 5
+BYTES_WRITTEN_A_SECOND = 300e6
+
+
+@dataclass
+class TrainingState:
+    step: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    validations_without_gain: int = 0
+    finished: bool = False
+    nodes: list[str] = field(default_factory=list)
+
+
+def train_on_worker(worker_config: WorkerConfig) -> TarsError | None:
+    """An error that a retry would only repeat is returned, not raised, unless other workers would wait for this one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            with explaining_lack_of_memory():
+                TrainingLoop(worker_config, Path(scratch)).run()
+        except TarsError as error:
+            if rank_and_workers()[1] > 1 and not isinstance(error, Diverged):
+                raise
+            return error
+    return None
+
+
+class TrainingLoop:
+    def __init__(self, worker_config: WorkerConfig, scratch: Path) -> None:
+        self.config = worker_config
+        self.hyperparameters = worker_config.hyperparameters
+        self.best_model = scratch / MODEL_FOLDER
+        self.is_first_worker = rank_and_workers()[0] == 0
+        torch.set_num_threads(worker_config.pool.threads)
+        device = get_device()
+        half = mixed_precision_type(device, worker_config.dtype)
+        base = worker_config.base.receive()
+        self.learner = Learner(
+            worker_config.method.objective(), base, worker_config.space, self.hyperparameters, device, half
+        )
+        self.state = self._restore()
+        validations = min(
+            MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, self.hyperparameters.epochs, self.hyperparameters.steps // 2000)
+        )
+        self.validation_steps = {
+            math.ceil(self.hyperparameters.steps * n / validations) for n in range(1, validations + 1)
+        }
+        # Weights, and two moments for each.
+        state_bytes = 3 * sum(parameter.nbytes for parameter in self.learner.objective.parameters())
+        self._schedule_checkpoint(state_bytes / BYTES_WRITTEN_A_SECOND)
+
+    def _restore(self) -> TrainingState:
+        folder = self.best_model.parent
+        storage = self.config.storage
+        if storage.is_local and not storage.exists():
+            raise InputError(
+                f"The node {socket.gethostname()} does not share {storage}. Give --storage an s3:// or gs:// URI, or "
+                "a folder that every node mounts at the same path."
+            )
+        if not self.config.checkpoints.restore(folder):
+            return TrainingState()
+        state = TrainingState(**json.loads((folder / PROGRESS_FILE).read_text()))
+        if not state.finished:
+            self.learner.load_state(folder / STATE_FILE)
+        return state
+
+    def _meet_other_workers(self) -> list[str]:
+        """Gives their nodes."""
+        own = (ray.get_runtime_context().get_node_id(), self.state.step)
+        everyone = [own] * rank_and_workers()[1]
+        if len(everyone) > 1:
+            dist.all_gather_object(everyone, own)
+        if len({step for _, step in everyone}) > 1:  # a killed run's worker may have stored one more meanwhile
+            raise RuntimeError("the workers began from different checkpoints")
+        return [node for node, _ in everyone]
+
+    def run(self) -> None:
+        state = self.state
+        nodes = self._meet_other_workers()
+        if state.finished:
+            return
+        state.nodes = nodes
+        self._send_event(started=state.step)
+        passes = self.config.method.passes_per_text(max(map(len, self.config.space.catalogs)))
+        latest = deque[Example](maxlen=max(1, MOST_FINAL_PASSES // passes))
+        for batch in feed.batches(ray.train.get_dataset_shard("train"), self.hyperparameters.batch_size, state.step):
+            began = time.monotonic()
+            loss = self.learner.step(batch, state.step)
+            rate = self.hyperparameters.learning_rate * self.learner.rate_factor(state.step)
+            state.step += 1
+            latest.extend(batch)
+            self._check(loss)
+            self._send_event(metrics={"loss": loss, "learning_rate": rate}, seconds=time.monotonic() - began)
+            if validated := self.config.validates and state.step in self.validation_steps:
+                with self.learner.blended():
+                    self._validate()
+            if state.step == self.hyperparameters.steps or state.validations_without_gain >= self.config.patience:
+                break
+            if validated or self._checkpoint_is_due():
+                self._checkpoint()
+        else:
+            raise RuntimeError(f"the examples ran out at step {state.step} of {self.hyperparameters.steps}")
+        if not self.config.validates:
+            with self.learner.blended():
+                answers = answer(self.learner.objective, [list({example.row: example for example in latest}.values())])
+                self._check(
+                    summarise(answers, self.config.space)["loss"]
+                )  # the last step's was taken before its update
+                self._keep_model(answers)
+        state.finished = True
+        self._checkpoint()
+
+    def _check(self, figure: float) -> None:
+        if not math.isfinite(figure):
+            raise Diverged(
+                f"The loss became NaN at step {self.state.step:,}, so no model was saved or registered. "
+                "Lower --learning-rate, or on a GPU try --dtype float32."
+            )
+
+    def _send_event(self, **event: Any) -> None:
+        if self.is_first_worker:
+            self.config.events.put({"step": self.state.step, **event})
+
+    def _validate(self) -> None:
+        state = self.state
+        best = self.state.best
+        answers = answer(
+            self.learner.objective, feed.batches(ray.train.get_dataset_shard("validation"), VALIDATION_BATCH)
+        )
+        figures = summarise(answers, self.config.space)
+        self._check(figures["loss"])
+        self._send_event(metrics={f"validation_{name}": value for name, value in figures.items()})
+        if not best or (figures["score"], -figures["loss"]) > (best["score"], -best["loss"]):
+            state.best = figures | {"step": state.step}
+            state.validations_without_gain = 0
+            self._keep_model(answers)
+        else:
+            state.validations_without_gain += 1
+
+    def _keep_model(self, answers: pa.Table) -> None:
+        if self.is_first_worker:
+            shutil.rmtree(self.best_model, ignore_errors=True)
+            self.learner.objective.save(self.best_model)
+            pq.write_table(answers.drop_null(), self.best_model.parent / ANSWERS_FILE)
+
+    def _schedule_checkpoint(self, cost: float) -> None:
+        self.next_checkpoint = time.monotonic() + max(FEWEST_SECONDS_BETWEEN, CHECKPOINT_SPACING * cost)
+
+    def _checkpoint_is_due(self) -> bool:
+        if self.config.checkpoint_steps:
+            return self.state.step % self.config.checkpoint_steps == 0
+        return time.monotonic() > self.next_checkpoint
+
+    def _checkpoint(self) -> None:
+        """The scratch folder is the checkpoint: it holds the best model so far, and gets the latest state."""
+        if not self.is_first_worker:
+            return
+        began = time.monotonic()
+        folder = self.best_model.parent
+        (folder / PROGRESS_FILE).write_text(json.dumps(asdict(self.state)))
+        (folder / STATE_FILE).unlink(missing_ok=True)
+        if not self.state.finished:
+            self.learner.save_state(folder / STATE_FILE)
+        self.config.checkpoints.save(folder, self.state.step, self.state.finished)
+        self._schedule_checkpoint(time.monotonic() - began)

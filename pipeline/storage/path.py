@@ -1,0 +1,229 @@
+"""A file or folder, wherever it is. It pickles without a connection, so each node uses its own credentials."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from pipeline.storage.connections import DEFAULT_OPTIONS, connect, connect_for_copies
+from pipeline.storage.durable import commit
+from pipeline.storage.retries import INTERRUPTED_TRANSFER, with_retries
+from tars_model.errors import InputError
+
+COPY_BLOCK_BYTES = 32 << 20
+# Spark writes S3 as s3a.
+_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
+_URI = re.compile(r"(?P<scheme>\w+)://(?P<login>[^/@]*@)?(?P<path>[^/?].*?)/*(\?(?P<options>[a-z_]+=.*))?")
+
+
+def is_uri(given: object) -> bool:
+    return isinstance(given, str) and re.match(r"(?!file:)\w+://", given) is not None
+
+
+def is_hidden(name: str) -> bool:
+    """Whether readers of a folder pass over a file of this name."""
+    is_bookkeeping = name.endswith("_$folder$") or name == "lost+found"
+    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name) or is_bookkeeping
+
+
+class Entry(NamedTuple):
+    location: StoragePath
+    is_folder: bool
+    size: int
+    modified_ns: int
+
+
+@dataclass(frozen=True, order=True)
+class StoragePath:
+    path: str
+    scheme: str = ""
+    # The bucket's URI with any keys and options, which messages leave out.
+    connection: str = field(default="", repr=False, compare=False)
+
+    @classmethod
+    def of(cls, given: str | os.PathLike[str] | StoragePath) -> StoragePath:
+        if isinstance(given, StoragePath):
+            return given
+        text = os.fspath(given)
+        if text and not is_uri(text):
+            return cls(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
+        uri = _URI.fullmatch(text)
+        if not uri or not (scheme := _SCHEMES.get(uri["scheme"].lower())):
+            raise InputError(f"{text!r} is neither a path nor an s3:// or gs:// URI. Give one of those.")
+        theirs = uri["options"] or ""
+        ours = [f"{name}={value}" for name, value in DEFAULT_OPTIONS[scheme].items() if f"{name}=" not in theirs]
+        options = "&".join(filter(None, [theirs, *ours]))
+        return cls(uri["path"], scheme, f"{scheme}://{uri['login'] or ''}{uri['path'].split('/')[0]}?{options}")
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}" if self.scheme else self.path
+
+    def __truediv__(self, name: str) -> StoragePath:
+        return self.at(f"{self.path.rstrip('/')}/{name}")
+
+    def at(self, path: str) -> StoragePath:
+        return replace(self, path=path)
+
+    @property
+    def uri(self) -> str:
+        """What `of` takes to make this place again."""
+        below = self.path.partition("/")[2]
+        return self.connection.replace("?", f"/{below}?", 1).removesuffix("?") if self.scheme else self.path
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> StoragePath:
+        return self.at(os.path.dirname(self.path) or self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    @property
+    def real(self) -> StoragePath:
+        return self.at(os.path.realpath(self.path)) if self.is_local else self
+
+    @property
+    def filesystem(self) -> pafs.FileSystem:
+        return connect(self.connection)
+
+    def holds(self, other: StoragePath) -> bool:
+        return self.scheme == other.scheme and f"{other.path}/".startswith(f"{self.path.rstrip('/')}/")
+
+    def entry(self) -> Entry | None:
+        return self._entry(with_retries(self.filesystem.get_file_info, self.path))
+
+    def file_or_folder(self) -> Entry | None:
+        """As `entry`, which on GCS takes a listing that fails for a folder that is not there."""
+        if (entry := self.entry()) or self.scheme != "gs":
+            return entry
+        return Entry(self, True, 0, 0) if self.entries() else None
+
+    def exists(self) -> bool:
+        return self.entry() is not None
+
+    def entries(self, recursive: bool = False) -> list[Entry]:
+        if self.scheme == "gs" and not recursive:
+            return self._children(self.entries(recursive=True))
+        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        found = sorted(with_retries(self.filesystem.get_file_info, selector), key=lambda info: info.path)
+        return [entry for info in found if (entry := self._entry(info))]
+
+    def _children(self, descendants: list[Entry]) -> list[Entry]:
+        """On GCS, Arrow lists a folder only if an object marks it, which writers seldom add."""
+        children = set()
+        for entry in descendants:
+            name, _, deeper = entry.location.path[len(self.path) + 1 :].partition("/")
+            children.add(Entry(self / name, True, 0, 0) if deeper or entry.is_folder else entry)
+        return sorted(children)
+
+    def _entry(self, info: pafs.FileInfo) -> Entry | None:
+        if info.type == pafs.FileType.NotFound:
+            return None
+        # A store gives a fraction of a second in a listing, and none for a single object.
+        time = info.mtime_ns or 0
+        modified = time if self.is_local else time - time % 10**9
+        return Entry(self.at(info.path), info.type == pafs.FileType.Directory, info.size or 0, modified)
+
+    def open(self) -> pa.NativeFile:
+        file = self.filesystem.open_input_file(self.path)
+        if file.closed:  # how Arrow says that GCS refused the first read, or that the object has been replaced
+            self.read(1)
+            raise OSError(f"{INTERRUPTED_TRANSFER}: {self.name} could not be opened")
+        return file
+
+    def create(self) -> pa.NativeFile:
+        """A store may refuse the content as late as when this is closed, which then raises."""
+        return self.filesystem.open_output_stream(self.path, compression=None)
+
+    def _stream(self) -> pa.NativeFile:
+        return self.filesystem.open_input_stream(self.path, compression=None)
+
+    def read(self, size: int | None = None) -> bytes:
+        def attempt() -> bytes:
+            # On S3 only a file with random access reads the whole in one request.
+            with self._stream() if self.scheme == "gs" else self.open() as file:
+                return file.read(size)
+
+        return with_retries(attempt)
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        def attempt() -> None:
+            with self.create() as file:
+                file.write(data)
+
+        with_retries(attempt)
+
+    def copy_to(self, other: StoragePath) -> None:
+        """Through this machine. Not with Arrow's `copy_files`, which takes a refused upload for a success."""
+
+        def attempt() -> None:
+            with self.open() as source, other.create() as target:
+                for start in range(0, source.size(), COPY_BLOCK_BYTES):
+                    target.write(source.read_buffer(min(COPY_BLOCK_BYTES, source.size() - start)))
+                if target.tell() != source.size():
+                    raise OSError(f"{INTERRUPTED_TRANSFER}: {self.name} ended early")
+
+        with_retries(attempt)
+
+    def move_to(self, other: StoragePath) -> None:
+        """The other file changes at once and durably, or not at all."""
+        if self.is_local:
+            commit(Path(self.path), Path(other.path))
+        else:
+            with_retries(connect_for_copies(self.connection).copy_file, self.path, other.path)
+            self.delete()
+
+    def make(self) -> None:
+        if self.is_local:  # a store has no folders
+            os.makedirs(self.path, exist_ok=True)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            with_retries(self.filesystem.delete_file, self.path)
+
+    def delete_folder(self) -> None:
+        """Every file that was there is gone, or it raises."""
+        if self.is_local:
+            shutil.rmtree(self.path, onerror=_raise_unless_raced)
+        elif self.scheme == "gs":  # where `delete_dir` fails without a marker, and may first have deleted nothing
+            for entry in self.entries(recursive=True):
+                if not entry.is_folder:
+                    entry.location.delete()
+        else:
+            with suppress(FileNotFoundError):
+                with_retries(self.filesystem.delete_dir, self.path)
+
+    def read_json(self) -> Any:
+        """None where there is no file."""
+        return json.loads(self.read()) if self.exists() else None
+
+    def write_json(self, value: Any) -> None:
+        with self.whole() as partial:
+            partial.write(json.dumps(value).encode())
+
+    @contextmanager
+    def whole(self) -> Iterator[StoragePath]:
+        """A file to write, which becomes this one when it is complete."""
+        yield (partial := self.at(f"{self.path}.partial"))
+        partial.move_to(self)
+
+
+def _raise_unless_raced(_function: object, _path: str, failure: Any) -> None:
+    """Another process may take a file from the folder, or add one."""
+    if failure[1].errno not in (errno.ENOENT, errno.ENOTEMPTY):
+        raise failure[1]

@@ -1,0 +1,79 @@
+"""The fields of a label under the names that people give them, and what they may have meant by other names."""
+
+import difflib
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tars_model.errors import InputError
+from tars_model.tables.base import column_key
+
+FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
+ID_COLUMNS = ("id", "label", "label_id")
+MOST_LABELS = 500_000
+_WORDING_COLUMNS = ("description", "definition", "title", "text", "wording")
+_NOTE_COLUMNS = (*_WORDING_COLUMNS, "examples", "parent", "path", "owner", "note", "notes", "comment")
+log = logging.getLogger("tars")
+
+
+def field_names(written: Iterable[str]) -> dict[str, str]:
+    """For each of FIELDS that some of these names stand for, that name."""
+    names = {column_key(str(name)): name for name in written}
+    found = {key: names[key] for key in FIELDS if key in names}
+    if id_column := next((key for key in ID_COLUMNS if key in names), None):
+        found["id"] = names[id_column]
+    if id_column == "id" and "label" in names:
+        found.setdefault("name", names["label"])
+    return found
+
+
+def known_fields(entry: Any) -> Any:
+    return {key: entry[name] for key, name in field_names(entry).items()} if isinstance(entry, Mapping) else entry
+
+
+def check_label_count(count: int, source: object) -> None:
+    if count > MOST_LABELS:
+        raise InputError(f"{source} has {count:,} labels, over the limit of {MOST_LABELS:,}. Split it up.")
+
+
+def check_not_a_tree(mapping: Mapping[Any, Any], source: object) -> None:
+    """Under a label, a list or keys that no other label has are its children, and not notes about it."""
+    uses = Counter(key for value in mapping.values() if isinstance(value, Mapping) for key in value)
+
+    def is_child(key: Any) -> bool:
+        is_field = column_key(str(key)) in (*ID_COLUMNS, *FIELDS, *_NOTE_COLUMNS) or _field_meant_by(key)
+        return uses[key] == 1 and not is_field
+
+    for id_, value in mapping.items():
+        if value and (isinstance(value, list) or (isinstance(value, Mapping) and all(map(is_child, value)))):
+            raise InputError(
+                f"{source} is a tree: {id_!r} has a list or a mapping of other labels under it. That needs --tree, "
+                "which this version does not have. Put every label at the top level, and give any with notes a name."
+            )
+
+
+def warn_of_unused_fields(entries: Sequence[Any], source: object) -> None:
+    """Other fields are the user's own business, unless they were probably meant for the model."""
+    written = list(dict.fromkeys(name for entry in entries if isinstance(entry, Mapping) for name in entry))
+    known = field_names(written)
+    unknown = [name for name in written if name not in known.values()]
+    if misspelt := [f"{name!r} (for {field!r}?)" for name in unknown if (field := _field_meant_by(name))]:
+        log.warning("%s has keys that are not used: %s. Correct their spelling.", source, ", ".join(misspelt))
+    wordings = [name for name in unknown if column_key(str(name)) in _WORDING_COLUMNS]
+    if wordings and "name" not in known and "id" in known:
+        example = next(entry[known["id"]] for entry in entries if isinstance(entry, Mapping) and known["id"] in entry)
+        log.warning(
+            "%s has no names, so the model reads each id, such as %r, and not its %s. Call that column 'name'.",
+            source,
+            example,
+            wordings[0],
+        )
+    if "children" in unknown:
+        log.warning("%s is a tree, and only its top level is used. Put every label at the top level.", source)
+
+
+def _field_meant_by(name: Any) -> str | None:
+    key = column_key(str(name))
+    anagrams = [field for field in FIELDS if sorted(field) == sorted(key)]
+    return next(iter(anagrams or difflib.get_close_matches(key, FIELDS, 1, cutoff=0.85)), None)

@@ -1,0 +1,47 @@
+"""The one way from texts to decided rows. Scoring, predicting, evaluating, timing and teaching all take it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tars_model.decisions.decider import Decider, DecisionRule
+from tars_model.decisions.reuse import ReusableScores
+from tars_model.decisions.scores import Scores
+from tars_model.texts import Texts
+
+if TYPE_CHECKING:
+    from tars_model.classifiers.base import Classifier, EncodedCatalog
+
+
+class TaggedChunk(NamedTuple):
+    scores: Scores
+    results: pa.Table
+    # For each row of `results`, the number of its text. In the pairs layout, a text has several rows.
+    text_rows: np.ndarray
+
+
+class Tagger:
+    def __init__(self, classifier: Classifier, encoded: EncodedCatalog, rule: DecisionRule) -> None:
+        self.classifier = classifier
+        self.encoded = encoded
+        self.decider = Decider(encoded.catalog, rule)
+
+    def tag(
+        self, texts: Texts, layout: str = "documents", reusable: ReusableScores | None = None
+    ) -> Iterator[TaggedChunk]:
+        """Consecutive chunks of the texts, in bounded memory. There is always at least one."""
+        start = 0
+        for scores in self.classifier.stream(texts, self.encoded, reusable):
+            yield decide_chunk(self.decider, scores, layout, start)
+            start += len(scores)
+
+
+def decide_chunk(decider: Decider, scores: Scores, layout: str, start: int = 0) -> TaggedChunk:
+    if layout == "pairs":
+        rows, results = decider.decide_pairs(scores)
+        return TaggedChunk(scores, results, start + rows)
+    return TaggedChunk(scores, decider.decide(scores), start + np.arange(len(scores)))

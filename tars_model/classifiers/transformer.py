@@ -1,0 +1,43 @@
+"""What the kinds of model with transformer layers share."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from safetensors import safe_open
+
+from tars_model.catalog.labels import Catalog
+from tars_model.checkpoints.card import LABEL_VECTORS_FILE
+from tars_model.classifiers.base import Classifier
+from tars_model.engines.onnx_engine import exported
+
+
+class TransformerClassifier(Classifier):
+    uses_gpus = True
+    uses_threads = True
+
+    def export(self) -> None:
+        exported(self.checkpoint, self.tokeniser)
+
+    def warm_up(self) -> None:
+        _ = self.engine
+
+    def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
+        tokens_read = min(tokens, self.tokeniser.max_length * self.windows)
+        return 2 * self._layer_weights * tokens_read * self.passes_per_text(catalog)
+
+    @cached_property
+    def _layer_weights(self) -> int:
+        """How many weights each token is multiplied by."""
+        count = 0
+        for file in self.checkpoint.files:
+            path = self.checkpoint.folder / file
+            if file.endswith(".bin"):
+                count += path.stat().st_size // 4
+            elif file.endswith(".safetensors") and file != LABEL_VECTORS_FILE:
+                with safe_open(path, "np") as weights:
+                    names: Sequence[str] = weights.keys()
+                    count += sum(
+                        math.prod(weights.get_slice(name).get_shape()) for name in names if "embed" not in name
+                    )
+        return count

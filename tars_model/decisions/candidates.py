@@ -1,0 +1,108 @@
+"""The choices that a threshold decides on, each with whether it would be right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tars_model.catalog import Catalog
+from tars_model.decisions.decider import Cells, Decider
+from tars_model.decisions.tags import Tags
+
+# Of a multi-label document's labels, those beyond this rank are taken to miss any threshold.
+MOST_RANKS = 200
+# Where one label of a task wins, the scores of this many are kept.
+KEPT_PER_TASK = 10
+
+
+def scores_needed(catalog: Catalog, multi_label: bool) -> int:
+    """How many of a document's best scores hold its candidates and their runners-up."""
+    return MOST_RANKS if multi_label else len(catalog) if len(catalog.tasks) > 1 else KEPT_PER_TASK
+
+
+def best_per_task(results: pa.Table, decider: Decider) -> pa.Table:
+    """With several tasks every score is needed to find each task's best, but only those need be kept."""
+    if decider.rule.multi_label or len(decider.catalog.tasks) == 1:
+        return results
+    rows, positions, _ = Tags.of_documents(results, decider).scored
+    groups = rows * len(decider.catalog.tasks) + decider.task_numbers[positions]
+    order = np.argsort(groups, kind="stable")
+    kept = np.sort(order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < KEPT_PER_TASK])
+    offsets = np.searchsorted(rows[kept], np.arange(len(results) + 1)).astype(np.int32)
+    scores = pa.ListArray.from_arrays(offsets, pc.list_flatten(results["scores"]).take(kept).combine_chunks())
+    return results.set_column(results.column_names.index("scores"), "scores", scores)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every scored label of multi-label data, and otherwise the best label of each task."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    right: np.ndarray
+    # The true labels, candidates or not.
+    true_rows: np.ndarray
+    true_labels: np.ndarray
+    label_count: int
+
+    @classmethod
+    def of(cls, scored: Cells, true: Sequence[Sequence[int]], catalog: Catalog, multi_label: bool) -> Candidates:
+        true_rows = np.repeat(np.arange(len(true)), [len(labels) for labels in true])
+        true_labels = np.fromiter(chain.from_iterable(true), np.int64)
+        tasks = catalog.task_numbers
+        task_count = len(catalog.tasks)
+        groups = scored.rows * task_count + tasks[scored.positions]
+        # A row with labels says nothing about the tasks that it has none for.
+        judged = np.isin(groups, true_rows * task_count + tasks[true_labels]) | ~np.isin(scored.rows, true_rows)
+        if not multi_label:
+            judged &= np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
+        rows, labels, scores = (column[judged] for column in scored)
+        right = np.isin(rows * len(catalog) + labels, true_rows * len(catalog) + true_labels)
+        return cls(rows, labels, scores, right, true_rows, true_labels, len(catalog))
+
+    def within(self, rows: np.ndarray) -> Candidates:
+        """Those of the rows for which the mask is true."""
+        own = rows[self.rows]
+        true = rows[self.true_rows]
+        columns = {name: getattr(self, name)[own] for name in ("rows", "labels", "scores", "right")}
+        return replace(self, **columns, true_rows=self.true_rows[true], true_labels=self.true_labels[true])
+
+    @property
+    def support(self) -> np.ndarray:
+        return np.bincount(self.true_labels, minlength=self.label_count)
+
+    def chosen(self, passed: np.ndarray, documents: int) -> list[list[int]]:
+        found: list[list[int]] = [[] for _ in range(documents)]
+        for row, label in zip(self.rows[passed].tolist(), self.labels[passed].tolist(), strict=True):
+            found[row].append(label)
+        return found
+
+
+@dataclass(frozen=True)
+class ThresholdCurve:
+    """What passes as a cut comes down through some values: a point for each distinct one."""
+
+    order: np.ndarray
+    values: np.ndarray
+    passed: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, right: np.ndarray) -> ThresholdCurve:
+        order = np.argsort(-values, kind="stable")
+        ends = np.flatnonzero(np.diff(values[order], append=-np.inf))
+        return cls(order, values[order][ends], ends + 1, np.cumsum(right[order])[ends])
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.right / self.passed
+
+    def documents(self, rows: np.ndarray) -> np.ndarray:
+        """How many have a label at each point, given each value's row."""
+        return np.searchsorted(np.sort(np.unique(rows[self.order], return_index=True)[1]), self.passed)

@@ -1,0 +1,185 @@
+"""From scores to labels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tars_model.catalog import Catalog
+from tars_model.decisions.scores import STATUS_NAMES, Scores
+from tars_model.errors import InputError
+
+MULTI_LABEL_THRESHOLD = 0.5
+LARGE_CATALOG = 200
+LARGE_CATALOG_TOP_K = 20
+
+SCORE_TYPE = pa.struct([("label", pa.string()), ("score", pa.float32())])
+RESULT_SCHEMA = pa.schema(
+    [
+        ("label", pa.string()),
+        ("score", pa.float32()),
+        ("labels", pa.list_(pa.string())),
+        ("scores", pa.list_(SCORE_TYPE)),
+        ("status", pa.string()),
+    ]
+)
+PAIR_SCHEMA = pa.schema([*SCORE_TYPE, ("selected", pa.bool_()), ("status", pa.string())])
+
+
+def result_schema(catalog: Catalog) -> pa.Schema:
+    tasks = [(f"label_{task}", pa.string()) for task in catalog.tasks if task is not None]
+    return pa.schema([*RESULT_SCHEMA, *tasks])
+
+
+class Cells(NamedTuple):
+    """Some cells of a score matrix, by row and then best first."""
+
+    rows: np.ndarray
+    positions: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionRule:
+    """`threshold` applies to labels that have none of their own. `top_k` limits the scores kept beside chosen ones."""
+
+    multi_label: bool = False
+    threshold: float | None = None
+    top_k: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"The threshold is {self.threshold}. Give a number from 0 to 1.")
+        if self.top_k is not None and self.top_k < 1:
+            raise InputError(f"top_k is {self.top_k}. Keep at least one score.")
+
+    @property
+    def default_threshold(self) -> float:
+        """That of a label which has none of its own."""
+        if self.threshold is None:
+            return MULTI_LABEL_THRESHOLD if self.multi_label else 0.0
+        return self.threshold
+
+    def scores_kept(self, labels: int) -> int:
+        """How many of a text's best scores the output has, for a catalog of that size."""
+        return min(labels, self.top_k or (LARGE_CATALOG_TOP_K if labels > LARGE_CATALOG else labels))
+
+
+class Decider:
+    """A rule applied to one catalog, a table of results at a time."""
+
+    def __init__(self, catalog: Catalog, rule: DecisionRule) -> None:
+        self.catalog = catalog
+        self.rule = rule
+        self.schema = result_schema(catalog)
+        self.kept = rule.scores_kept(len(catalog))
+        self.ids = pa.array(catalog.ids, pa.string())
+        self.id_order = pc.sort_indices(self.ids).to_numpy().astype(np.int64)
+        self.id_ranks = np.argsort(self.id_order)
+        self.task_numbers = catalog.task_numbers
+        # In float32 like the scores, so that a score shown as 0.7 passes a threshold of 0.7.
+        self.thresholds = np.array(
+            [rule.default_threshold if label.threshold is None else label.threshold for label in catalog], np.float32
+        )
+
+    def decide(self, scores: Scores) -> pa.Table:
+        """One row of `schema` per text."""
+        best, chosen = self._rank(scores)
+        best = self._with_chosen(best, chosen)
+        starts = _offsets(chosen.rows, len(scores))
+        first = _firsts(starts)
+        labels = self.ids.take(chosen.positions)
+        ranked = pa.StructArray.from_arrays([self.ids.take(best.positions), best.values], fields=list(SCORE_TYPE))
+        columns = [
+            labels.take(first),
+            pa.array(chosen.values).take(first),
+            pa.ListArray.from_arrays(starts, labels),
+            pa.ListArray.from_arrays(_offsets(best.rows, len(scores)), ranked),
+            pa.array(STATUS_NAMES).take(scores.status),
+        ]
+        for number, task in enumerate(self.catalog.tasks):
+            if task is not None:
+                own = self.task_numbers[chosen.positions] == number
+                columns.append(labels.filter(own).take(_firsts(_offsets(chosen.rows[own], len(scores)))))
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    def task_columns(self, positions: np.ndarray) -> list[np.ndarray]:
+        """The columns of each task, in a matrix of scores for these catalog positions."""
+        numbers = self.task_numbers[positions[0]]
+        return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+
+    def decide_pairs(self, scores: Scores) -> tuple[np.ndarray, pa.Table]:
+        """A row of PAIR_SCHEMA per kept or chosen label, and the text of each. An unscored text keeps one row."""
+        best, chosen = self._rank(scores)
+        kept = self._with_chosen(best, chosen)
+        unscored = np.flatnonzero(~scores.scored)
+        rows = np.concatenate([kept.rows, unscored])
+        positions = pa.array(kept.positions)
+        values = pa.array(kept.values)
+        columns = [
+            self.ids.take(pa.concat_arrays([positions, pa.nulls(len(unscored), positions.type)])),
+            pa.concat_arrays([values, pa.nulls(len(unscored), values.type)]),
+            np.concatenate([np.isin(self._keys(kept), self._keys(chosen)), np.zeros(len(unscored), bool)]),
+            pa.array(STATUS_NAMES).take(scores.status[rows]),
+        ]
+        order = np.argsort(rows, kind="stable")
+        return rows[order], pa.Table.from_arrays(columns, schema=PAIR_SCHEMA).take(order)
+
+    def _with_chosen(self, best: Cells, chosen: Cells) -> Cells:
+        """A chosen label's score is kept even where it is not among the best, and then follows them."""
+        has_one_winner = not self.rule.multi_label and len(self.catalog.tasks) == 1
+        if has_one_winner or self.kept == len(self.catalog):
+            return best
+        beyond = ~np.isin(self._keys(chosen), self._keys(best))
+        joined = Cells(*(np.concatenate([kept, more[beyond]]) for kept, more in zip(best, chosen, strict=True)))
+        order = np.argsort(joined.rows, kind="stable")
+        return Cells(*(column[order] for column in joined))
+
+    def _keys(self, cells: Cells) -> np.ndarray:
+        return cells.rows * len(self.ids) + cells.positions
+
+    def _rank(self, scores: Scores) -> tuple[Cells, Cells]:
+        """The scores to keep and the labels that pass."""
+        scored = np.flatnonzero(scores.scored)
+        values = scores.values if len(scored) == len(scores) else scores.values[scored]
+        positions = np.arange(len(self.ids))[None] if scores.positions is None else scores.positions[scored]
+        top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
+        top = self.id_order[ranks]
+        best = Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
+        if not self.rule.multi_label and (len(self.catalog.tasks) == 1 or not len(scored)):
+            rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
+            return best, Cells(scored[rows], top[rows, 0], top_values[rows, 0])
+        if not self.rule.multi_label:
+            winners = [
+                best_first(values[:, columns], self.id_ranks[positions[:, columns]], 1)
+                for columns in self.task_columns(positions)
+            ]
+            values, ranks = (np.hstack(each) for each in zip(*winners, strict=True))
+            positions = self.id_order[ranks]
+        rows, columns = np.nonzero(values >= self.thresholds[positions])
+        chosen = np.broadcast_to(positions, values.shape)[rows, columns]
+        chosen_values = values[rows, columns]
+        order = np.lexsort((self.id_ranks[chosen], -chosen_values, rows))
+        return best, Cells(scored[rows], chosen[order], chosen_values[order])
+
+
+def best_first(values: np.ndarray, ranks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `count` highest non-negative float32 values with their ranks, ties going to the smaller rank."""
+    # Such floats order like their bits, so one integer holds a value and its tie-break, and no argsort is needed.
+    keys = values.view(np.int32).astype(np.int64)
+    keys <<= 32
+    keys |= 0xFFFFFFFF - ranks
+    if count < keys.shape[1]:
+        keys.partition(-count, axis=1)
+    best = np.sort(keys[:, -count:], axis=1)[:, ::-1]
+    return (best >> 32).astype(np.int32).view(np.float32), 0xFFFFFFFF - (best & 0xFFFFFFFF)
+
+
+def _firsts(offsets: np.ndarray) -> pa.Array:
+    return pa.array(offsets[:-1], mask=np.diff(offsets) == 0)
+
+
+def _offsets(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)

@@ -1,0 +1,122 @@
+"""Stored results put to use for another catalog or rule, so that only the scores which they leave open are computed.
+
+A label that is missing from a text's stored top scores has a ceiling: the lowest of them. Its score is needed only if
+that ceiling could get it kept or chosen now.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tars_model.decisions.decider import Cells, Decider
+
+# Given rows and catalog positions, it gives their scores.
+Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class LabelMapping(NamedTuple):
+    """From an earlier catalog to this one. Labels are the same if the model read the same words."""
+
+    decider: Decider
+    # The earlier run scored every label that this one may ask for, among those that it knew.
+    is_complete: bool
+    # The earlier positions that are still of use, ascending; and for each label now, its place among them or -1.
+    used: np.ndarray
+    indices: np.ndarray
+
+    @classmethod
+    def between(cls, decider: Decider, earlier: list[str], now: list[str], is_complete: bool) -> LabelMapping:
+        positions = {wording: position for position, wording in enumerate(earlier)}
+        sources = np.array([positions.get(wording, -1) for wording in now])
+        used = np.unique(sources[sources >= 0])
+        return cls(decider, is_complete, used, np.where(sources >= 0, np.searchsorted(used, sources), -1))
+
+
+@dataclass(frozen=True)
+class StoredScores:
+    """Earlier results for some texts. Rows are numbered as the texts are, and positions as the earlier catalog is."""
+
+    mapping: LabelMapping
+    scores: Cells
+    # Their values are not used.
+    chosen: Cells
+
+    def put(self, first: int, values: np.ndarray, ceilings: np.ndarray) -> None:
+        """Fill in what is known of the texts from `first` on."""
+        decider, is_complete, used, indices = self.mapping
+        scores, chosen = (_between(cells, first, first + len(values)) for cells in (self.scores, self.chosen))
+        rows, starts, counts = np.unique(scores.rows, return_index=True, return_counts=True)
+        if not len(rows) or not len(used):
+            return
+
+        def spread(cells: Cells, absent: float) -> np.ndarray:
+            """The last column stands for the new labels."""
+            matrix = np.full((len(rows), len(used) + 1), absent, np.float32)
+            is_used = np.isin(cells.positions, used)
+            at = np.searchsorted(rows, cells.rows[is_used]), np.searchsorted(used, cells.positions[is_used])
+            matrix[at] = cells.values[is_used]
+            return matrix
+
+        values[rows - first] = spread(scores, np.nan)[:, indices]
+        if is_complete:
+            limits = np.full((len(rows), len(used) + 1), np.inf, np.float32)
+            limits[:, :-1] = scores.values[starts + np.minimum(counts, decider.kept) - 1, None]
+            if decider.rule.multi_label:
+                below = np.append(np.nextafter(decider.thresholds[used], np.float32(0)), np.inf)
+                limits = np.where(np.isnan(spread(chosen, np.nan)), np.minimum(limits, below), limits)
+            ceilings[rows - first] = limits[:, indices]
+
+
+def _between(cells: Cells, start: int, stop: int) -> Cells:
+    span = slice(*np.searchsorted(cells.rows, [start, stop]))
+    return Cells(*(column[span] for column in cells))
+
+
+@dataclass(frozen=True)
+class ReusableScores:
+    decider: Decider
+    stored: list[StoredScores]
+    first: int = 0
+
+    def skip(self, texts: int) -> ReusableScores:
+        return replace(self, first=self.first + texts)
+
+    def fill(self, usable: np.ndarray, picked: np.ndarray | None, compute: Compute) -> tuple[np.ndarray, np.ndarray]:
+        """Scores for the next texts that are `usable`, and how many of each text's were not computed."""
+        shape = len(usable), len(self.decider.catalog)
+        values = np.full(shape, np.nan, np.float32)
+        ceilings = np.full(shape, np.inf, np.float32)
+        for stored in self.stored:
+            stored.put(self.first, values, ceilings)
+        values = values[usable]
+        ceilings = ceilings[usable]
+        if picked is not None:
+            values, ceilings = (np.take_along_axis(matrix, picked, 1) for matrix in (values, ceilings))
+        positions = np.broadcast_to(np.arange(shape[1]), values.shape) if picked is None else picked
+        is_open = np.isnan(values)
+        computed = np.zeros(len(values), int)
+
+        def settle(wanted: np.ndarray) -> None:
+            if (cells := is_open & wanted).any():
+                values[cells] = compute(np.nonzero(cells)[0], positions[cells])
+                is_open[cells] = False
+                computed[:] += cells.sum(axis=1)
+
+        settle(np.isinf(ceilings))
+        settle(self._could_matter(np.where(is_open, -1, values), ceilings, positions))
+        values[is_open] = 0
+        return values, values.shape[1] - computed
+
+    def _could_matter(self, known: np.ndarray, ceilings: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """A label that only ties with a stored one lost that tie before, and would again."""
+        kept = min(self.decider.kept, known.shape[1])
+        matters = ceilings > np.partition(known, -kept, axis=1)[:, [-kept]]
+        if self.decider.rule.multi_label:
+            return matters | (ceilings >= self.decider.thresholds[positions])
+        for columns in self.decider.task_columns(positions):
+            matters[:, columns] |= ceilings[:, columns] > known[:, columns].max(axis=1, keepdims=True)
+        return matters

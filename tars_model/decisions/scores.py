@@ -1,0 +1,81 @@
+"""What every classifier returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from tars_model.catalog import Catalog
+
+
+class Status(IntEnum):
+    """What became of a text. Only the first two have scores."""
+
+    OK = 0
+    TRUNCATED = 1
+    EMPTY = 2
+    INVALID = 3
+    FAILED = 4
+
+
+STATUS_NAMES = [status.name.lower() for status in Status]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """P(True | label, text), a row per text. `np.asarray(scores)` has a column per label, NaN where unscored."""
+
+    catalog: Catalog
+    values: np.ndarray
+    status: np.ndarray
+    # Behind a shortlist, the catalog position of each value; otherwise the columns are the catalog.
+    # Either way, all labels in one column are of one task.
+    positions: np.ndarray | None = None
+    # How many of the values were recalled from an earlier run, or shown by it not to matter.
+    recalled: int = 0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def scored(self) -> np.ndarray:
+        """For each text, whether it has scores."""
+        return self.status <= Status.TRUNCATED
+
+    @property
+    def computed(self) -> int:
+        """How many scores the model was run for."""
+        return int(self.scored.sum()) * self.values.shape[1] - self.recalled
+
+    @property
+    def statuses(self) -> list[str]:
+        """Each text's status, as the output names it."""
+        return [STATUS_NAMES[status] for status in self.status]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.positions is None:
+            return np.array(self.values, dtype=dtype, copy=copy)
+        dense = np.full((len(self), len(self.catalog)), np.nan, dtype or np.float32)
+        np.put_along_axis(dense, self.positions, self.values, axis=1)
+        return dense
+
+    @staticmethod
+    def concatenate(chunks: Sequence[Scores]) -> Scores:
+        """The chunks' texts, one after the other."""
+        positions = [chunk.positions for chunk in chunks if chunk.positions is not None]
+        return Scores(
+            chunks[0].catalog,
+            np.concatenate([chunk.values for chunk in chunks]),
+            np.concatenate([chunk.status for chunk in chunks]),
+            np.concatenate(positions) if positions else None,
+            sum(chunk.recalled for chunk in chunks),
+        )
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return (1 / (1 + np.exp(-logits))).astype(np.float32, copy=False)

@@ -1,0 +1,67 @@
+"""Results read back from their tables into arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tars_model.decisions.decider import Cells, Decider
+from tars_model.decisions.scores import STATUS_NAMES
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Some consecutive documents' results. Rows count from the first of them."""
+
+    status: np.ndarray
+    scored: Cells
+    # In older parts a chosen label's score may not be among those kept; its value is then NaN.
+    chosen: Cells
+    # For each of `scored`.
+    is_chosen: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    @classmethod
+    def of_documents(cls, table: pa.Table, decider: Decider) -> Tags:
+        rows, chosen_rows = (pc.list_parent_indices(table[name]).to_numpy() for name in ("scores", "labels"))
+        labels, values = pc.list_flatten(table["scores"]).flatten()
+        scored = Cells(rows, _positions(labels, decider.ids), values.to_numpy())
+        positions = _positions(pc.list_flatten(table["labels"]), decider.ids)
+        keys = rows * len(decider.ids) + scored.positions
+        chosen_keys = chosen_rows * len(decider.ids) + positions
+        is_chosen = np.isin(keys, chosen_keys)
+        # Both are in order of rank, so the chosen scores that were kept are in the order of their labels.
+        chosen_values = np.full(len(positions), np.nan, np.float32)
+        chosen_values[np.isin(chosen_keys, keys[is_chosen])] = scored.values[is_chosen]
+        status = _positions(table["status"], pa.array(STATUS_NAMES))
+        return cls(status, scored, Cells(chosen_rows, positions, chosen_values), is_chosen)
+
+    @classmethod
+    def of_pairs(cls, table: pa.Table, counts: np.ndarray, decider: Decider) -> Tags:
+        """`counts` says how many rows each document has."""
+        status = _positions(table["status"].take(np.cumsum(counts) - counts), pa.array(STATUS_NAMES))
+        table = table.append_column("row", [np.repeat(np.arange(len(counts)), counts)]).drop_null()
+        scored = Cells(table["row"].to_numpy(), _positions(table["label"], decider.ids), table["score"].to_numpy())
+        is_chosen = table["selected"].to_numpy()
+        return cls(status, scored, Cells(*(column[is_chosen] for column in scored)), is_chosen)
+
+    @property
+    def best(self) -> np.ndarray:
+        """Each document's first label, or -1."""
+        best = np.full(len(self), -1)
+        rows, firsts = np.unique(self.chosen.rows, return_index=True)
+        best[rows] = self.chosen.positions[firsts]
+        return best
+
+    def label_lists(self) -> list[list[int]]:
+        starts = np.searchsorted(self.chosen.rows, np.arange(1, len(self)))
+        return [labels.tolist() for labels in np.split(self.chosen.positions, starts)]
+
+
+def _positions(values: pa.ChunkedArray, known: pa.Array) -> np.ndarray:
+    return pc.index_in(values, known).to_numpy().astype(np.int64)

@@ -1,0 +1,41 @@
+"""Parquet, streamed in memory that does not depend on the size of its row groups."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tars_model.tables.base import BATCH_ROWS, Table, TableRequest
+from tars_model.tables.text_files import TableFile
+
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+PARQUET_MAGIC = b"PAR1"
+BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParquetTable(Table):
+    file: TableFile
+
+    def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+        ends = np.cumsum(self.row_groups)
+        with self.file.open() as stored:
+            parquet = pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            for group in np.flatnonzero((ends > start) & (np.array(self.row_groups) > 0)).tolist():
+                first = int(ends[group]) - self.row_groups[group]
+                row_bytes = parquet.metadata.row_group(group).total_byte_size / self.row_groups[group]
+                batch_rows = int(np.clip(BATCH_BYTES / max(1, row_bytes), 1, BATCH_ROWS))
+                for batch in parquet.iter_batches(batch_rows, [group], columns, use_threads=False):
+                    yield first, pa.table(batch)
+                    first += len(batch)
+                if first != ends[group]:
+                    raise pa.ArrowInvalid("it holds fewer rows than it says")
+
+
+def open_parquet(file: TableFile, request: TableRequest) -> Table:
+    with file.open() as stored:
+        parquet = pq.ParquetFile(stored)
+    groups = tuple(parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
+    return ParquetTable(request=request, stored_schema=parquet.schema_arrow, row_groups=groups, file=file)

@@ -1,0 +1,35 @@
+"""`.txt` files, as one text or as a text a line."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from tars_model.tables.base import Table, TableRequest, WholeTable, numbered
+from tars_model.tables.text_files import TableFile
+
+
+def open_text(file: TableFile, request: TableRequest) -> Table:
+    return WholeTable.of(partial(_load, file, request.key_columns[0]), request)
+
+
+def _load(file: TableFile, column: str) -> pa.Table:
+    return pa.table({column: pa.array([file.read_bytes().replace(b"\r\n", b"\n").strip()]).view(pa.string())})
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinesTable(Table):
+    file: TableFile
+
+    def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+        with self.file.open_utf8() as stream:
+            blocks = ([line.strip() for line in block.splitlines()] for block in self.file.blocks(stream))
+            arrays = (pa.array(filter(None, lines), pa.binary()).view(pa.string()) for lines in blocks)
+            yield from numbered(pa.table([array], schema=self.stored_schema) for array in arrays)
+
+
+def open_lines(file: TableFile, request: TableRequest) -> Table:
+    schema = pa.schema([(request.key_columns[0], pa.string())])
+    table = LinesTable(request=request, stored_schema=schema, row_groups=(), file=file)
+    return replace(table, row_groups=(sum(len(batch) for _, batch in table.read_stored(schema.names, 0)),))

@@ -1,0 +1,73 @@
+"""A real job server and a real MLflow server: submit, register, promote, score, refuse, roll back."""
+
+import json
+import subprocess
+
+import pyarrow.parquet as pq
+
+import pipeline
+from benchmarks.services import free_port, local_cluster
+from pipeline.output.manifest import Manifest
+from pipeline.storage.path import StoragePath
+from pipeline.tracking.store import mlflow_client
+from tests.services import BIN, CHECKOUT, mlflow_server, tars, tars_json
+from tests.tiny import LABELS, toy_rows, write_parquet
+
+
+def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypatch, dual_model):
+    rows, labels, port = toy_rows(60), ["--labels", ",".join(LABELS)], free_port()
+    good, test = (
+        write_parquet(tmp_path / "good.parquet", rows),
+        write_parquet(tmp_path / "test.parquet", toy_rows(45, 1)),
+    )
+    swapped = [{"sport": "food", "food": "sport"}.get(label, label) for label in rows["label"]]
+    bad = write_parquet(tmp_path / "bad.parquet", rows | {"label": swapped})
+
+    def submit(*words):
+        arguments = [BIN / "ray", "job", "submit", "--address", f"http://127.0.0.1:{port}", *map(str, words)]
+        return subprocess.run(arguments, capture_output=True, text=True, cwd=CHECKOUT)
+
+    def train(data, *how):
+        job = submit(
+            *how, data, *labels, "--model", dual_model, "--output", tmp_path / data.stem, "--register", "topics"
+        )
+        assert job.returncode == 0, job.stdout + job.stderr
+
+    def promote(version, *flags, expect=0):
+        return tars_json("promote", "topics", version, "--data", test, *labels, *flags, expect=expect)
+
+    with mlflow_server(tmp_path) as uri:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        with local_cluster(nodes=1, dashboard_port=port, cpus=2):
+            train(good, "--working-dir", ".", "--", "python", "jobs/finetune.py")
+            assert promote(1)["candidate"] > 0.9
+            job = submit(
+                "--", "jobs/score.py", test, *labels, "--model", "models:/topics@champion", "--output", tmp_path / "out"
+            )
+            assert job.returncode == 0, job.stdout
+            train(bad, "--", "jobs/finetune.py")
+            failed = submit(
+                "--", "jobs/finetune.py", tmp_path / "missing.parquet", *labels, "--output", tmp_path / "none"
+            )
+            assert (failed.returncode, "missing.parquet does not exist" in failed.stdout) == (1, True)
+
+        assert Manifest.read(StoragePath.of(tmp_path / "out/_manifest.json")).model.version == 1
+        assert pq.read_table(tmp_path / "out")["label"].to_pylist()[:3] == LABELS
+        refusal = promote(2, expect=3)
+        assert refusal["candidate"] < 0.5 < refusal["holder"]
+        assert {worse["label"] for worse in refusal["worse_labels"]} >= {"sport", "food"}
+        with mlflow_client() as client:
+            assert int(client.get_model_version_by_alias("topics", "champion").version) == 1
+            tags = client.get_model_version("topics", "2").tags
+            attached = [file.path for file in client.list_artifacts(refusal["run_id"])]
+            [scoring] = client.search_runs([client.get_experiment_by_name("tars-scoring").experiment_id])
+        assert (tags["tars.decision.champion"], json.loads(tags["tars.refused.champion"])["holder_version"]) == (
+            "refused",
+            1,
+        )
+        assert sorted(attached) == ["holder-report.html", "report.html"]
+        assert (scoring.data.params["model_version"], scoring.data.metrics["documents"]) == ("1", 45)
+
+        assert pipeline.promote("topics", 2, data=test, labels=LABELS, margin=-1).promoted
+        assert "back at version 1" in tars("rollback", "topics").stdout
+        assert pipeline.evaluate(test, LABELS, model="models:/topics@champion").model["version"] == 1
