@@ -4,7 +4,8 @@ Arrow parses each block that follows the standard. It would misread any other, s
 """
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import zip_longest
@@ -32,6 +33,8 @@ class CsvTable(Table):
     # The header's and those above it.
     leading_lines: list[bytes]
     is_spreadsheet: bool = True
+    # The numbers of the blocks that Arrow would misread. Counting finds them, so that reading need not check again.
+    irregular_blocks: frozenset[int] = frozenset()
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
         indices = {name: self.header.names.index(name) for name in columns}
@@ -41,10 +44,13 @@ class CsvTable(Table):
                 return pa.table({name: _null_if_empty(block.column(index)) for name, index in indices.items()})
             return pa.table({name: column_at(block, index) for name, index in indices.items()})
 
-        return numbered(map(as_table, self._blocks(self._record_reader())))
+        def parse(number: int, block: bytes) -> pa.Table | None:
+            return None if number in self.irregular_blocks else self._parse_with_arrow(block, check_utf8=False)
+
+        return numbered(map(as_table, self._blocks(self._record_reader(), parse)))
 
     def records(self) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
-        for block in self._blocks(self._record_reader(), use_arrow=False):
+        for block in self._blocks(self._record_reader(), lambda *_: None):
             for line, cells in block:
                 yield f"line {line}", list(zip_longest(self.header.names, cells, fillvalue=""))
 
@@ -54,11 +60,15 @@ class CsvTable(Table):
         rows = 0
         short_rows = 0
         first_short_line = 0
-        for block in self._blocks(reader):
-            rows += len(block)
-            if isinstance(block, list) and (short := [line for line, cells in block if len(cells) < reader.width]):
-                short_rows += len(short)
-                first_short_line = first_short_line or short[0]
+        irregular_blocks = set()
+        with ThreadPoolExecutor(1) as helper:
+            for number, block in enumerate(self._blocks(reader, lambda _, raw: self._parse_if_standard(raw, helper))):
+                rows += len(block)
+                if isinstance(block, list):
+                    irregular_blocks.add(number)
+                    short = [line for line, cells in block if len(cells) < reader.width]
+                    short_rows += len(short)
+                    first_short_line = first_short_line or min(short, default=0)
         notices = list(self.notices)
         if short_rows:
             notices.append(
@@ -70,47 +80,55 @@ class CsvTable(Table):
             notices.append(
                 f"{self.file}, line {reader.doubtful_lines[0]:,}: quotes enclose lines that look like rows. {outcome}."
             )
-        return replace(self, row_groups=(rows,), notices=tuple(notices))
+        return replace(self, row_groups=(rows,), notices=tuple(notices), irregular_blocks=frozenset(irregular_blocks))
 
     def _record_reader(self) -> RecordReader:
         return RecordReader(self.file, self.delimiter, len(self.header.names), len(self.leading_lines) + 1)
 
-    def _blocks(self, reader: RecordReader, use_arrow: bool = True) -> Iterator[pa.Table | _Rows]:
+    def _blocks(
+        self, reader: RecordReader, parse: Callable[[int, bytes], pa.Table | None]
+    ) -> Iterator[pa.Table | _Rows]:
         with self.file.open_utf8() as stream:
             stream.read(sum(map(len, self.leading_lines)))
             more_lines = iter(partial(self.file.read_line, stream), b"")
-            for start in self.file.blocks(stream):
+            for number, start in enumerate(self.file.blocks(stream)):
                 block = _with_quotes_closed(start, more_lines)
-                table = self._parse_standard(block) if use_arrow else None
+                table = parse(number, block)
                 if table is None:
                     yield list(self.header.body(reader.read(block, more_lines), self.file))
                 else:
                     reader.line += count_bytes(block, "\n")
                     yield table
 
-    def _parse_standard(self, block: bytes) -> pa.Table | None:
+    def _parse_if_standard(self, block: bytes, helper: ThreadPoolExecutor) -> pa.Table | None:
         """None unless Arrow gives just the rows that `RecordReader` and `Header.body` would."""
-        value = rf'"(?:[^"]|"")*"| *(?:[^" {self.delimiter}\r\n][^{self.delimiter}\r\n]*)?'
-        if b'"' in block and not _any_match(pa.array([block]), rf"\A(?:(?:{value})(?:[{self.delimiter}\r\n]|\z))*\z"):
+        has_standard_quotes = helper.submit(_has_standard_quotes, block, self.delimiter)
+        table = self._parse_with_arrow(block, check_utf8=not block.isascii())
+        if table is None:
             return None
+        has_line_breaks = len(table) < count_bytes(block, "\n") + (not block.endswith(b"\n"))
+        swallowed_row = r"\n" + swallowed_row_pattern(self.delimiter)
+        if has_line_breaks and any(_any_match(column, swallowed_row) for column in table.columns):
+            return None
+        says_nothing = (
+            pc.or_(pc.equal(column, ""), pc.equal(column, name))
+            for column, name in zip(table.columns, self.header.names, strict=True)
+        )
+        has_filler_rows = pc.any(reduce(pc.and_, says_nothing)).as_py()
+        return table if has_standard_quotes.result() and not has_filler_rows else None
+
+    def _parse_with_arrow(self, block: bytes, check_utf8: bool) -> pa.Table | None:
         names = [str(index) for index in range(len(self.header.names))]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=check_utf8),
             )
         except pa.ArrowInvalid:  # a short or long row, or a stray byte
             return None
-        if any(_any_match(column, r"\n" + swallowed_row_pattern(self.delimiter)) for column in table.columns):
-            return None
-        columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
-        says_nothing = (
-            pc.or_(pc.equal(column, ""), pc.equal(column, name))
-            for column, name in zip(columns, self.header.names, strict=True)
-        )
-        return None if pc.any(reduce(pc.and_, says_nothing)).as_py() else pa.table(columns, names)
+        return pa.table([pc.utf8_trim_whitespace(column) for column in table.columns], names)
 
 
 def open_csv(file: TableFile, request: TableRequest) -> Table:
@@ -149,6 +167,11 @@ def _with_quotes_closed(block: bytes, more_lines: Iterator[bytes]) -> bytes:
         rest += line
         quotes += line.count(b'"')
     return block + rest
+
+
+def _has_standard_quotes(block: bytes, delimiter: str) -> bool:
+    value = rf'"(?:[^"]|"")*"| *(?:[^" {delimiter}\r\n][^{delimiter}\r\n]*)?'
+    return b'"' not in block or _any_match(pa.array([block]), rf"\A(?:(?:{value})(?:[{delimiter}\r\n]|\z))*\z")
 
 
 def _any_match(values: pa.Array | pa.ChunkedArray, pattern: str) -> bool:

@@ -20,6 +20,7 @@ BLOCK_BYTES = 1 << 20
 # For one line, and for a file that can only be parsed whole.
 MOST_BYTES_AT_ONCE = 100_000_000
 SAMPLE_LINES = 1000
+COUNTED_AT_ONCE = 1 << 16
 # A few accents fit many code pages about equally well, and Windows-1252 is by far the commonest.
 WINDOWS_1252_PRIOR = 0.04
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d(1AY&SY|\x17rE8P\x90)"}
@@ -128,8 +129,10 @@ def _likeliest_encoding(sample: bytes) -> str:
 
 
 def count_bytes(block: bytes, character: str) -> int:
-    """Five times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+    """Several times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
+    values = np.frombuffer(block, np.uint8)
+    pieces = (values[start : start + COUNTED_AT_ONCE] for start in range(0, len(values), COUNTED_AT_ONCE))
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
 def is_utf8(text: str) -> bool:

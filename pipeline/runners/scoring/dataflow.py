@@ -97,7 +97,7 @@ def _read_units(batch: pa.Table, columns: Columns, staging: Staging, attempt_sto
         staging.check_open()
         tables = read_ranges(file, columns.needed, [(task.unit.start, task.unit.stop) for task in tasks])
         for task in tasks:
-            attempts = task.attempts(attempt_store, "reading")
+            attempts = task.attempts(attempt_store, "reading", first_step="reading")
             with attempts.step("reading"):
                 work = pack((task, serialise(columns.documents(next(tables), file, task.unit.start))))
             attempts.end()

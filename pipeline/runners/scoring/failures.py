@@ -6,7 +6,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import ray
 
@@ -18,6 +18,7 @@ BRANCHES = 32
 TRIES_TO_FAIL = 2
 # Ray restarts a dead worker for ever. Deaths in the same step that no document explains end the run instead.
 MOST_DEATHS = 5
+WHOLE_UNIT = "on all of"
 Output = TypeVar("Output")
 
 
@@ -30,14 +31,15 @@ def attempt_store() -> Iterator[Any]:
         def __init__(self) -> None:
             self.values: dict[str, Any] = {}
 
-        def get(self, key: str) -> Any:
-            return self.values.get(key)
+        def begin(self, key: str, step: str, ended: list[str]) -> Any:
+            for other in ended:
+                self.values.pop(other, None)
+            lost_tries, last_error = self.values.get(key, ({}, None))
+            self.values[key] = (lost_tries | {step: lost_tries.get(step, 0) + 1}, last_error)
+            return lost_tries, last_error
 
         def put(self, key: str, value: Any) -> None:
             self.values[key] = value
-
-        def delete(self, key: str) -> None:
-            self.values.pop(key, None)
 
     store: Any = ray.remote(AttemptStore).options(**beside_driver()).remote()
     try:
@@ -48,14 +50,22 @@ def attempt_store() -> Iterator[Any]:
 
 
 class AttemptCounter:
-    """Counts the tries at each step of some work that never came back."""
+    """Counts the tries at each step of some work that never came back.
 
-    def __init__(self, store: Any, key: str, subject: str) -> None:
+    A call to the store costs as much as a small unit, so one call reads the counts, counts the first step, and
+    reports the work that this process has ended since its last.
+    """
+
+    ended: ClassVar[list[str]] = []
+
+    def __init__(self, store: Any, key: str, subject: str, first_step: str) -> None:
         self.store = store
         self.key = key
         self.subject = subject
-        stored: tuple[dict[str, int], str | None] = ray.get(store.get.remote(key)) or ({}, None)
+        stored: tuple[dict[str, int], str | None] = ray.get(store.begin.remote(key, first_step, self.ended))
+        self.ended.clear()
         self.lost_tries, self.last_error = stored
+        self.in_store = (self.lost_tries | {first_step: self.lost_tries.get(first_step, 0) + 1}, self.last_error)
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -80,10 +90,12 @@ class AttemptCounter:
         self._store()
 
     def _store(self) -> None:
-        ray.get(self.store.put.remote(self.key, (self.lost_tries, self.last_error)))
+        if self.in_store != (state := (dict(self.lost_tries), self.last_error)):
+            ray.get(self.store.put.remote(self.key, state))
+            self.in_store = state
 
     def end(self) -> None:
-        self.store.delete.remote(self.key)
+        self.ended.append(self.key)
 
 
 class Failure(NamedTuple):
@@ -109,7 +121,7 @@ class FailureIsolator(Generic[Output]):
         self.check = check
 
     def run(self, start: int, stop: int, is_whole: bool = True) -> list[Output]:
-        name = f"on {'all' if is_whole else 'rows'} {start}-{stop}"
+        name = WHOLE_UNIT if is_whole else f"on rows {start}-{stop}"
         is_single = stop - start == 1 and not is_whole
         failure = Failure(start, "it ended its worker's process")
         if self.attempts.lost_tries.get(name):

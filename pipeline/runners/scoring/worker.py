@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from pipeline.output.reuse import StoredScoreReader
 from pipeline.output.staging import Staging
 from pipeline.output.units import Unit
 from pipeline.runners.pools import Pool
-from pipeline.runners.scoring.failures import AttemptCounter, Failure, FailureIsolator
+from pipeline.runners.scoring.failures import WHOLE_UNIT, AttemptCounter, Failure, FailureIsolator
 from pipeline.runners.scoring.work import UnitReport
 from pipeline.runners.shipping import ShippedModel
 from pipeline.storage.path import StoragePath
@@ -75,9 +76,9 @@ class UnitTask:
     def describe(self, failure: Failure) -> str:
         return f"Row {self.unit.start + failure.row:,} of {self.input} failed: {failure.cause.rstrip('.')}."
 
-    def attempts(self, store: Any, role: str) -> AttemptCounter:
+    def attempts(self, store: Any, role: str, first_step: str) -> AttemptCounter:
         subject = f"rows {self.unit.start:,} to {self.unit.stop - 1:,} of {self.input}"
-        return AttemptCounter(store, f"{part_name(self.unit)}/{role}", subject)
+        return AttemptCounter(store, f"{part_name(self.unit)}/{role}", subject, first_step)
 
 
 class TooManyFailures(TarsError):
@@ -104,7 +105,7 @@ class Worker:
 
     def commit(self, task: UnitTask, documents: pa.Table) -> UnitReport:
         began = time.monotonic()
-        attempts = task.attempts(self.job.attempt_store, "scoring")
+        attempts = task.attempts(self.job.attempt_store, "scoring", WHOLE_UNIT)
         rows, failures = self._score(task, documents, attempts)
         with attempts.step("writing"):
             footer = Footer(recipe=self.job.recipe.fingerprint, content=task.content, input=task.input)
@@ -126,7 +127,7 @@ class Worker:
     def _score(
         self, task: UnitTask, documents: pa.Table, attempts: AttemptCounter
     ) -> tuple[list[OutputRows], set[Failure]]:
-        with attempts.step("on the stored scores of"):
+        with attempts.step("on the stored scores of") if task.sources else nullcontext():
             reusable = self.score_reader.read(task.unit, task.content, task.sources)
         carried = documents.drop_columns(JOINED_TEXT)
         failures: set[Failure] = set()
