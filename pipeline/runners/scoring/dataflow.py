@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import ray
@@ -22,6 +22,7 @@ from pipeline.inputs.reader import read_ranges
 from pipeline.output.staging import Staging
 from pipeline.planning.division import group_reads
 from pipeline.runners.datasets import pack, rows_of, unpack, work_dataset
+from pipeline.runners.scoring.attempt_stores import AttemptStore
 from pipeline.runners.scoring.sizing import MOST_UNIT_BYTES
 from pipeline.runners.scoring.stalls import StallWatch
 from pipeline.runners.scoring.work import UnitReport
@@ -90,14 +91,14 @@ def _as_tars_error(error: Exception) -> TarsError:
     return failure
 
 
-def _read_units(batch: pa.Table, columns: Columns, staging: Staging, attempt_store: Any) -> Iterator[pa.Table]:
+def _read_units(batch: pa.Table, columns: Columns, staging: Staging, attempt_store: AttemptStore) -> Iterator[pa.Table]:
     [(file, tasks)] = unpack(batch)
     try:
         # A node that does not share the storage must not take that for a fault of the file.
         staging.check_open()
         tables = read_ranges(file, columns.needed, [(task.unit.start, task.unit.stop) for task in tasks])
         for task in tasks:
-            attempts = task.attempts(attempt_store, "reading", first_step="reading")
+            attempts = task.attempts(attempt_store, "reading")
             with attempts.step("reading"):
                 work = pack((task, serialise(columns.documents(next(tables), file, task.unit.start))))
             attempts.end()

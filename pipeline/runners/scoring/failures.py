@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeVar
 
-import ray
-
-from pipeline.runners.session import beside_driver
+from pipeline.runners.scoring.attempt_stores import AttemptStore
 from tars_model.errors import TarsError, first_line
 
 BRANCHES = 32
@@ -18,54 +16,18 @@ BRANCHES = 32
 TRIES_TO_FAIL = 2
 # Ray restarts a dead worker for ever. Deaths in the same step that no document explains end the run instead.
 MOST_DEATHS = 5
-WHOLE_UNIT = "on all of"
 Output = TypeVar("Output")
 
 
-@contextmanager
-def attempt_store() -> Iterator[Any]:
-    """An actor that keeps the counts, so that they outlive the workers which they are about."""
-
-    # Defined here, it travels whole, and its process need not import this package.
-    class AttemptStore:
-        def __init__(self) -> None:
-            self.values: dict[str, Any] = {}
-
-        def begin(self, key: str, step: str, ended: list[str]) -> Any:
-            for other in ended:
-                self.values.pop(other, None)
-            lost_tries, last_error = self.values.get(key, ({}, None))
-            self.values[key] = (lost_tries | {step: lost_tries.get(step, 0) + 1}, last_error)
-            return lost_tries, last_error
-
-        def put(self, key: str, value: Any) -> None:
-            self.values[key] = value
-
-    store: Any = ray.remote(AttemptStore).options(**beside_driver()).remote()
-    try:
-        yield store
-    finally:
-        with suppress(ray.exceptions.RayError):
-            ray.kill(store)
-
-
 class AttemptCounter:
-    """Counts the tries at each step of some work that never came back.
+    """Counts the tries at each step of some work that never came back."""
 
-    A call to the store costs as much as a small unit, so one call reads the counts, counts the first step, and
-    reports the work that this process has ended since its last.
-    """
-
-    ended: ClassVar[list[str]] = []
-
-    def __init__(self, store: Any, key: str, subject: str, first_step: str) -> None:
+    def __init__(self, store: AttemptStore, key: str, subject: str) -> None:
         self.store = store
         self.key = key
         self.subject = subject
-        stored: tuple[dict[str, int], str | None] = ray.get(store.begin.remote(key, first_step, self.ended))
-        self.ended.clear()
+        stored: tuple[dict[str, int], str | None] = store.get(key) or ({}, None)
         self.lost_tries, self.last_error = stored
-        self.in_store = (self.lost_tries | {first_step: self.lost_tries.get(first_step, 0) + 1}, self.last_error)
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -90,12 +52,10 @@ class AttemptCounter:
         self._store()
 
     def _store(self) -> None:
-        if self.in_store != (state := (dict(self.lost_tries), self.last_error)):
-            ray.get(self.store.put.remote(self.key, state))
-            self.in_store = state
+        self.store.put(self.key, (self.lost_tries, self.last_error))
 
     def end(self) -> None:
-        self.ended.append(self.key)
+        self.store.put(self.key, None)
 
 
 class Failure(NamedTuple):
@@ -121,7 +81,7 @@ class FailureIsolator(Generic[Output]):
         self.check = check
 
     def run(self, start: int, stop: int, is_whole: bool = True) -> list[Output]:
-        name = WHOLE_UNIT if is_whole else f"on rows {start}-{stop}"
+        name = f"on {'all' if is_whole else 'rows'} {start}-{stop}"
         is_single = stop - start == 1 and not is_whole
         failure = Failure(start, "it ended its worker's process")
         if self.attempts.lost_tries.get(name):

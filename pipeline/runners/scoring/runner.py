@@ -14,8 +14,8 @@ from pipeline.output.units import Unit
 from pipeline.planning.division import OVERSIZE, oversize_parts, split_units
 from pipeline.progress import Progress
 from pipeline.runners.pools import Pool
+from pipeline.runners.scoring.attempt_stores import attempt_store
 from pipeline.runners.scoring.dataflow import Unreadable, score_units
-from pipeline.runners.scoring.failures import attempt_store
 from pipeline.runners.scoring.sizing import UNIT_SECONDS, UnitSizer, size_pool, with_room_to_grow
 from pipeline.runners.scoring.work import PlannedRun, RunLimits, WorkDone, stored_parts
 from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ActorConfig, ScoringJob, TooManyFailures, UnitTask

@@ -6,7 +6,6 @@ import os
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,8 @@ from pipeline.output.reuse import StoredScoreReader
 from pipeline.output.staging import Staging
 from pipeline.output.units import Unit
 from pipeline.runners.pools import Pool
-from pipeline.runners.scoring.failures import WHOLE_UNIT, AttemptCounter, Failure, FailureIsolator
+from pipeline.runners.scoring.attempt_stores import AttemptStore
+from pipeline.runners.scoring.failures import AttemptCounter, Failure, FailureIsolator
 from pipeline.runners.scoring.work import UnitReport
 from pipeline.runners.shipping import ShippedModel
 from pipeline.storage.path import StoragePath
@@ -62,7 +62,7 @@ class ScoringJob:
     # Those whose stored scores still hold, by fingerprint.
     reusable: dict[str, ScoringRecipe]
     most_failures: int
-    attempt_store: Any
+    attempt_store: AttemptStore
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ class UnitTask:
     def describe(self, failure: Failure) -> str:
         return f"Row {self.unit.start + failure.row:,} of {self.input} failed: {failure.cause.rstrip('.')}."
 
-    def attempts(self, store: Any, role: str, first_step: str) -> AttemptCounter:
+    def attempts(self, store: AttemptStore, role: str) -> AttemptCounter:
         subject = f"rows {self.unit.start:,} to {self.unit.stop - 1:,} of {self.input}"
-        return AttemptCounter(store, f"{part_name(self.unit)}/{role}", subject, first_step)
+        return AttemptCounter(store, f"{part_name(self.unit)}-{role}", subject)
 
 
 class TooManyFailures(TarsError):
@@ -105,7 +105,7 @@ class Worker:
 
     def commit(self, task: UnitTask, documents: pa.Table) -> UnitReport:
         began = time.monotonic()
-        attempts = task.attempts(self.job.attempt_store, "scoring", WHOLE_UNIT)
+        attempts = task.attempts(self.job.attempt_store, "scoring")
         rows, failures = self._score(task, documents, attempts)
         with attempts.step("writing"):
             footer = Footer(recipe=self.job.recipe.fingerprint, content=task.content, input=task.input)

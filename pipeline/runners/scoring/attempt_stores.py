@@ -1,0 +1,76 @@
+"""Where the counts of lost tries are kept, so that they outlive the workers which they are about."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import ray
+
+from pipeline.runners.session import beside_driver, is_embedded
+
+
+class AttemptStore(Protocol):
+    def get(self, key: str) -> Any: ...
+
+    def put(self, key: str, value: Any) -> None:
+        """None deletes it."""
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """For one machine, where an actor's process would add a tenth to the time of a small run."""
+
+    folder: Path
+
+    def get(self, key: str) -> Any:
+        with suppress(FileNotFoundError, ValueError):  # a worker may be killed as it writes
+            return json.loads((self.folder / key).read_bytes())
+
+    def put(self, key: str, value: Any) -> None:
+        if value is None:
+            (self.folder / key).unlink(missing_ok=True)
+        else:
+            (self.folder / key).write_text(json.dumps(value))
+
+
+@dataclass(frozen=True)
+class ActorStore:
+    actor: Any
+
+    def get(self, key: str) -> Any:
+        return ray.get(self.actor.get.remote(key))
+
+    def put(self, key: str, value: Any) -> None:
+        ray.get(self.actor.put.remote(key, value))
+
+
+@contextmanager
+def attempt_store() -> Iterator[AttemptStore]:
+    if is_embedded():
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            yield FolderStore(Path(folder))
+        return
+
+    # Defined here, it travels whole, and its process need not import this package.
+    class Attempts:
+        def __init__(self) -> None:
+            self.values: dict[str, Any] = {}
+
+        def get(self, key: str) -> Any:
+            return self.values.get(key)
+
+        def put(self, key: str, value: Any) -> None:
+            self.values[key] = value
+            if value is None:
+                del self.values[key]
+
+    actor: Any = ray.remote(Attempts).options(**beside_driver()).remote()
+    try:
+        yield ActorStore(actor)
+    finally:
+        with suppress(ray.exceptions.RayError):
+            ray.kill(actor)
