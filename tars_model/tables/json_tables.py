@@ -27,7 +27,7 @@ from tars_model.tables.base import (
     string_array,
 )
 from tars_model.tables.documents import JSON_LINES_SUFFIXES, YAML_SUFFIXES, read_yaml
-from tars_model.tables.text_files import TableFile, count_bytes, is_filler
+from tars_model.tables.text_files import BLOCK_BYTES, TableFile, count_bytes, is_filler
 
 SAMPLE_RECORDS = 100
 # In a field's metadata: some of its values are lists.
@@ -133,8 +133,8 @@ def _parse_plain_types(block: bytes, schema: pa.Schema) -> pa.Table | None:
     try:
         # Given the types, Arrow does not take a text such as 2024-01-01 for a date.
         options = pyarrow.json.ParseOptions(_nested(schema), unexpected_field_behavior="ignore")
-        whole_block = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
-        table = pyarrow.json.read_json(pa.BufferReader(block), whole_block, options)
+        in_two_threads = pyarrow.json.ReadOptions(block_size=max(len(block), BLOCK_BYTES) // 2 + 1)
+        table = pyarrow.json.read_json(pa.BufferReader(block), in_two_threads, options)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return None
     table = table.drop_columns([name for name in schema.names if "." in name])
