@@ -12,12 +12,12 @@ from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, Pr
 from pipeline.settings.reports import ReportSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings, TagSettings
 from pipeline.settings.signatures import takes
-from pipeline.settings.training import DistillSettings, FinetuneSettings, ImportFlairSettings
+from pipeline.settings.training import AdaptSettings, DistillSettings, FinetuneSettings, ImportFlairSettings
 from tars_model import InputError, TarsError
 
 if TYPE_CHECKING:
+    from pipeline.commands.adapt.run import AdaptResult, DistillResult
     from pipeline.commands.calibrate import CalibrateResult
-    from pipeline.commands.distill import DistillResult
     from pipeline.commands.evaluation_set import EvaluateResult
     from pipeline.commands.finetune import FinetuneResult
     from pipeline.commands.import_flair import ImportResult
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "TarsError",
+    "adapt",
     "calibrate",
     "distill",
     "evaluate",
@@ -48,6 +49,10 @@ __all__ = [
 @takes(ScoreSettings)
 def score(settings: ScoreSettings) -> ScoreResult | Estimate:
     """Score a corpus against a label catalog. Run it again to carry on after a stop."""
+    if settings.adapt:
+        from pipeline.commands.adapt.scoring import run_adapted_scoring
+
+        return run_adapted_scoring(settings)
     from pipeline.commands.score.run import run_scoring
 
     return run_scoring(settings)
@@ -77,10 +82,18 @@ def finetune(settings: FinetuneSettings) -> FinetuneResult:
     return run_finetuning(settings)
 
 
+@takes(AdaptSettings)
+def adapt(settings: AdaptSettings) -> AdaptResult:
+    """Learn a fast model from an unlabelled corpus, the labels' names, and any examples."""
+    from pipeline.commands.adapt.run import run_adaptation
+
+    return run_adaptation(settings)
+
+
 @takes(DistillSettings)
 def distill(settings: DistillSettings) -> DistillResult:
     """Teach a fast student from a teacher's scores on an unlabelled corpus."""
-    from pipeline.commands.distill import run_distillation
+    from pipeline.commands.adapt.run import run_distillation
 
     return run_distillation(settings)
 
@@ -111,7 +124,7 @@ def calibrate(settings: CalibrateSettings) -> CalibrateResult:
 
 @takes(ReportSettings)
 def report(settings: ReportSettings) -> ReportResult:
-    """Show an output folder as one HTML page, or export its most doubtful documents for review."""
+    """Show an output folder as one HTML page, or export some of its documents for review."""
     from pipeline.commands.report import run_report
 
     return run_report(settings)

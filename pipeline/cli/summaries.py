@@ -11,8 +11,8 @@ from pipeline.messages import counted, duration
 from tars_model.errors import listing
 
 if TYPE_CHECKING:
+    from pipeline.commands.adapt.run import AdaptResult, DistillResult
     from pipeline.commands.calibrate import CalibrateResult
-    from pipeline.commands.distill import DistillResult
     from pipeline.commands.evaluation_set import EvaluateResult
     from pipeline.commands.finetune import FinetuneResult
     from pipeline.commands.import_flair import ImportResult
@@ -39,6 +39,8 @@ def _name_never_chosen(ids: list[str]) -> None:
 def show_scoring(result: Any) -> None:
     if getattr(result, "dry_run", False):
         return _show_estimate(result)
+    if getattr(result, "adapted", None):
+        _show_learning(result.adapted)
     if result.scored:
         speed = f"{result.documents_per_second:,.1f} a second once started"
         work = f"{counted(result.scored, 'document')} ({counted(result.pairs, 'pair')} computed)"
@@ -67,6 +69,8 @@ def _show_estimate(result: Estimate) -> None:
             f"{result.documents_per_second:,.3f}".rstrip("0").rstrip(".")
             + f" documents a second in a sample of {result.sampled:,}."
         )
+        if result.learning_seconds:
+            say(f"That includes {duration(result.learning_seconds)} of learning. A static student would score faster.")
         say(f"Expected output size: {decimal(result.output_bytes)}.")
     if result.suggestions:
         say("Faster, but approximate:")
@@ -135,15 +139,50 @@ def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict
 
 
 def show_distillation(result: DistillResult) -> None:
-    say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
+    _show_agreement(result)
     _show_labels(result.labels, "teacher's")
     _name_never_chosen(result.never_chosen)
+    _show_speed(result)
+    _show_model(result)
+
+
+def show_adaptation(result: AdaptResult) -> None:
+    _show_learning(result)
+    _show_model(result)
+
+
+def _show_learning(result: AdaptResult) -> None:
+    say(f"Learnt from {counted(result.sample, 'text')}, relying on: {', '.join(result.relied_on)}.")
+    if result.corpus_agreement is not None:
+        say(f"The corpus alone agreed with {result.corpus_agreement:.0%} of the teacher's sure answers.")
+    _show_agreement(result)
+    for id_, share in list(result.shares.items())[:MOST_ROWS]:
+        say(f"{id_}: {share:.1%}")
+        for text in result.typical_texts[id_]:
+            say(f"    {text[:110]}")
+    _more(len(result.shares))
+    _name_never_chosen([id_ for id_, share in result.shares.items() if not share])
+    if result.confused:
+        pairs = "; ".join(f"{first!r} and {second!r}" for first, second in result.confused[:MOST_ROWS])
+        say(f"Hard to tell apart: {pairs}. Put what differs in their names, add examples, or merge them.")
+    if result.static_agreement is not None:
+        say(f"A static student gave the dual one's label on {result.static_agreement:.1%} of held-out texts.")
+    _show_speed(result)
+
+
+def _show_agreement(result: DistillResult) -> None:
+    if result.agreement is not None:
+        say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
+
+
+def _show_speed(result: DistillResult) -> None:
+    rate = f"{result.student_documents_per_second:,.1f} documents a second"
+    if result.speedup is None:
+        return say(f"The {result.kind} student scores {rate} on this machine.")
     say(
         f"The {result.kind} student is {result.speedup:,.1f} times as fast on this machine: "
-        f"{result.student_documents_per_second:,.1f} documents a second "
-        f"against {result.teacher_documents_per_second:,.1f}."
+        f"{rate} against {result.teacher_documents_per_second:,.1f}."
     )
-    _show_model(result)
 
 
 def show_evaluation(result: EvaluateResult) -> None:
@@ -198,7 +237,7 @@ def show_report(result: ReportResult) -> None:
         say(f"Report: {result.output}")
     if result.review:
         rows = counted(result.review_rows, "document")
-        say(f"Review: {result.review} ({rows}). Correct its labels, then give it to `tars finetune`.")
+        say(f"Review: {result.review} ({rows}). Correct its labels, then give it to `tars adapt --examples`.")
 
 
 def show_promotion(result: PromoteResult) -> None:

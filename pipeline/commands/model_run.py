@@ -6,6 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,8 @@ from pipeline.runners.session import warn_if_temporary
 from pipeline.settings.training import ModelOutputSettings
 from pipeline.storage.errors import cleaning_up, reading_from, writing_to
 from pipeline.storage.path import StoragePath
-from pipeline.tracking.store import how_to_open, mlflow_client
-from pipeline.tracking.training_log import TrainingLog
+from pipeline.tracking.store import how_to_open
+from pipeline.tracking.training_log import TrainingLog, training_log
 from tars_model.fingerprints import fingerprint_json
 
 RUN_FILE = "run.json"
@@ -55,6 +56,7 @@ def make_and_register(
     make: Make,
     origin: Model | None = None,
     storage: StoragePath | None = None,
+    track: bool = True,
 ) -> tuple[ModelResult, dict[str, Any]]:
     """`description` has everything that decides the model, as flat JSON values. `origin` is what it starts from."""
     began = time.monotonic()
@@ -78,10 +80,8 @@ def make_and_register(
                 with reading_from(attempts):
                     _mention_other_attempts(attempts, description)
 
-        with (
-            mlflow_client() as client,
-            TrainingLog(client, (record if is_made else started).get("run_id"), output.name, description) as run,
-        ):
+        run_id = (record if is_made else started).get("run_id")
+        with training_log(run_id, output.name, description) if track else nullcontext(TrainingLog()) as run:
             run.check_artifact_store()
             if not is_made:
                 with writing_to(location):
@@ -101,7 +101,7 @@ def make_and_register(
         trained=not is_made,
         seconds=round(time.monotonic() - began, 3),
         run_id=run.id,
-        mlflow_ui=how_to_open(),
+        mlflow_ui=how_to_open() if track else "",
         registered_name=settings.register_as,
         version=version,
     )

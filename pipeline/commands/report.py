@@ -7,10 +7,12 @@ import time
 from dataclasses import dataclass
 
 from pipeline.messages import counted
+from pipeline.models.model import Model
 from pipeline.progress import Progress
 from pipeline.reports.drift import Comparison, Drift
 from pipeline.reports.page import EXAMPLE_CHARACTERS, describe_scoring, render_page
 from pipeline.reports.review import MOST_CELL_CHARACTERS, encode_review
+from pipeline.reports.review_choice import DoubtfulChoice, RandomChoice, ReviewChoice, UsefulChoice
 from pipeline.reports.statistics import ScoreStatistics
 from pipeline.reports.stored import StoredOutput
 from pipeline.reports.texts import FoundTexts, keys_of, read_texts
@@ -47,7 +49,8 @@ def run_report(settings: ReportSettings) -> ReportResult:
         check_page_file(settings.output)
     if settings.review:
         check_result_file(settings.review)
-    statistics = ScoreStatistics(output.decider, settings.review_rows if settings.review else 0)
+    choice = _review_choice(settings, len(output.decider.catalog)) if settings.review else None
+    statistics = ScoreStatistics(output.decider, choice.picker if choice else None)
     comparison = None
     if other:
         comparison = Comparison(output, other)
@@ -61,8 +64,8 @@ def run_report(settings: ReportSettings) -> ReportResult:
 
     shown = [statistics.surest, statistics.doubtful] if settings.output else []
     lengths = {key: EXAMPLE_CHARACTERS + 1 for picks in shown for key in keys_of(picks.kept)}
-    if statistics.for_review:
-        lengths |= dict.fromkeys(keys_of(statistics.for_review.kept), MOST_CELL_CHARACTERS)
+    if choice:
+        lengths |= dict.fromkeys(keys_of(choice.candidates), MOST_CELL_CHARACTERS)
     found = read_texts(output, lengths, settings.inputs)
     notices = _notices(output, found)
     drift = comparison.drift(statistics) if comparison else None
@@ -87,28 +90,37 @@ def run_report(settings: ReportSettings) -> ReportResult:
         missing_files=found.missing,
         drift=drift,
         review=str(settings.review) if settings.review else None,
-        review_rows=_write_review(settings, output, statistics, found),
+        review_rows=_write_review(settings, output, choice, found),
     )
 
 
+def _review_choice(settings: ReportSettings, labels: int) -> ReviewChoice:
+    if settings.pick == "useful":
+        return UsefulChoice(settings.review_rows, Model.resolve(settings.encoder))
+    if settings.pick == "random":
+        return RandomChoice(settings.review_rows)
+    return DoubtfulChoice(settings.review_rows, labels)
+
+
 def _write_review(
-    settings: ReportSettings, output: StoredOutput, statistics: ScoreStatistics, found: FoundTexts
+    settings: ReportSettings, output: StoredOutput, choice: ReviewChoice | None, found: FoundTexts
 ) -> int:
-    if not (statistics.for_review and settings.review):
+    if not (choice and settings.review):
         return 0
-    data, rows = encode_review(output, statistics.for_review.kept, found.texts, settings.review_rows)
-    if not rows:
+    picks = choice.choose(found.texts)
+    if not len(picks):
         cause = "its inputs are gone or have changed" if found.missing else "none of its documents has a score"
         raise InputError(
             f"{output.path} has no text to review: {cause}. Say where they are with --inputs, or score again."
         )
+    data = encode_review(output, picks, found.texts, settings.review.name)
     if not settings.overwrite and settings.review.exists() and settings.review.read() != data:
         raise InputError(
             f"{settings.review} exists, and may hold someone's corrections. Name another --review file, "
             "or replace it with --overwrite."
         )
     write_result_file(settings.review, data)
-    return rows
+    return len(picks)
 
 
 def _notices(output: StoredOutput, found: FoundTexts) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.models.copies import download_model
 from pipeline.output.manifest import ModelRecord
 from pipeline.storage.path import StoragePath, is_uri
-from tars_model import Classifier
+from tars_model import Classifier, InputError
 from tars_model.cache import cache_root
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.classifiers.kinds import kind_of
@@ -56,6 +56,14 @@ class Model:
 
     def with_overrides(self, overrides: ModelOverrides) -> Model:
         return replace(self, checkpoint=overrides.open(self.checkpoint))
+
+    def require_embeddings(self, option: str) -> Model:
+        if not self.kind.embeds_texts:
+            raise InputError(
+                f"{self.checkpoint.name} gives no vector for a text. Give {option} a sentence-transformers model, "
+                "or one that was trained with --architecture dual."
+            )
+        return self
 
     @property
     def pinned(self) -> dict[str, Any]:

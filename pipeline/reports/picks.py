@@ -36,3 +36,20 @@ class ExamplePicker:
         self.bounds[last["label"]] = last["key"]
         order = np.lexsort((picks["key"], ranks))
         self.kept = picks[order[ranks[order] < self.per_label][: self.total]]
+
+
+class RandomPicker:
+    """Documents drawn evenly, each with its first pick, and beside them the surest of every label."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.kept = np.zeros(0, PICK)
+        self.one_of_each_label = np.zeros(0, PICK)
+        self.generator = np.random.default_rng(0)
+
+    def add(self, picks: np.ndarray) -> None:
+        documents = picks[np.unique(picks["row"], return_index=True)[1]]
+        documents["key"] = self.generator.random(len(documents))
+        self.kept = np.sort(np.concatenate([self.kept, documents]), order=["key", "file", "row"])[: self.total]
+        by_score = np.sort(np.concatenate([self.one_of_each_label, documents]), order="score")[::-1]
+        self.one_of_each_label = by_score[np.unique(by_score["label"], return_index=True)[1]]

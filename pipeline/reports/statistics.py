@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_matrix, triu
 
-from pipeline.reports.picks import PICK, ExamplePicker
+from pipeline.reports.picks import PICK, ExamplePicker, RandomPicker
 from tars_model.decisions.decider import MULTI_LABEL_THRESHOLD, Decider
 from tars_model.decisions.scores import Status
 from tars_model.decisions.tags import Tags
@@ -29,7 +29,7 @@ class LabelCooccurrence(NamedTuple):
 
 
 class ScoreStatistics:
-    def __init__(self, decider: Decider, review_rows: int = 0) -> None:
+    def __init__(self, decider: Decider, for_review: ExamplePicker | RandomPicker | None = None) -> None:
         labels = len(decider.catalog)
         self.decider = decider
         self.statuses = np.zeros(len(Status), np.int64)
@@ -41,10 +41,9 @@ class ScoreStatistics:
         self.histograms = np.zeros((labels, 2, BINS), np.int64)
         self.best_histogram = np.zeros((2, BINS), np.int64)
         self.examples = int(np.clip(EXAMPLES_IN_ALL // labels, 1, MOST_EXAMPLES))
-        self.surest, self.doubtful = (
-            ExamplePicker(labels, SPARE * self.examples, SPARE * labels * self.examples) for _ in "12"
-        )
-        self.for_review = ExamplePicker(labels, SPARE * review_rows, SPARE * review_rows) if review_rows else None
+        self.surest = ExamplePicker(labels, SPARE * self.examples, SPARE * labels * self.examples)
+        self.doubtful = ExamplePicker(labels, SPARE * self.examples, SPARE * labels * self.examples)
+        self.for_review = for_review
         self.positive_counts = np.zeros(labels, np.int64)
         self.pairs = csr_matrix((labels, labels), dtype=np.int64)
 

@@ -47,15 +47,16 @@ class StoredOutput:
         with self._reading(unit) as part:
             return read_tags(*open_part(part), self.decider)
 
-    def ids(self, unit: Unit, rows: list[int]) -> list[object]:
-        """`rows` count from the start of the input file."""
+    def carried(self, unit: Unit, rows: list[int]) -> list[dict[str, object]]:
+        """The id and the kept columns. `rows` count from the start of the input file."""
         with self._reading(unit) as part:
             parquet, footer = open_part(part)
-            ids = parquet.read(["id"])["id"]
+            # A part that is not yet up to date may lack some.
+            table = parquet.read([name for name in self.manifest.carried.names if name in parquet.schema_arrow.names])
         indices = np.array(rows) - unit.start
         if footer.document_rows:
             indices = (np.cumsum(footer.rows_per_document) - footer.rows_per_document)[indices]
-        return ids.take(indices).to_pylist()
+        return table.take(indices).to_pylist()
 
     @contextmanager
     def _reading(self, unit: Unit) -> Iterator[StoragePath]:

@@ -1,9 +1,10 @@
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
 from pipeline.settings.base import REQUIRED, Settings, setting
-from pipeline.settings.conversions import AnyPath, OptionalPath, Tables
+from pipeline.settings.conversions import AnyPath, OptionalPath, Tables, Text
+from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 
 class ReportSettings(Settings):
@@ -14,7 +15,11 @@ class ReportSettings(Settings):
     against: OptionalPath = setting("DIR", default=None)
     """Another output, of an earlier night or model, to show the drift since."""
     review: OptionalPath = setting("FILE", default=None)
-    """A CSV file to write the most doubtful documents to, for a person to correct."""
+    """A CSV or Excel file to write some documents to, for a person to correct."""
+    pick: Literal["doubtful", "useful", "random"] = "doubtful"
+    """Which go into it: the closest calls, those that teach a model most, or a fair test set."""
+    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
+    """The dual model that finds the corpus's clusters for --pick useful."""
     review_rows: int = setting("N", default=200, ge=1, le=100_000)
     """How many go into it."""
     inputs: Tables = setting("INPUT", default=[])
@@ -26,6 +31,8 @@ class ReportSettings(Settings):
     def _has_files(self) -> Self:
         if not self.output and not self.review:
             raise ValueError("--output is missing. Give it a file such as report.html, or give --review one.")
-        if self.review and (self.review == self.output or not self.review.name.lower().endswith(".csv")):
-            raise ValueError(f"--review cannot be {self.review}: it must be a file of its own that ends with .csv.")
+        if self.review and (self.review == self.output or not self.review.name.lower().endswith((".csv", ".xlsx"))):
+            raise ValueError(
+                f"--review cannot be {self.review}: it must be a file of its own that ends with .csv or .xlsx."
+            )
         return self

@@ -5,8 +5,9 @@ from pydantic import model_validator
 from pipeline.models.scorer import RowOptions
 from pipeline.planning.matching import PlanSettings
 from pipeline.settings.base import REQUIRED, Settings, setting
-from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath
-from pipeline.settings.shared import CorpusSettings, DocumentSettings, ScorerSettings
+from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath, Text
+from pipeline.settings.shared import CorpusSettings, DocumentSettings, ExampleSettings, ScorerSettings
+from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 
 class _TextsFirst(Settings):
@@ -27,9 +28,13 @@ class TagSettings(ScorerSettings, _DatasetFirst):
     pass
 
 
-class ScoreSettings(ScorerSettings, CorpusSettings):
+class ScoreSettings(ExampleSettings, ScorerSettings, CorpusSettings):
     output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
     """The folder for the scores."""
+    adapt: bool = False
+    """First learn a faster model from this corpus, with --model as its teacher. It is kept in the output folder."""
+    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
+    """The dual model that --adapt starts from."""
     id_column: str | None = setting("C", default=None)
     """The column that identifies a row. By default id, or file:row where there is none."""
     keep: Names = setting("C", default=[])
@@ -63,6 +68,12 @@ class ScoreSettings(ScorerSettings, CorpusSettings):
     def _prunes_or_keeps(self) -> Self:
         if self.prune and self.keep_missing:
             raise ValueError("--prune and --keep-missing contradict each other. Give one.")
+        return self
+
+    @model_validator(mode="after")
+    def _adapts_to_examples(self) -> Self:
+        if not self.adapt and (self.examples or self.label_column or self.none_label):
+            raise ValueError("--examples, --label-column and --none-label are for adapting. Add --adapt.")
         return self
 
     def row_options(self, id_column: str | None) -> RowOptions:

@@ -1,5 +1,6 @@
 """Settings that mean the same on every command that has them."""
 
+import logging
 import os
 from collections.abc import Iterable
 from typing import Literal
@@ -13,6 +14,8 @@ from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_M
 from tars_model.classifiers.overrides import SHORTEST_MAX_LENGTH, ModelOverrides
 from tars_model.engines.runtime import Device
 from tars_model.tokens.windows import LongText
+
+log = logging.getLogger("tars")
 
 
 class CatalogSettings(Settings):
@@ -59,6 +62,14 @@ class DecisionSettings(CatalogSettings):
         name = self.labels if isinstance(self.labels, str | os.PathLike) else "The catalog"
         return load_catalog(self.labels, self.encoding).without(without).check_tasks(name)
 
+    def plain_catalog(self) -> Catalog:
+        """For a run that does not adapt."""
+        catalog = self.catalog()
+        if catalog.hints:
+            unused = " or ".join(map(repr, catalog.hints))
+            log.warning("This run does not use the catalog's %s. `tars score --adapt` would.", unused)
+        return Catalog(catalog.records()) if catalog.hints else catalog
+
     def scorer_options(self, model: str, top_k: int | None = None) -> ScorerOptions:
         return ScorerOptions(
             model=model,
@@ -83,7 +94,7 @@ class ScorerSettings(OneModelSettings, DecisionSettings):
     """Keep the N best scores, and those of chosen labels. By default all, or 20 above 200 labels."""
 
     def scorer(self) -> Scorer:
-        return Scorer.resolve(self.scorer_options(self.model, self.top_k), self.catalog())
+        return Scorer.resolve(self.scorer_options(self.model, self.top_k), self.plain_catalog())
 
 
 class DocumentSettings(Settings):
@@ -98,13 +109,21 @@ class CorpusSettings(DocumentSettings):
     """Parquet, CSV, JSON, Excel or text files, folders or globs; local, s3:// or gs://. In Python, tables too."""
 
 
-class LabelledSettings(DocumentSettings):
-    data: Tables = setting("DATA", default=REQUIRED, kw_only=False, is_argument=True, min_length=1)
-    """Labelled rows, in any form that a corpus may have, or a Hub dataset as NAME[:CONFIG][:SPLIT]."""
+class _LabelColumnSettings(DocumentSettings):
     label_column: str | None = setting("C", default=None)
     """The column with the true labels. By default label, or labels."""
     none_label: Names = setting("L", default=[])
     """A label in the data which means that no other holds. It is never scored. Repeatable."""
+
+
+class LabelledSettings(_LabelColumnSettings):
+    data: Tables = setting("DATA", default=REQUIRED, kw_only=False, is_argument=True, min_length=1)
+    """Labelled rows, in any form that a corpus may have, or a Hub dataset as NAME[:CONFIG][:SPLIT]."""
+
+
+class ExampleSettings(_LabelColumnSettings):
+    examples: Tables = setting("DATA", default=[])
+    """Labelled rows to adapt to as well, such as a corrected review file. Repeatable."""
 
 
 class AttachingSettings(Settings):

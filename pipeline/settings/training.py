@@ -12,9 +12,14 @@ from pipeline.settings.shared import (
     CorpusSettings,
     DecisionSettings,
     DocumentSettings,
+    ExampleSettings,
     LabelledSettings,
 )
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
+
+NO_TEACHER = "none"
+AUTO_STUDENT = "auto"
+TEACHER_ALONE_SAMPLE = 2000
 
 
 class DatasetSettings(BaseSettings):
@@ -136,14 +141,38 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
         ]
 
 
-class DistillSettings(TrainingSettings, DecisionSettings, CorpusSettings):
-    teacher: Text = setting("REF", default=DEFAULT_PAIR_MODEL)
-    """The model that teaches, named as for score."""
+class _StudentSettings(TrainingSettings, DecisionSettings, CorpusSettings):
+    teacher: Text = setting("REF|openai:MODEL", default=DEFAULT_PAIR_MODEL)
+    """The model that teaches, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
+    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
+    """The dual model to start from, where --student names none."""
+
+
+class DistillSettings(_StudentSettings):
     student: Text = setting("REF|static", default=DEFAULT_DUAL_MODEL)
     """The encoder to train, or static for a student with no transformer."""
-    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
-    """The dual model that a static student is made by way of."""
-    sample: int = setting("N", default=2000, ge=10)
+    sample: int = setting("N", default=TEACHER_ALONE_SAMPLE, ge=10)
     """How many documents the teacher scores."""
     static_sample: int = setting("N", default=50_000, ge=0)
     """How many more the dual model scores for a static student."""
+
+
+class AdaptSettings(ExampleSettings, _StudentSettings):
+    teacher: Text = setting("REF|openai:MODEL|none", default=DEFAULT_PAIR_MODEL)
+    """The model that checks the corpus, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
+    student: Text = setting("REF|static|auto", default=AUTO_STUDENT)
+    """The dual model to start from; static for no transformer; auto for static where a large corpus allows it."""
+    sample: int = setting("N", default=8000, ge=10)
+    """How many documents to learn from."""
+    teacher_sample: int | None = setting("N", default=None, ge=10)
+    """The most texts that the teacher is asked about. By default 600, or 2,000 where it alone is relied on."""
+    static_sample: int = setting("N", default=10_000, ge=0)
+    """How many more the dual model scores for a static student."""
+    rely_on: Literal["auto", "corpus", "teacher"] = "auto"
+    """auto takes the corpus where it agrees with the teacher's sure answers, and otherwise the teacher."""
+
+    @model_validator(mode="after")
+    def _has_something_to_rely_on(self) -> Self:
+        if self.teacher == NO_TEACHER and self.rely_on == "teacher":
+            raise ValueError("--rely-on teacher and --teacher none contradict each other. Give one.")
+        return self

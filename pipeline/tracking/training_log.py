@@ -6,8 +6,8 @@ import logging
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import tars_model
 from pipeline.messages import without_password
 from pipeline.tracking.registry import register_run
-from pipeline.tracking.store import experiment_id
+from pipeline.tracking.store import experiment_id, mlflow_client
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.errors import TarsError, first_line
 
@@ -37,6 +37,33 @@ log = logging.getLogger("tars")
 
 
 class TrainingLog:
+    """Where a training run reports. This one keeps nothing."""
+
+    id = ""
+
+    def check_artifact_store(self) -> None: ...
+
+    def describe_sources(self, **names: str) -> None: ...
+
+    def add(self, step: int, metrics: dict[str, float], steps: int = 1) -> None: ...
+
+    def flush(self, now: bool = True) -> None: ...
+
+    def log_pages(self, pages: Iterable[tuple[str, str]]) -> None: ...
+
+    def log_model(self, folder: Path, files: list[str]) -> None: ...
+
+    def register(self, name: str) -> int | None:
+        return None
+
+
+@contextmanager
+def training_log(run_id: str | None, name: str, settings: dict[str, Any]) -> Iterator[TrainingLog]:
+    with mlflow_client() as client, MlflowTrainingLog(client, run_id, name, settings) as run:
+        yield run
+
+
+class MlflowTrainingLog(TrainingLog):
     """Carries on the run `run_id` if this store has it, and otherwise starts one."""
 
     def __init__(self, client: MlflowClient, run_id: str | None, name: str, settings: dict[str, Any]) -> None:
@@ -53,7 +80,7 @@ class TrainingLog:
                     raise
         if run is None or run.info.lifecycle_stage != "active":
             run = client.create_run(experiment_id(client, EXPERIMENT), run_name=name)
-        self.id: str = run.info.run_id
+        self.id = run.info.run_id
         self.has_model = _LOGGED_TAG in run.data.tags
         if not self.has_model:
             client.update_run(self.id, "RUNNING")

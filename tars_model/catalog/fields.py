@@ -10,6 +10,8 @@ from tars_model.errors import InputError
 from tars_model.tables.base import column_key
 
 FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
+# Only adapting reads these, so they are no part of a catalog's records or its fingerprint.
+HINT_FIELDS = ("description", "examples")
 ID_COLUMNS = ("id", "label", "label_id")
 MOST_LABELS = 500_000
 _WORDING_COLUMNS = ("description", "definition", "title", "text", "wording")
@@ -29,7 +31,14 @@ def field_names(written: Iterable[str]) -> dict[str, str]:
 
 
 def known_fields(entry: Any) -> Any:
-    return {key: entry[name] for key, name in field_names(entry).items()} if isinstance(entry, Mapping) else entry
+    if not isinstance(entry, Mapping):
+        return entry
+    return {key: entry[name] for key, name in field_names(entry).items()} | hint_fields(entry)
+
+
+def hint_fields(entry: Any) -> dict[str, Any]:
+    names = {column_key(str(name)): name for name in entry} if isinstance(entry, Mapping) else {}
+    return {key: entry[names[key]] for key in HINT_FIELDS if key in names}
 
 
 def check_label_count(count: int, source: object) -> None:
@@ -58,13 +67,14 @@ def warn_of_unused_fields(entries: Sequence[Any], source: object) -> None:
     written = list(dict.fromkeys(name for entry in entries if isinstance(entry, Mapping) for name in entry))
     known = field_names(written)
     unknown = [name for name in written if name not in known.values()]
-    if misspelt := [f"{name!r} (for {field!r}?)" for name in unknown if (field := _field_meant_by(name))]:
+    doubtful = [name for name in unknown if column_key(str(name)) not in HINT_FIELDS]
+    if misspelt := [f"{name!r} (for {field!r}?)" for name in doubtful if (field := _field_meant_by(name))]:
         log.warning("%s has keys that are not used: %s. Correct their spelling.", source, ", ".join(misspelt))
     wordings = [name for name in unknown if column_key(str(name)) in _WORDING_COLUMNS]
     if wordings and "name" not in known and "id" in known:
         example = next(entry[known["id"]] for entry in entries if isinstance(entry, Mapping) and known["id"] in entry)
         log.warning(
-            "%s has no names, so the model reads each id, such as %r, and not its %s. Call that column 'name'.",
+            "%s has no names, so a plain run reads each id, such as %r, and not its %s. Call that column 'name'.",
             source,
             example,
             wordings[0],
@@ -76,4 +86,4 @@ def warn_of_unused_fields(entries: Sequence[Any], source: object) -> None:
 def _field_meant_by(name: Any) -> str | None:
     key = column_key(str(name))
     anagrams = [field for field in FIELDS if sorted(field) == sorted(key)]
-    return next(iter(anagrams or difflib.get_close_matches(key, FIELDS, 1, cutoff=0.85)), None)
+    return next(iter(anagrams or difflib.get_close_matches(key, (*FIELDS, *HINT_FIELDS), 1, cutoff=0.85)), None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tars_model.catalog.fields import FIELDS, check_label_count, known_fields, warn_of_unused_fields
+from tars_model.catalog.fields import FIELDS, HINT_FIELDS, check_label_count, known_fields, warn_of_unused_fields
 from tars_model.catalog.files import keyed_entries, numbered_entries, read_entries
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
@@ -31,13 +31,16 @@ class Label:
     task: str | None = None
     # What the threshold was fitted to; see `tars_model.decisions.calibration_context`.
     calibrated_for: str | None = None
+    # A sentence about it, and some texts that have it. Only adapting reads them.
+    description: str = field(default="", compare=False)
+    examples: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if not self.id.strip():
             raise InputError("a label has no id. Give it one, or remove it.")
         if max(len(self.id), len(self.name)) > MOST_LABEL_CHARACTERS:
             raise InputError(f"{self.id[:40]!r} is over the limit of {MOST_LABEL_CHARACTERS:,} characters. Shorten it.")
-        for text in (self.id, self.name, self.task or ""):
+        for text in (self.id, self.name, self.task or "", self.description, *self.examples):
             if not is_utf8(text):
                 raise InputError(f"{text!r} has a broken character. Type it again, in UTF-8.")
         name = self.name.strip() or self.id.replace("_", " ").strip() or self.id
@@ -138,8 +141,13 @@ class Catalog:
         return [check_template(template).replace("{}", label.name) for label in self.labels]
 
     def records(self) -> list[dict[str, Any]]:
-        """A dict for each label, of the fields that it has."""
-        return [{key: value for key, value in asdict(label).items() if value is not None} for label in self.labels]
+        """A dict for each label, of the fields that it has and that scoring reads."""
+        return [{key: value for key in FIELDS if (value := getattr(label, key)) is not None} for label in self.labels]
+
+    @property
+    def hints(self) -> list[str]:
+        """Which of the fields that only adapting reads it has."""
+        return [key for key in HINT_FIELDS if any(getattr(label, key) for label in self.labels)]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -189,7 +197,23 @@ def _label(entry: Any) -> Label:
             raise InputError(f"the {key} is a list or a mapping. Give each label one id, and optionally a name.")
     id_, name, threshold, task, mark = ("" if is_missing(fields.get(key)) else str(fields[key]) for key in FIELDS)
     id_ = id_ if "id" in fields else name
-    return Label(id_, name, _threshold(threshold.strip()), task.strip() or None, mark.strip() or None)
+    return Label(
+        id=id_,
+        name=name,
+        threshold=_threshold(threshold.strip()),
+        task=task.strip() or None,
+        calibrated_for=mark.strip() or None,
+        description=" ".join(_texts(fields.get("description"))),
+        examples=_texts(fields.get("examples")),
+    )
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """From a list, or from a cell that has one a line."""
+    if is_missing(value):
+        return ()
+    items = value if isinstance(value, list | tuple | np.ndarray) else str(value).splitlines()
+    return tuple(text for item in items if not is_missing(item) and (text := str(item).strip()))
 
 
 def _threshold(text: str) -> float | None:

@@ -1,7 +1,7 @@
 """Catalogs as files, in each format that can hold a threshold."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import yaml
 from tars_model.catalog.fields import field_names, known_fields
 from tars_model.catalog.files import read_entries
 from tars_model.catalog.labels import Catalog
+from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.errors import InputError
 from tars_model.tables.formulas import encode_csv
 
@@ -19,6 +20,13 @@ Records = list[dict[str, Any]]
 
 def write_catalog(catalog: Catalog, path: Path) -> None:
     path.write_bytes(encode_catalog(catalog, path.name))
+
+
+def save_catalog(catalogs: Sequence[Catalog], model: Path) -> None:
+    """Those that a model was trained on, as one. Where they share an id, the first one's label stands."""
+    records = {record["id"]: record for catalog in reversed(catalogs) for record in catalog.records()}
+    ids = dict.fromkeys(id_ for catalog in catalogs for id_ in catalog.ids)
+    write_catalog(Catalog(records[id_] for id_ in ids).uncalibrated(), model / CATALOG_FILE)
 
 
 def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[str, Any]] | None = None) -> bytes:

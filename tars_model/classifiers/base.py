@@ -64,6 +64,8 @@ class Classifier(ABC):
     reads_prompts: ClassVar[bool] = False
     # Whether it reads each label together with each text, so that a shortlist saves time.
     cost_grows_with_labels: ClassVar[bool] = False
+    # Whether it has `embed`, and so can find the clusters of a corpus.
+    embeds_texts: ClassVar[bool] = False
     # None if it cannot be trained on labelled rows.
     training: ClassVar[TrainingMethod | None] = None
     # The kind that `distill` can teach to do its work faster.
@@ -224,6 +226,10 @@ class Classifier(ABC):
         values[usable] = found
         values[status == Status.FAILED] = np.nan
         return Scores(encoded.catalog, values, status, positions, int(recalled[~failed].sum()))
+
+    def embed(self, texts: Texts) -> np.ndarray:
+        """A unit vector for the start of each text, from a dual or static model."""
+        raise InputError(f"{self.checkpoint.name} gives no vector for a text. Load a dual or static model.")
 
     def failed(self, catalog: Catalog) -> Scores:
         """The scores of one text that the model could not be run on."""

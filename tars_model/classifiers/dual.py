@@ -12,6 +12,7 @@ from tars_model.catalog import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
 from tars_model.classifiers.transformer import TransformerClassifier
 from tars_model.decisions.scores import sigmoid
+from tars_model.texts import Texts, clean_texts
 from tars_model.tokens.prompts import Prompter
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
@@ -21,6 +22,7 @@ from tars_model.training.methods import DualTraining
 
 class DualClassifier(TransformerClassifier):
     reads_prompts = True
+    embeds_texts = True
     training: ClassVar[TrainingMethod | None] = DualTraining()
     faster_kind: ClassVar[str | None] = "static"
     chunk_cells = 1 << 22
@@ -28,6 +30,14 @@ class DualClassifier(TransformerClassifier):
     @cached_property
     def prompter(self) -> Prompter:
         return Prompter(self.tokeniser, self.checkpoint.card.dual)
+
+    def embed(self, texts: Texts) -> np.ndarray:
+        strings, _ = clean_texts(texts)
+        vectors = []
+        for start in range(0, len(strings), self.chunk_rows):
+            windows, of_windows = self._embed(self._tokenise(strings.slice(start, self.chunk_rows)))
+            vectors.append(of_windows[np.unique(windows.owners, return_index=True)[1]])
+        return np.concatenate(vectors) if vectors else self.embed([""])[:0]
 
     def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
         """A unit vector per label: the one learnt for its wording if there is one, else the wording's embedding."""

@@ -1,13 +1,15 @@
-"""CSV that a spreadsheet opens as it was meant: in UTF-8, and with no cell taken for a formula."""
+"""Files that a spreadsheet opens as they were meant, with no cell taken for a formula."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 # A spreadsheet runs a cell that starts with one of these four. Text that already starts with apostrophes before one
 # gets another too, so that taking one off always gives the original.
 FORMULA = r"'*[=+\-@]"
+WIDEST_COLUMN = 100
 
 
 def to_cell(text: str) -> str:
@@ -26,3 +28,41 @@ def encode_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(cells)
     # Without a byte-order mark, Excel assumes a legacy encoding.
     return lines.getvalue().encode("utf-8-sig", errors="replace")
+
+
+def encode_workbook(
+    header: Sequence[str], rows: Sequence[Sequence[str]], choices: Mapping[str, Sequence[str]]
+) -> bytes:
+    """A column in `choices` gets a drop-down list, which leaves a person free to type something else."""
+    import openpyxl  # it takes a while to import
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    workbook = openpyxl.Workbook()
+    sheet = workbook.worksheets[0]
+    _fill_with_text(sheet, [header, *rows])
+    sheet.freeze_panes = "A2"
+    for number, column in enumerate(zip(header, *rows, strict=True), 1):
+        sheet.column_dimensions[get_column_letter(number)].width = min(WIDEST_COLUMN, 2 + max(map(len, column)))
+    for name, values in choices.items():
+        listed = workbook.create_sheet()
+        listed.sheet_state = "hidden"
+        _fill_with_text(listed, [[value] for value in values])
+        letter = get_column_letter(header.index(name) + 1)
+        source = f"{listed.title}!$A$1:$A${len(values)}"
+        sheet.add_data_validation(DataValidation("list", source, sqref=f"{letter}2:{letter}{len(rows) + 1}"))
+    content = io.BytesIO()
+    workbook.save(content)
+    return content.getvalue()
+
+
+def _fill_with_text(sheet: Any, rows: Iterable[Sequence[str]]) -> None:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    for row_number, row in enumerate(rows, 1):
+        for column_number, text in enumerate(row, 1):
+            # A cell's type guards it. Only text that looks guarded needs the apostrophe that reading takes off.
+            written = to_cell(text) if text.startswith("'") else text
+            cell = sheet.cell(row_number, column_number, ILLEGAL_CHARACTERS_RE.sub(" ", written))
+            cell.data_type = "s"
+            cell.number_format = "@"

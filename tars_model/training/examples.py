@@ -69,3 +69,11 @@ class LabelSpace:
         """The labels that the example says anything about: those in the tasks of its own."""
         labels = self.of_dataset(example.dataset)
         return labels[np.isin(self._tasks[labels], self._tasks[self.true(example)])] if example.labels else labels
+
+
+def target_matrix(examples: Sequence[Example], labels: int) -> np.ndarray:
+    """A row for each example of one dataset."""
+    targets = np.zeros((len(examples), labels), np.float32)
+    for row, example in enumerate(examples):
+        targets[row, example.labels] = example.targets
+    return targets

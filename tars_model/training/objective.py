@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoTokenizer
 
-from tars_model.catalog import Catalog
-from tars_model.catalog.writing import write_catalog
-from tars_model.checkpoints.card import CATALOG_FILE, ModelCard
+from tars_model.catalog.writing import save_catalog
+from tars_model.checkpoints.card import ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.torch_engine import to_tensors
 from tars_model.networks import lean_bert
@@ -39,13 +38,6 @@ def summed_over_workers(values: Tensor) -> Tensor:
     if rank_and_workers()[1] > 1:
         dist.all_reduce(values)
     return values
-
-
-def save_catalog(space: LabelSpace, folder: Path) -> None:
-    """Where datasets share an id, the first one's label stands."""
-    records = {record["id"]: record for catalog in reversed(space.catalogs) for record in catalog.records()}
-    ids = dict.fromkeys(id_ for catalog in space.catalogs for id_ in catalog.ids)
-    write_catalog(Catalog(records[id_] for id_ in ids).uncalibrated(), folder / CATALOG_FILE)
 
 
 class Objective(nn.Module, ABC):
@@ -115,5 +107,5 @@ class Objective(nn.Module, ABC):
         with quiet_libraries():
             tokenizer = AutoTokenizer.from_pretrained(self.base.encoder_folder, trust_remote_code=False)
             tokenizer.save_pretrained(folder / card.encoder_path)
-        save_catalog(self.space, folder)
+        save_catalog(self.space.catalogs, folder)
         card.save(folder)

@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from tars_model.catalog.writing import save_catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE, TABLE_NAME, WEIGHTS_FILE, DualHead, ModelCard
 from tars_model.engines.runtime import Engine
 from tars_model.errors import TarsError
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.tokeniser import Tokeniser
 from tars_model.training.examples import Example, LabelSpace
-from tars_model.training.objective import save_catalog
 from tars_model.training.probabilities import CosineHead, ranking_loss, truth_loss
 
 BATCH_SIZE = 128
@@ -76,7 +76,7 @@ def fit_static(dual: DualTeacher, examples: Sequence[Example], space: LabelSpace
     save_file({TABLE_NAME: table.weight.detach()}, folder / WEIGHTS_FILE)
     save_file({"vectors": nn.functional.normalize(labels.detach())}, folder / LABEL_VECTORS_FILE)
     tokeniser.backend.save(str(folder / "tokenizer.json"))
-    save_catalog(space, folder)
+    save_catalog(space.catalogs, folder)
     ModelCard(
         kind="static",
         template=space.template,

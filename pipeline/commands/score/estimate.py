@@ -52,6 +52,8 @@ class Estimate(Result):
     device: str = "cpu"
     documents_per_second: float = 0.0
     expected_seconds: float = 0.0
+    # With --adapt, the part of that which comes before the scoring.
+    learning_seconds: float = 0.0
     output_bytes: int = 0
     suggestions: tuple[str, ...] = ()
 
@@ -128,12 +130,17 @@ def _suggest(settings: ScoreSettings, scorer: Scorer) -> tuple[str, ...]:
     if not isinstance(given["labels"], str | os.PathLike):
         given["labels"] = ",".join(scorer.catalog.ids) + ","
     inputs = [each if isinstance(each, str) else "INPUT" for each in settings.inputs]
-    commands = []
+    commands: list[str] = []
+    if settings.adapt:
+        return ()
     shortlist = settings.shortlist
     if kind.cost_grows_with_labels and not shortlist and len(scorer.catalog) > 2 * SUGGESTED_SHORTLIST:
         shortlist = SUGGESTED_SHORTLIST
         flags = {name: value for name, value in given.items() if name not in ("inputs", "dry_run")}
         commands.append(_command("score", inputs, flags | {"shortlist": shortlist}))
+    if kind.cost_grows_with_labels:
+        flags = {name: value for name, value in given.items() if name not in ("inputs", "dry_run")}
+        commands.append(_command("score", inputs, flags | {"adapt": True}))
     if kind.faster_kind:
         flags = {name: given[name] for name in _DISTILL_SETTINGS if name in given}
         flags |= {"teacher": given.get("model"), "shortlist": shortlist, "output": "student"}

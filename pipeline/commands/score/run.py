@@ -34,7 +34,7 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     if settings.reuse and settings.reuse.real == settings.output.real:
         settings = settings.model_copy(update={"reuse": None, "on_change": "rescore"})
     began = time.monotonic()
-    catalog = scorer.catalog if scorer else settings.catalog()
+    catalog = scorer.catalog if scorer else settings.plain_catalog()
     options = settings.scorer_options(settings.model, settings.top_k)
     run = ScoringRun(settings, began)
     resumed = None if scorer else run.unfinished_scorer(options, catalog)

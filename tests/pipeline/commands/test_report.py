@@ -5,6 +5,7 @@ import json
 import shutil
 from collections import Counter
 
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
@@ -34,7 +35,7 @@ def outputs(tmp_path_factory, dual_model):
         write_parquet(root / f"corpus/{number}.parquet", columns, row_group_size=20)
     options = {"model": dual_model, "track": False, "workers": 1}
     with pipeline.ray_session():
-        pipeline.score(root / "corpus", CATALOG, root / "single", **options)
+        pipeline.score(root / "corpus", CATALOG, root / "single", keep=["label", "text"], **options)
         fewer = dict(list(CATALOG.items())[1:])
         options["threshold"] = pq.read_table(root / "single").to_pandas()["score"].median()
         pipeline.score(root / "corpus", fewer, root / "multi", multi_label=True, layout="pairs", limit=60, **options)
@@ -104,18 +105,36 @@ def test_without_its_inputs_the_page_says_so_and_shows_the_rest(outputs, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["single", "multi"])
-def test_a_review_file_holds_no_formula_and_comes_back_unchanged(outputs, tmp_path, name):
-    assert pipeline.report(outputs / name, review=tmp_path / "a.csv", review_rows=40).review_rows == 40
-    rows = read_csv(tmp_path / "a.csv")
-    assert not [cell for row in rows for cell in row.values() if cell.startswith(tuple("=+-@"))]
+@pytest.mark.parametrize(("file", "pick"), [("a.csv", "doubtful"), ("a.xlsx", "useful"), ("a.xlsx", "random")])
+def test_a_review_file_holds_no_formula_and_comes_back_unchanged(outputs, tmp_path, dual_model, name, file, pick):
+    file = tmp_path / file
+    assert pipeline.report(outputs / name, review=file, review_rows=40, pick=pick, encoder=dual_model).review_rows == 40
+    if file.suffix == ".csv":
+        assert not [cell for row in read_csv(file) for cell in row.values() if cell.startswith(tuple("=+-@"))]
+    else:
+        assert not [
+            cell for sheet in openpyxl.load_workbook(file) for row in sheet for cell in row if cell.data_type == "f"
+        ]
     expected = {text: [] for text in ROWS["text"]}
     for row in pq.read_table(outputs / name).to_pylist():
         if row.get("selected", True):
             expected[ROWS["text"][ROWS["id"].index(row["id"])]].append(row["label"])
-    returned = read_back(tmp_path / "a.csv")
+    returned = read_back(file)
     assert len(returned) == 40
     assert returned == {text: expected[text] for text in returned}
     assert {text[0] for text in returned} >= set("=+-@'")
+
+
+def test_a_workbook_has_the_kept_columns_and_a_list_of_the_labels(outputs, tmp_path):
+    pipeline.report(outputs / "single", review=tmp_path / "a.xlsx", review_rows=30, pick="random")
+    sheet, choices = openpyxl.load_workbook(tmp_path / "a.xlsx")
+    header, *rows = sheet.values
+    assert header == ("id", "text", "label", "in_doubt", "score", "runner_up", "input_label")
+    assert {row[0]: row[-1] for row in rows}.items() <= dict(zip(ROWS["id"], ROWS["label"], strict=True)).items()
+    assert 8 < sum(ROWS["id"].index(row[0]) < 50 for row in rows) < 25
+    [menu] = sheet.data_validations.dataValidation
+    assert (str(menu.sqref), menu.formula1) == ("C2:C31", f"{choices.title}!$A$1:$A$4")
+    assert [id_ for (id_,) in choices.values] == list(CATALOG)
 
 
 def test_the_review_has_each_labels_most_doubtful_document(outputs, tmp_path):

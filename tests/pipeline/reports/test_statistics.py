@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from pipeline.reports.page import render_evaluation
+from pipeline.reports.review_choice import DoubtfulChoice
 from pipeline.reports.statistics import ScoreStatistics
 from tars_model import Catalog, DecisionRule, Scores
 from tars_model.decisions.decider import Decider
@@ -18,7 +19,10 @@ def decided(values, catalog, status=None, **rule):
 
 
 def surveyed(decider, scores, chunk, review_rows=0):
-    statistics, table = ScoreStatistics(decider, review_rows), decider.decide(scores)
+    statistics, table = (
+        ScoreStatistics(decider, DoubtfulChoice(review_rows, len(decider.catalog)).picker if review_rows else None),
+        decider.decide(scores),
+    )
     for start in range(0, len(table), chunk):
         statistics.add(Tags.of_documents(table.slice(start, chunk), decider), start=start)
     return statistics

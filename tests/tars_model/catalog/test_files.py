@@ -121,7 +121,7 @@ def test_a_value_is_not_taken_for_the_header(tmp_path, text):
     [
         ("a.yaml", "a: {nmae: billing, treshold: 0.9}", "'nmae' (for 'name'?), 'treshold' (for 'threshold'?)"),
         ("a.csv", "id,name,treshold\na,billing,0.9", "'treshold' (for 'threshold'?)"),
-        ("a.csv", "id,description\na,payments\n", "the model reads each id, such as 'a', and not its description"),
+        ("a.csv", "id,description\na,payments\n", "a plain run reads each id, such as 'a', and not its description"),
     ],
 )
 def test_what_was_meant_for_the_model_and_does_not_reach_it_is_named(tmp_path, caplog, name, text, warning):
@@ -140,3 +140,19 @@ def test_a_tree_is_not_read_as_its_top_level(tmp_path, text):
 def test_comments_are_skipped_and_hashtags_are_labels(tmp_path):
     (tmp_path / "a.txt").write_text("# Taxonomy version: 2021-09-21\n#travel\nC# basics\n")
     assert Catalog.load(tmp_path / "a.txt").ids == ["#travel", "C# basics"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'id,name,Description,Examples\na,A,About a.,"one, two\r\n\r\n three"\nb,,,\n'),
+        ("a.yaml", "a:\n  name: A\n  description: |\n    About\n    a.\n  examples: ['one, two', three]\nb:\n"),
+        ("a.json", '[{"id": "a", "name": "A", "description": "About a.", "examples": ["one, two", "three"]}, "b"]'),
+    ],
+)
+def test_descriptions_and_examples_are_read_and_change_no_fingerprint(tmp_path, caplog, name, text):
+    (tmp_path / name).write_text(text, newline="")
+    catalog = Catalog.load(tmp_path / name)
+    assert [(label.description, label.examples) for label in catalog] == [("About a.", ("one, two", "three")), ("", ())]
+    assert catalog.fingerprint == Catalog.load({"a": "A", "b": None}).fingerprint
+    assert not caplog.text

@@ -14,9 +14,11 @@ from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
 from tars_model.decisions.decider import DecisionRule
-from tars_model.training.examples import EXAMPLE_SCHEMA, Example
+from tars_model.training.examples import Example
 
 KEPT_SCORES = 20
+HELD_OUT_SHARE = 0.15
+MOST_HELD_OUT = 2000
 # Targets below this are dropped, which bounds the labels that a step must embed.
 SMALLEST_TARGET = 0.02
 
@@ -30,12 +32,17 @@ class TeacherLabels:
     def __getitem__(self, rows: slice) -> "TeacherLabels":
         return TeacherLabels(self.examples[rows], self.chosen[rows])
 
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def split(self) -> tuple["TeacherLabels", "TeacherLabels"]:
+        """Those to hold out, and those to learn from."""
+        held = min(MOST_HELD_OUT, int(HELD_OUT_SHARE * len(self)))
+        return self[:held], self[held:]
+
     @property
     def texts(self) -> pa.Array:
         return pa.array([example.text for example in self.examples], pa.large_string())
-
-    def table(self) -> pa.Table:
-        return pa.Table.from_pylist([example._asdict() for example in self.examples], EXAMPLE_SCHEMA)
 
 
 def score_on_pool(scorer: Scorer, texts: pa.Array, folder: StoragePath, workers: int | None) -> TeacherLabels:

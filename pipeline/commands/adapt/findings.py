@@ -1,0 +1,63 @@
+"""What a student does with the corpus, for a person to judge. None of it is stored, since it quotes texts."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.commands.adapt.teacher_labels import results_here
+from pipeline.models.scorer import Scorer
+
+FEWEST_TEXTS = 1000
+TEXTS_PER_LABEL = 15
+TYPICAL_TEXTS = 3
+TYPICAL_CHARACTERS = 200
+# A call is close where the runner-up scores this share of the winner. Two labels are confused where so many of their
+# texts are close calls between them.
+CLOSE_SHARE = 0.5
+CONFUSED_SHARE = 0.2
+FEWEST_CLOSE_CALLS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    # Of the documents that get each label, the commonest first.
+    shares: dict[str, float]
+    typical_texts: dict[str, list[str]]
+    # Pairs of labels that it cannot tell apart, the worst first.
+    confused: list[tuple[str, str]]
+
+
+def examine(student: Scorer, sample: pa.Array) -> Findings:
+    texts = sample[: max(FEWEST_TEXTS, TEXTS_PER_LABEL * len(student.catalog))]
+    rows = [row for table in results_here(student, texts) for row in table.to_pylist()]
+    scored: dict[str, list[tuple[float, str]]] = {id_: [] for id_ in student.catalog.ids}
+    for row, text in zip(rows, texts.to_pylist(), strict=True):
+        for score in row["scores"]:
+            if score["label"] in row["labels"]:
+                scored[score["label"]].append((score["score"], " ".join(text.split())[:TYPICAL_CHARACTERS]))
+    commonest = sorted(scored, key=lambda id_: -len(scored[id_]))
+    return Findings(
+        shares={id_: len(scored[id_]) / len(texts) for id_ in commonest},
+        typical_texts={id_: [text for _, text in sorted(scored[id_])[::-1][:TYPICAL_TEXTS]] for id_ in commonest},
+        confused=[] if student.rule.multi_label else _confused(student, rows),
+    )
+
+
+def _confused(student: Scorer, rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    tasks = {label.id: label.task for label in student.catalog}
+    wins = Counter(id_ for row in rows for id_ in row["labels"])
+    close_calls = Counter[tuple[str, str]]()
+    for row in rows:
+        for winner in row["labels"]:
+            best, *others = (score for score in row["scores"] if tasks[score["label"]] == tasks[winner])
+            if others and others[0]["score"] >= CLOSE_SHARE * best["score"]:
+                first, second = sorted([winner, others[0]["label"]])
+                close_calls[first, second] += 1
+    shares = {
+        pair: count / (wins[pair[0]] + wins[pair[1]])
+        for pair, count in close_calls.items()
+        if count >= FEWEST_CLOSE_CALLS
+    }
+    return sorted((pair for pair in shares if shares[pair] >= CONFUSED_SHARE), key=lambda pair: -shares[pair])

@@ -1,0 +1,65 @@
+"""Learning from clusters, on vectors whose true labels are known."""
+
+import numpy as np
+import pytest
+
+from tars_model.training import adaptation
+from tars_model.training.adaptation import Evidence, centred, infer_labels, neighbour_mean, unit
+from tars_model.training.coverage import choose_covering
+
+
+def clusters(sizes, name_noise=1.5, seed=0):
+    """Texts around a centre for each label, and names that point only roughly at those."""
+    generator = np.random.default_rng(seed)
+    centres = generator.normal(size=(len(sizes), 64))
+    shared = 2 * generator.normal(size=64)
+    true = np.repeat(np.arange(len(sizes)), sizes)
+    texts = unit(shared + centres[true] + 1.5 * generator.normal(size=(len(true), 64))).astype(np.float32)
+    names = unit(shared + centres + name_noise * generator.normal(size=centres.shape)).astype(np.float32)
+    return texts, names, true
+
+
+def inferred(texts, names, known=None):
+    nothing = Evidence(np.zeros(0, int), np.zeros((0, len(names)), np.float32))
+    chances = infer_labels(texts, names, neighbour_mean(centred(texts)), known or nothing)
+    np.testing.assert_allclose(chances.sum(1), 1, atol=1e-4)
+    return chances.argmax(1)
+
+
+@pytest.mark.parametrize(
+    "sizes", [[100] * 8, [600, 300, 150, 80, 40, 20, 0, 0], [7] * 7], ids=["even", "uneven and absent", "tiny"]
+)
+def test_the_corpus_corrects_rough_names(sizes):
+    texts, names, true = clusters(sizes)
+    by_name = np.mean((texts @ names.T).argmax(1) == true)
+    assert np.mean(inferred(texts, names) == true) > max(0.85, by_name + 0.05)
+
+
+def test_examples_correct_names_that_say_nothing_and_other_labels_keep_theirs():
+    texts, names, true = clusters([100] * 6)
+    names[:2] = names[:2].mean(0)
+    rows = np.array([0, 1, 2, 100, 101, 102])
+    known = adaptation.example_evidence(rows, np.eye(6, dtype=np.float32)[true[rows]])
+    assert np.mean(inferred(texts, names)[:200] == true[:200]) < 0.7
+    assert (inferred(texts, names, known) == true).reshape(6, 100).mean(1).min() > 0.9
+
+
+def test_only_the_teachers_surer_half_judges_the_corpus():
+    teachers = np.array([[0.9, 0.1], [0.01, 0.99], [0.6, 0.4], [0.45, 0.55]])
+    assert adaptation.agreement_where_sure(np.eye(2)[[0, 1, 1, 0]], teachers) == 1
+    assert adaptation.agreement_where_sure(np.eye(2)[[1, 1, 0, 1]], teachers) == 0.5
+
+
+def test_an_example_does_not_vouch_for_itself():
+    texts, _, true = clusters([10] * 4)
+    shuffled = np.random.default_rng(0).permutation(true)
+    assert adaptation.nearest_mean_accuracy(texts, np.eye(4)[true]) > 0.9
+    assert adaptation.nearest_mean_accuracy(texts, np.eye(4)[shuffled]) < 0.45
+
+
+def test_a_covering_choice_has_every_cluster_and_every_guessed_label():
+    texts, _, true = clusters([400, 200, 100, 60])
+    guesses = true // 2
+    guesses[5] = 7
+    chosen = choose_covering(texts, guesses, 12)
+    assert (len(set(chosen)), set(true[chosen]), set(guesses[chosen])) == (12, {0, 1, 2, 3}, {0, 1, 7})
