@@ -36,7 +36,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as output:
         score = ["score", folder / "test.parquet", "--labels", folder / "labels.csv", "--output", output]
-        score += ["--overwrite", "--device", "cpu", "--limit"]
+        score += ["--overwrite", "--runner", "ray", "--device", "cpu", "--limit"]
         # The bare classifier runs before and after, so that a drift in the machine's speed cancels out.
         half = len(table) // 2
         before = timed(classifier.score, table["text"][:half], catalog)[0]

@@ -19,7 +19,7 @@ from pipeline.models.model import Model
 from pipeline.models.scorer import Scorer
 from pipeline.progress import Progress
 from pipeline.results import Result
-from pipeline.runners.session import has_cluster, ray_session
+from pipeline.runners.session import ray_session
 from pipeline.settings.evaluation import MeasuringSettings
 from tars_model import Catalog, Scores, Status
 from tars_model.checkpoints.trained_texts import hash_text, read_trained_texts
@@ -106,7 +106,7 @@ class EvaluationSet:
     def answers(self, scorer: Scorer, whole: bool = False) -> pa.Table:
         """The columns of a scoring run, in the order of the data. `whole` keeps every score of every task."""
         log.info("Scoring %s with %s.", counted(len(self.texts), "document"), scorer.model.checkpoint.name)
-        on_ray = has_cluster() or self.settings.workers is not None
+        on_ray = not self.settings.placement.is_local(is_small=True)
         tables = []
         with Progress("documents", len(self.texts)) as progress:
             began = time.monotonic()

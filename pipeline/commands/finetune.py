@@ -15,7 +15,8 @@ from pipeline.inputs.labelled import LabelledData, LabelledOptions
 from pipeline.inputs.selection import Selection, choose_held_out, choose_shots, read_labels_and_fingerprint
 from pipeline.models.model import Model
 from pipeline.reports.training import ON_TRAINING_ROWS, training_pages
-from pipeline.runners.training.trainer import Examples, TrainingSpec, check_trainable, train
+from pipeline.runners.training.spec import Examples, TrainingSpec
+from pipeline.runners.training.trainer import check_trainable, train
 from pipeline.settings.training import DatasetSettings, FinetuneSettings
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog

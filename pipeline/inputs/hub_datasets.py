@@ -11,7 +11,6 @@ from typing import Any
 from pipeline.environment import environment
 from pipeline.inputs.base import Input, Scope, Source
 from pipeline.inputs.memory import MemoryInput, pick_split
-from pipeline.storage.path import is_uri
 from tars_model import InputError, TarsError
 from tars_model.checkpoints.hub import is_outage, refuse_if_gated
 from tars_model.errors import first_line
@@ -36,7 +35,7 @@ class DatasetSource(Source):
 
 def with_hub_prefix(given: str) -> str:
     """Labelled rows may name a Hub dataset without it, where that cannot be a path."""
-    if is_uri(given) or not _HUB_DATASET.fullmatch(given) or os.path.exists(given):
+    if "://" in given or not _HUB_DATASET.fullmatch(given) or os.path.exists(given):
         return given
     is_file_name = suffix_of(given) in FORMATS.keys() - {""} or given.lower().endswith((".gz", ".xls"))
     return given if is_file_name or ("/" in given and os.path.isdir(given.split("/")[0])) else HUB_PREFIX + given

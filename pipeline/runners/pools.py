@@ -11,7 +11,7 @@ import yaml
 from pipeline.messages import counted
 from pipeline.runners.ray_internals import reported_limits
 from pipeline.runners.session import is_embedded
-from tars_model.engines.runtime import no_gpu
+from tars_model.engines.runtime import Device, Runtime, no_gpu, usable_cores
 from tars_model.errors import InputError
 
 Node = Mapping[str, float]
@@ -49,6 +49,11 @@ class Pool:
     def __str__(self) -> str:
         each = f"{self.gpus:g} GPU" if self.gpus else counted(self.threads, "core")
         return f"{counted(self.workers, 'worker')} with {each}" + (" each" if self.workers > 1 else "")
+
+
+def this_machine(device: Device) -> Node:
+    """As one process sees it, which uses one GPU at most."""
+    return {"CPU": usable_cores(), "GPU": int(Runtime.choose(device).device == "cuda")}
 
 
 def live_nodes() -> list[Node]:

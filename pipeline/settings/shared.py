@@ -3,10 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from pipeline.inputs.catalogs import load_catalog
 from pipeline.models.scorer import Scorer, ScorerOptions
+from pipeline.runners.placement import Placement, RunnerName
 from pipeline.settings.base import REQUIRED, Settings, setting
 from pipeline.settings.conversions import EncodingName, Labels, Names, Tables, Text
 from tars_model import Catalog, DecisionRule
@@ -104,12 +107,27 @@ class DocumentSettings(Settings):
     """How many Ray workers to use. By default sized from the cluster."""
 
 
-class CorpusSettings(DocumentSettings):
+class RunnerSettings(DocumentSettings):
+    runner: RunnerName = "auto"
+    """local works in this process. auto does so for a small run, unless there is a cluster or --workers is given."""
+
+    @model_validator(mode="after")
+    def _has_workers_only_on_ray(self) -> Self:
+        if self.runner == "local" and self.workers not in (None, 1):
+            raise ValueError("--runner local and --workers contradict each other. Give one.")
+        return self
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.runner, self.workers)
+
+
+class CorpusSettings(RunnerSettings):
     inputs: Tables = setting("INPUT", default=REQUIRED, kw_only=False, is_argument=True, min_length=1)
     """Parquet, CSV, JSON, Excel or text files, folders or globs; local, s3:// or gs://. In Python, tables too."""
 
 
-class _LabelColumnSettings(DocumentSettings):
+class _LabelColumnSettings(RunnerSettings):
     label_column: str | None = setting("C", default=None)
     """The column with the true labels. By default label, or labels."""
     none_label: Names = setting("L", default=[])

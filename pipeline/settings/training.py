@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import PlainValidator, TypeAdapter, field_validator, model_validator
 
-from pipeline.runners.training.worker_config import WorkerOptions
+from pipeline.runners.training.spec import WorkerOptions
 from pipeline.settings.base import REQUIRED, BaseSettings, Settings, setting, setting_names
 from pipeline.settings.conversions import AnyPath, Converted, Labels, Names, OptionalPath, OptionalText, Tables, Text
 from pipeline.settings.shared import (
@@ -11,9 +11,9 @@ from pipeline.settings.shared import (
     CatalogSettings,
     CorpusSettings,
     DecisionSettings,
-    DocumentSettings,
     ExampleSettings,
     LabelledSettings,
+    RunnerSettings,
 )
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 
@@ -63,7 +63,7 @@ class ImportFlairSettings(ModelOutputSettings, _FileFirst):
     """A folder or Hub name. By default the tokenizer that the file holds or names."""
 
 
-class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, DocumentSettings):
+class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, RunnerSettings):
     epochs: int | None = setting("N", default=None, gt=0)
     """By default fewer for more data."""
     batch_size: int | None = setting("N", default=None, gt=0)
@@ -82,7 +82,7 @@ class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, 
     @property
     def worker_options(self) -> WorkerOptions:
         return WorkerOptions(
-            workers=self.workers, device=self.device, dtype=self.dtype, checkpoint_steps=self.checkpoint_steps
+            placement=self.placement, device=self.device, dtype=self.dtype, checkpoint_steps=self.checkpoint_steps
         )
 
 

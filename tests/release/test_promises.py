@@ -92,7 +92,10 @@ def test_a_finished_output_gives_the_same_report_and_review(stored):
     result = tars("report finished --inputs corpus --output page.html --review again.csv --review-rows 12")
     for key in ("documents", "labels", "statuses", "unlabelled", "missing_files"):
         assert result[key] == stored["results"]["report"][key]
-    assert Path("again.csv").read_bytes() == Path("review.csv").read_bytes()
+    # The columns that the run kept now follow the released ones, which are the same to the byte.
+    lines = [line.rpartition(b",") for line in Path("again.csv").read_bytes().splitlines()]
+    assert b"".join(released + b"\r\n" for released, _, _ in lines) == Path("review.csv").read_bytes()
+    assert lines[0][2] == b'"input_label"'
     assert pd.read_csv("review.csv")["text"][0] in Path("page.html").read_text()
 
 

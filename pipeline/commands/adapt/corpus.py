@@ -61,7 +61,7 @@ class CorpusLearner:
         settings = self.trainer.settings
         scorer = self.trainer.scorer(encoder)
         self.encoder = encoder
-        self.vectors = embed_texts(scorer, self.texts, settings.workers, open_storage(settings.storage) / "vectors")
+        self.vectors = embed_texts(scorer, self.texts, settings.placement, open_storage(settings.storage) / "vectors")
         self.neighbours = adaptation.neighbour_mean(adaptation.centred(self.vectors))
         tagger = scorer.load_on_driver()
         self.names = tagger.encoded.labels.copy()

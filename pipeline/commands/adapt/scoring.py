@@ -31,7 +31,7 @@ _DECISIVE = {
     *("long_text", "max_length", "text_prompt", "label_prompt"),
 }
 _SHARED = {"inputs", "labels", "examples", "label_column", "none_label", "encoding", "threshold"}
-_OF_THE_RUN = {"device", "dtype", "workers", "overwrite"}
+_OF_THE_RUN = {"device", "dtype", "workers", "runner", "overwrite"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,8 @@ from pipeline.messages import counted
 from pipeline.models.folder import ModelFolder
 from pipeline.models.model import Model
 from pipeline.models.scorer import Scorer
-from pipeline.runners.training.trainer import Examples, TrainingSpec, train
+from pipeline.runners.training.spec import Examples, TrainingSpec
+from pipeline.runners.training.trainer import train
 from pipeline.settings.training import AdaptSettings
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog

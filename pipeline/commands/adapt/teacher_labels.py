@@ -1,7 +1,7 @@
 """A model's scores on a sample, as examples for a student."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from pipeline.commands.score.run import run_scoring
 from pipeline.models.scorer import Scorer
 from pipeline.output.folder import OutputFolder
+from pipeline.runners.placement import Placement
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
@@ -45,7 +46,7 @@ class TeacherLabels:
         return pa.array([example.text for example in self.examples], pa.large_string())
 
 
-def score_on_pool(scorer: Scorer, texts: pa.Array, folder: StoragePath, workers: int | None) -> TeacherLabels:
+def score_on_pool(scorer: Scorer, texts: pa.Array, folder: StoragePath, placement: Placement) -> TeacherLabels:
     """An ordinary scoring run in `folder`, so it uses the actor pool and carries on after a stop."""
     sample = folder / "sample.parquet"
     output = folder / "scores"
@@ -57,7 +58,7 @@ def score_on_pool(scorer: Scorer, texts: pa.Array, folder: StoragePath, workers:
             folder.make()
             partial.write(sink.getvalue())
     settings = ScoreSettings.gather(
-        inputs=sample.uri, labels=scorer.catalog, output=output, workers=workers, track=False
+        inputs=sample.uri, labels=scorer.catalog, output=output, **asdict(placement), track=False
     )
     run_scoring(settings, replace(scorer, rule=_rule(scorer)))
     with reading_from(output):

@@ -106,7 +106,7 @@ class ModelTeacher(Teacher):
             )
         key = fingerprint_json(describe_texts(texts) | self.describe(scorer))[:16]
         folder = open_storage(self.settings.storage) / "teacher-scores" / key
-        return score_on_pool(scorer, texts, folder, self.settings.workers)
+        return score_on_pool(scorer, texts, folder, self.settings.placement)
 
     def documents_per_second(self, texts: pa.Array) -> float:
         return time_scorer(self.scorer, texts).documents_per_second

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from pipeline.commands.score.estimate import Estimate, estimate
@@ -17,8 +17,11 @@ from pipeline.output.folder import OutputFolder
 from pipeline.output.reuse import OldOutput
 from pipeline.output.staging import Staging
 from pipeline.planning.plan import Plan
+from pipeline.runners.scoring.in_process import LocalRunner
+from pipeline.runners.scoring.runner import ScoringRunner
+from pipeline.runners.scoring.sizing import is_small_run
 from pipeline.runners.scoring.work import PlannedRun, RunLimits, WorkDone, prepare_labels
-from pipeline.runners.session import ray_session, warn_if_temporary
+from pipeline.runners.session import has_cluster, ray_session, warn_if_temporary
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.locks import exclusive
 from pipeline.tracking.scoring_log import ScoringLog
@@ -114,7 +117,7 @@ class ScoringRun:
         settings = self.settings
         folder = self.folder
         limits = RunLimits(
-            workers=settings.workers, max_failures=settings.max_failures, most_wait_seconds=60 * settings.max_wait
+            placement=settings.placement, max_failures=settings.max_failures, most_wait_seconds=60 * settings.max_wait
         )
         with (
             ScoringLog(folder.path, run.plan.manifest) if settings.track else nullcontext() as tracking,
@@ -122,10 +125,8 @@ class ScoringRun:
         ):
             check_lock()  # from here on, a run that takes over will find the staging folder and close it
             if encoded and run.plan.work:
-                with ray_session():
-                    from pipeline.runners.scoring.runner import ScoringRunner  # it imports Ray
-
-                    work = ScoringRunner(run, scorer, folder, staging, limits).score(encoded, old, check_lock)
+                with self._runner(run, scorer) as runner:
+                    work = runner(run, scorer, folder, staging, limits).score(encoded, old, check_lock)
             else:
                 folder.begin(staging, run.plan.manifest, run.plan.discarded)
                 work = WorkDone(runtimes=run.plan.manifest.runtimes)
@@ -139,6 +140,19 @@ class ScoringRun:
         if failed := work.tally.statuses["failed"]:
             log.warning("The model gave no score for %s, whose status is 'failed'.", counted(failed, "document"))
         return result
+
+    @contextmanager
+    def _runner(self, run: PlannedRun, scorer: Scorer) -> Iterator[type[ScoringRunner]]:
+        # A document may have ended the last run's process. On Ray it ends only a worker's, and fails alone.
+        was_stopped = bool(self.stored and self.stored.running)
+        is_small = not was_stopped and not has_cluster() and is_small_run(scorer, run)
+        if self.settings.placement.is_local(is_small):
+            yield LocalRunner
+            return
+        with ray_session():
+            from pipeline.runners.scoring.on_ray import RayRunner  # it imports Ray
+
+            yield RayRunner
 
     def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
         """So that a corpus which was copied is compared by content only once."""

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import ray
-
-from pipeline.runners.session import beside_driver, is_embedded
+from pipeline.runners.session import beside_driver
 
 
 class AttemptStore(Protocol):
@@ -42,18 +40,25 @@ class ActorStore:
     actor: Any
 
     def get(self, key: str) -> Any:
+        import ray
+
         return ray.get(self.actor.get.remote(key))
 
     def put(self, key: str, value: Any) -> None:
+        import ray
+
         ray.get(self.actor.put.remote(key, value))
 
 
 @contextmanager
-def attempt_store() -> Iterator[AttemptStore]:
-    if is_embedded():
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            yield FolderStore(Path(folder))
-        return
+def folder_store() -> Iterator[AttemptStore]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield FolderStore(Path(folder))
+
+
+@contextmanager
+def actor_store() -> Iterator[AttemptStore]:
+    import ray
 
     # Defined here, it travels whole, and its process need not import this package.
     class Attempts:

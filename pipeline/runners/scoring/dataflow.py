@@ -5,50 +5,43 @@ Errors travel as rows, so that they reach the driver with their message and with
 
 from __future__ import annotations
 
+import os
 import traceback
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from typing import NoReturn
 
 import pyarrow as pa
 import ray
 import ray.data
 
-from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.columns import Columns
 from pipeline.inputs.memory import serialise
 from pipeline.inputs.reader import read_ranges
 from pipeline.output.staging import Staging
-from pipeline.planning.division import group_reads
 from pipeline.runners.datasets import pack, rows_of, unpack, work_dataset
+from pipeline.runners.scoring.actor_config import ActorConfig
 from pipeline.runners.scoring.attempt_stores import AttemptStore
 from pipeline.runners.scoring.sizing import MOST_UNIT_BYTES
 from pipeline.runners.scoring.stalls import StallWatch
-from pipeline.runners.scoring.work import UnitReport
-from pipeline.runners.scoring.worker import ScoringJob, UnitTask, Worker
+from pipeline.runners.scoring.work import PlannedRun, UnitReport, Unreadable, WorkerId
+from pipeline.runners.scoring.worker import ScoringJob, UnitTask, Worker, grouped_reads
 from tars_model.errors import TarsError, first_line
 from tars_model.tables.base import BadFile
 
 ACTORS_PER_READER = 8
 
 
-class Unreadable(NamedTuple):
-    file: int
-    problem: BadFile
-
-
 def score_units(
-    tasks: Sequence[UnitTask], files: Mapping[int, DescribedInput], columns: Columns, job: ScoringJob, most_wait: float
+    tasks: Sequence[UnitTask], run: PlannedRun, job: ScoringJob, config: ActorConfig, most_wait: float
 ) -> Generator[UnitReport | Unreadable]:
     """A report for each unit, after its part is committed."""
-    pool = job.actor_config.pool
-    by_unit = {task.unit: task for task in tasks}
-    groups = group_reads(list(by_unit), {number: file.table.row_groups for number, file in files.items()})
-    reads = [(files[group[0].file], [by_unit[unit] for unit in group]) for group in groups]
+    pool = config.pool
+    reads = grouped_reads(tasks, run.files)
     dataset = work_dataset(reads, buffer_bytes=2 * MOST_UNIT_BYTES * (pool.workers + pool.spare))
     dataset = dataset.map_batches(
-        partial(_read_units, columns=columns, staging=job.staging, attempt_store=job.attempt_store),
+        partial(_read_units, columns=run.columns, staging=job.staging, attempt_store=job.attempt_store),
         batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=-(-(pool.workers + pool.spare) // ACTORS_PER_READER)),
@@ -59,7 +52,7 @@ def score_units(
     )
     dataset = dataset.map_batches(
         UnitScorer,
-        fn_constructor_args=(job,),
+        fn_constructor_args=(job, config),
         batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
@@ -109,11 +102,22 @@ def _read_units(batch: pa.Table, columns: Columns, staging: Staging, attempt_sto
         yield pack(_as_tars_error(error))
 
 
+def _this_actor() -> WorkerId:
+    context = ray.get_runtime_context()
+    gpus = context.get_accelerator_ids().get("GPU", ())
+    return WorkerId(str(context.get_actor_id()), context.get_node_id(), tuple(gpus))
+
+
+def _end_process(cause: str) -> NoReturn:
+    """Ray then starts another, and gives it the same unit."""
+    os._exit(1)
+
+
 class UnitScorer:
-    def __init__(self, job: ScoringJob) -> None:
+    def __init__(self, job: ScoringJob, config: ActorConfig) -> None:
         self.failure: TarsError | None = None
         try:
-            self.worker = Worker(job)
+            self.worker = Worker(job, config.start(), _this_actor(), _end_process)
         except Exception as error:
             self.failure = _as_tars_error(error)
 

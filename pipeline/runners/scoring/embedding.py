@@ -11,7 +11,8 @@ import safetensors.numpy
 from pipeline.messages import counted
 from pipeline.models.scorer import Scorer
 from pipeline.progress import Progress
-from pipeline.runners.session import has_cluster, ray_session
+from pipeline.runners.placement import Placement
+from pipeline.runners.session import ray_session
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
 from tars_model.fingerprints import fingerprint_json
@@ -20,14 +21,14 @@ TEXTS_AT_ONCE = 1024
 log = logging.getLogger("tars")
 
 
-def embed_texts(scorer: Scorer, texts: pa.Array, workers: int | None, store: StoragePath) -> np.ndarray:
+def embed_texts(scorer: Scorer, texts: pa.Array, placement: Placement, store: StoragePath) -> np.ndarray:
     """They are kept in `store`, so that a run which stops later need not embed them again."""
     file = store / f"{fingerprint_json([scorer.model.checkpoint.fingerprint, texts.to_pylist()])}.safetensors"
     with reading_from(file):
         if file.exists():
             return safetensors.numpy.load(file.read())["vectors"].copy()
     log.info("Embedding %s.", counted(len(texts), "text"))
-    pieces = _on_pool(scorer, texts, workers) if has_cluster() or workers else _here(scorer, texts)
+    pieces = _here(scorer, texts) if placement.is_local(is_small=True) else _on_pool(scorer, texts, placement.workers)
     by_start = {}
     with Progress("texts", len(texts)) as progress:
         began = time.monotonic()
@@ -53,9 +54,9 @@ def _on_pool(scorer: Scorer, texts: pa.Array, workers: int | None) -> Iterator[t
         import ray.data
 
         from pipeline.runners.datasets import pack, rows_of, unpack, work_dataset
+        from pipeline.runners.scoring.actor_config import ActorConfig
         from pipeline.runners.scoring.sizing import MOST_UNIT_BYTES, size_pool
         from pipeline.runners.scoring.work import prepare_labels
-        from pipeline.runners.scoring.worker import ActorConfig
 
         class Embedder:
             def __init__(self, config: ActorConfig) -> None:

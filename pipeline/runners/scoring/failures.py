@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 from pipeline.runners.scoring.attempt_stores import AttemptStore
 from tars_model.errors import TarsError, first_line
@@ -74,18 +73,20 @@ class FailureIsolator(Generic[Output]):
         score: Callable[[int, int], list[Output]],
         fail: Callable[[Failure], Output],
         check: Callable[[], object],
+        give_up: Callable[[str], NoReturn],
     ) -> None:
         self.attempts = attempts
         self.score = score
         self.fail = fail
         self.check = check
+        self.give_up = give_up
 
     def run(self, start: int, stop: int, is_whole: bool = True) -> list[Output]:
         name = f"on {'all' if is_whole else 'rows'} {start}-{stop}"
         is_single = stop - start == 1 and not is_whole
         failure = Failure(start, "it ended its worker's process")
         if self.attempts.lost_tries.get(name):
-            self._exit_if_broken()
+            self._give_up_if_broken()
         while self.attempts.lost_tries.get(name, 0) < (TRIES_TO_FAIL if is_single else 1):
             try:
                 with self.attempts.step(name):
@@ -94,14 +95,14 @@ class FailureIsolator(Generic[Output]):
                 raise
             except Exception as error:
                 failure = Failure(start, _summary(error), traceback.format_exc())
-            self._exit_if_broken()
+            self._give_up_if_broken()
         if is_single:
             return [self.fail(failure)]
         size = -(-(stop - start) // BRANCHES)
         return [result for at in range(start, stop, size) for result in self.run(at, min(stop, at + size), False)]
 
-    def _exit_if_broken(self) -> None:
-        """After some CUDA faults nothing works in the process. Ray then starts another, and gives it this unit."""
+    def _give_up_if_broken(self) -> None:
+        """After some CUDA faults nothing works in the process."""
         try:
             with self.attempts.step("on a sound text, after failing on"):
                 self.check()
@@ -109,7 +110,7 @@ class FailureIsolator(Generic[Output]):
             raise
         except Exception as error:
             self.attempts.note(_summary(error))
-            os._exit(1)
+            self.give_up(_summary(error))
 
 
 def _summary(error: Exception) -> str:

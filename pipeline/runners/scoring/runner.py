@@ -1,8 +1,9 @@
-"""Gets a plan's work done on Ray: sizes the pool and the units, and follows their reports."""
+"""Gets a plan's work done: divides it into units, and follows their reports. A subclass says where they are scored."""
 
 import logging
-from collections.abc import Callable, Container, Mapping
-from contextlib import closing, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Generator, Mapping
+from contextlib import AbstractContextManager, closing, suppress
 
 from pipeline.messages import counted
 from pipeline.models.scorer import Scorer
@@ -14,19 +15,17 @@ from pipeline.output.units import Unit
 from pipeline.planning.division import OVERSIZE, oversize_parts, split_units
 from pipeline.progress import Progress
 from pipeline.runners.pools import Pool
-from pipeline.runners.scoring.attempt_stores import attempt_store
-from pipeline.runners.scoring.dataflow import Unreadable, score_units
-from pipeline.runners.scoring.sizing import UNIT_SECONDS, UnitSizer, size_pool, with_room_to_grow
-from pipeline.runners.scoring.work import PlannedRun, RunLimits, WorkDone, stored_parts
-from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ActorConfig, ScoringJob, TooManyFailures, UnitTask
-from pipeline.runners.sharing import require_shared
+from pipeline.runners.scoring.attempt_stores import AttemptStore
+from pipeline.runners.scoring.sizing import UNIT_SECONDS, UnitSizer
+from pipeline.runners.scoring.work import PlannedRun, RunLimits, UnitReport, Unreadable, WorkDone, stored_parts
+from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ScoringJob, TooManyFailures, UnitTask
 from tars_model import EncodedCatalog, TarsError
 
 log = logging.getLogger("tars")
 
 
-class ScoringRunner:
-    """The caller holds the output's lock, and has started Ray."""
+class ScoringRunner(ABC):
+    """The caller holds the output's lock."""
 
     def __init__(
         self, run: PlannedRun, scorer: Scorer, folder: OutputFolder, staging: Staging, limits: RunLimits
@@ -39,8 +38,25 @@ class ScoringRunner:
         self.limits = limits
         self.work = WorkDone(runtimes=list(run.plan.manifest.runtimes))
 
+    @abstractmethod
+    def _size_pool(self) -> Pool: ...
+
+    @abstractmethod
+    def _attempt_store(self) -> AbstractContextManager[AttemptStore]: ...
+
+    @abstractmethod
+    def _describe_workers(self, pool: Pool) -> str: ...
+
+    @abstractmethod
+    def _score_units(
+        self, tasks: list[UnitTask], job: ScoringJob, encoded: EncodedCatalog, pool: Pool
+    ) -> Generator[UnitReport | Unreadable]:
+        """A report for each unit, after its part is committed."""
+
+    def _grow(self, pool: Pool, seconds_of_work: float) -> Pool:
+        return pool
+
     def score(self, encoded: EncodedCatalog, old: OldOutput | None, check_lock: Callable[[], None]) -> WorkDone:
-        self._require_shared(old)
         reusable = reusable_recipes(self.plan.manifest, old)
         pool, units, oversize = self._divide(reusable)
         self.folder.begin(self.staging, self.plan.manifest, [*self.plan.discarded, *oversize])
@@ -49,9 +65,9 @@ class ScoringRunner:
             log.warning("%s has no scores for these files, so none are reused.", old.path)
         recipe = self.plan.manifest.recipes[self.plan.manifest.fingerprint]
         try:
-            with attempt_store() as store:
-                config = ActorConfig.pack(self.scorer, encoded, pool.at_most(len(units)))
-                self._follow(tasks, ScoringJob(config, self.staging, recipe, reusable, self._most_failures(), store))
+            with self._attempt_store() as store:
+                job = ScoringJob(self.staging, recipe, reusable, self._most_failures(), store)
+                self._follow(tasks, job, encoded, pool.at_most(len(units)))
         except TooManyFailures:
             self._take_back_failures(units, check_lock)
             raise
@@ -62,20 +78,14 @@ class ScoringRunner:
             raise
         return self.work
 
-    def _require_shared(self, old: OldOutput | None) -> None:
-        inputs = [self.run.files[unit.file].input.path for unit in (self.plan.work[0], self.plan.work[-1])]
-        probes = {self.staging.mark: f"the output {self.folder.path}"}
-        probes |= {path: f"the input {path}" for path in inputs if path}
-        require_shared(probes | ({old.path: f"the folder {old.path}"} if old else {}))
-
     def _divide(self, reusable: Mapping[str, ScoringRecipe]) -> tuple[Pool, list[Unit], list[Unit]]:
         """The pool, the units to score, and the outdated parts that are split up to make some of them."""
         plan = self.plan
-        pool = size_pool(self.scorer, self.limits.workers)
+        pool = self._size_pool()
         sizer = UnitSizer(self.scorer, pool)
         most_rows = {number: sizer.rows(sizes) for number, sizes in self.run.row_sizes.items()}
-        if not self.limits.workers:
-            pool = with_room_to_grow(pool, UNIT_SECONDS * sum(unit.rows / most_rows[unit.file] for unit in plan.work))
+        if not self.limits.placement.workers:
+            pool = self._grow(pool, UNIT_SECONDS * sum(unit.rows / most_rows[unit.file] for unit in plan.work))
         stored_per_text = {key: recipe.settings["shortlist"] or len(recipe.catalog) for key, recipe in reusable.items()}
         ample = {key for key, stored in stored_per_text.items() if OVERSIZE * stored >= self.scorer.scored_per_text}
         oversize = oversize_parts(plan.outdated, most_rows, ample)
@@ -94,18 +104,18 @@ class ScoringRunner:
         # Where every document fails, the model is at fault however few they are.
         return min(1000, max(10, self.plan.remaining // 1000), max(1, self.plan.remaining - 1))
 
-    def _follow(self, tasks: list[UnitTask], job: ScoringJob) -> None:
+    def _follow(self, tasks: list[UnitTask], job: ScoringJob, encoded: EncodedCatalog, pool: Pool) -> None:
         done = self.run.kept_tally.documents
         total = done + self.plan.remaining
         log.info(
-            "Scoring %s%s against %s with %s, on %s.",
+            "Scoring %s%s against %s with %s, %s.",
             counted(self.plan.remaining, "document"),
             f" (of {total:,}; the rest are done)" if done else "",
             counted(len(self.scorer.catalog), "label"),
             self.scorer.model.checkpoint.name,
-            job.actor_config.pool,
+            self._describe_workers(pool),
         )
-        reports = score_units(tasks, self.run.files, self.run.columns, job, self.limits.most_wait_seconds)
+        reports = self._score_units(tasks, job, encoded, pool)
         shown: list[str] = []
         with Progress("documents", total, done) as progress, closing(reports):
             for report in reports:

@@ -1,14 +1,20 @@
 """A rough cost of scoring a document, which sizes work units and pools. It never affects a result."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.inputs.columns import RowSizes
 from pipeline.models.scorer import Scorer
-from pipeline.runners.pools import Pool, cluster_limits, live_nodes, scoring_pool, totals
+from pipeline.runners.pools import Node, Pool, cluster_limits, live_nodes, scoring_pool, this_machine, totals
+from pipeline.runners.scoring.work import PlannedRun
 from pipeline.runners.session import is_embedded
-from tars_model.engines.runtime import no_gpu
+from tars_model.engines.runtime import Device, no_gpu
 
+# Of one worker. Below this, sharing the work out would gain less than Ray's start costs.
+SMALL_RUN_SECONDS = 60
+# To read, decide and write a row, however cheap the model.
+ROW_SECONDS = 1e-4
 UNIT_SECONDS = 30
 MOST_UNIT_ROWS = 16_384
 MOST_UNIT_BYTES = 16 << 20
@@ -26,16 +32,34 @@ log = logging.getLogger("tars")
 
 
 def size_pool(scorer: Scorer, workers: int | None) -> Pool:
-    kind = scorer.model.kind
-    weight_bytes = sum((model.folder / file).stat().st_size for model in scorer.checkpoints for file in model.files)
-    device = scorer.device if kind.uses_gpus else "cpu"
+    device = _device(scorer)
     nodes = live_nodes()
     limits = cluster_limits()
     if device == "cuda" and not (limits or totals(nodes))["GPU"]:
         if is_embedded():
             raise no_gpu()
         log.warning("The cluster has no GPU, and no autoscaler is known to bring one. Waiting for one to join.")
-    return scoring_pool(nodes, limits, workers, device, weight_bytes, threaded=kind.uses_threads)
+    return _pool(scorer, nodes, limits, workers)
+
+
+def pool_of_this_machine(scorer: Scorer) -> Pool:
+    here = this_machine(_device(scorer))
+    return _pool(scorer, [here], here, None)
+
+
+def is_small_run(scorer: Scorer, run: PlannedRun) -> bool:
+    sizer = UnitSizer(scorer, pool_of_this_machine(scorer))
+    seconds_a_row = {number: sizer.seconds_a_row(sizes) for number, sizes in run.row_sizes.items()}
+    return sum(unit.rows * seconds_a_row[unit.file] for unit in run.plan.work) < SMALL_RUN_SECONDS
+
+
+def _device(scorer: Scorer) -> Device:
+    return scorer.device if scorer.model.kind.uses_gpus else "cpu"
+
+
+def _pool(scorer: Scorer, nodes: Sequence[Node], limits: Node | None, workers: int | None) -> Pool:
+    weight_bytes = sum((model.folder / file).stat().st_size for model in scorer.checkpoints for file in model.files)
+    return scoring_pool(nodes, limits, workers, _device(scorer), weight_bytes, scorer.model.kind.uses_threads)
 
 
 def with_room_to_grow(pool: Pool, seconds_of_work: float) -> Pool:
@@ -58,7 +82,12 @@ class UnitSizer:
         self.most_rows = min(MOST_UNIT_ROWS, MOST_UNIT_SCORES // kept)
         self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
 
+    def _flops_a_row(self, sizes: RowSizes) -> float:
+        return self.classifier.flops_per_text(self.catalog, tokens=sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS)
+
+    def seconds_a_row(self, sizes: RowSizes) -> float:
+        return ROW_SECONDS + UNIT_SECONDS * self._flops_a_row(sizes) / self.flops_per_unit
+
     def rows(self, sizes: RowSizes) -> int:
-        flops = self.classifier.flops_per_text(self.catalog, tokens=sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS)
-        by_time = self.flops_per_unit / max(1, flops)
+        by_time = self.flops_per_unit / max(1, self._flops_a_row(sizes))
         return max(1, int(min(self.most_rows, by_time, MOST_UNIT_BYTES / max(1, sizes.whole))))

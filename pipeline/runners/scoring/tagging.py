@@ -9,9 +9,9 @@ import ray.data
 from pipeline.inputs.columns import RowSizes, output_names, texts_of
 from pipeline.models.scorer import Scorer
 from pipeline.runners.pools import Pool
+from pipeline.runners.scoring.actor_config import ActorConfig
 from pipeline.runners.scoring.sizing import UnitSizer, size_pool
 from pipeline.runners.scoring.work import prepare_labels
-from pipeline.runners.scoring.worker import ActorConfig
 
 # Up to this many actors reserve no CPU; a larger pool can spare one actor instead.
 SMALL_POOL = 4

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.columns import Columns, RowSizes
@@ -12,6 +13,7 @@ from pipeline.output.parts import Tally, part_name
 from pipeline.output.reuse import OldOutput
 from pipeline.output.units import Unit
 from pipeline.planning.plan import Plan
+from pipeline.runners.placement import Placement
 from pipeline.runners.session import has_cluster
 from pipeline.storage.path import StoragePath
 from tars_model import EncodedCatalog
@@ -32,9 +34,20 @@ class PlannedRun:
 
 @dataclass(frozen=True, kw_only=True)
 class RunLimits:
-    workers: int | None
+    placement: Placement
     max_failures: int | None
     most_wait_seconds: float
+
+
+class WorkerId(NamedTuple):
+    actor: str
+    node: str
+    gpus: tuple[str, ...]
+
+
+class Unreadable(NamedTuple):
+    file: int
+    problem: BadFile
 
 
 @dataclass(frozen=True)
@@ -42,15 +55,9 @@ class UnitReport:
     tally: Tally
     seconds: float
     runtime: dict[str, str]
-    actor: str
-    node: str
-    gpus: tuple[str, ...]
+    worker: WorkerId
     # The first few, each with its traceback or nothing.
     failures: list[tuple[str, str]]
-
-
-# An actor, its node and its GPUs.
-WorkerId = tuple[str, str, tuple[str, ...]]
 
 
 @dataclass
@@ -64,11 +71,10 @@ class WorkDone:
     ended: float = 0.0
 
     def add(self, report: UnitReport) -> None:
-        worker = (report.actor, report.node, report.gpus)
         self.ended = time.monotonic()
         self.tally.add(report.tally)
-        self.by_worker[worker] += report.tally.documents
-        self.began.setdefault(worker, self.ended - report.seconds)
+        self.by_worker[report.worker] += report.tally.documents
+        self.began.setdefault(report.worker, self.ended - report.seconds)
 
     @property
     def rate(self) -> float:

@@ -1,62 +1,38 @@
-"""The scoring actor: what it starts from, and how it turns a unit's documents into a part."""
+"""Turns a unit's documents into a part, in an actor or in the driver."""
 
 from __future__ import annotations
 
-import os
 import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
-import ray
 
+from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.columns import JOINED_TEXT
-from pipeline.models.scorer import Scorer
 from pipeline.output.manifest import ScoringRecipe
 from pipeline.output.parts import Footer, OutputRows, encode_part, output_rows, part_name
 from pipeline.output.reuse import StoredScoreReader
 from pipeline.output.staging import Staging
 from pipeline.output.units import Unit
-from pipeline.runners.pools import Pool
+from pipeline.planning.division import group_reads
 from pipeline.runners.scoring.attempt_stores import AttemptStore
 from pipeline.runners.scoring.failures import AttemptCounter, Failure, FailureIsolator
-from pipeline.runners.scoring.work import UnitReport
-from pipeline.runners.shipping import ShippedModel
+from pipeline.runners.scoring.work import UnitReport, WorkerId
 from pipeline.storage.path import StoragePath
-from tars_model import EncodedCatalog, Status, TarsError
+from tars_model import Status, TarsError
 from tars_model.classifiers.tagger import Tagger, decide_chunk
-from tars_model.engines.runtime import Device
 
 MOST_FAILURES_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class ActorConfig:
-    scorer: Scorer
-    encoded: EncodedCatalog
-    models: list[ShippedModel]
-    pool: Pool
-
-    @classmethod
-    def pack(cls, scorer: Scorer, encoded: EncodedCatalog, pool: Pool) -> ActorConfig:
-        return cls(scorer, encoded, [ShippedModel.send(model) for model in scorer.checkpoints], pool)
-
-    def start(self) -> Tagger:
-        # Or each actor's tokenizer would start a thread for every core of the node.
-        os.environ["RAYON_NUM_THREADS"] = str(self.pool.threads)
-        # Not "auto": an actor that cannot use the GPU it holds must say so, and not crawl along on two threads.
-        device: Device = "cuda" if self.pool.gpus else "cpu"
-        classifier = self.scorer.classifier(device, self.pool.threads, [model.receive() for model in self.models])
-        classifier.warm_up()
-        return Tagger(classifier, self.encoded, self.scorer.rule)
 
 
 @dataclass(frozen=True)
 class ScoringJob:
     """What all units of a run share."""
 
-    actor_config: ActorConfig
     staging: Staging
     recipe: ScoringRecipe
     # Those whose stored scores still hold, by fingerprint.
@@ -81,6 +57,15 @@ class UnitTask:
         return AttemptCounter(store, f"{part_name(self.unit)}-{role}", subject)
 
 
+def grouped_reads(
+    tasks: Sequence[UnitTask], files: Mapping[int, DescribedInput]
+) -> list[tuple[DescribedInput, list[UnitTask]]]:
+    """Each with the tasks that are best read in one pass over the file."""
+    by_unit = {task.unit: task for task in tasks}
+    groups = group_reads(list(by_unit), {number: file.table.row_groups for number, file in files.items()})
+    return [(files[group[0].file], [by_unit[unit] for unit in group]) for group in groups]
+
+
 class TooManyFailures(TarsError):
     def __init__(self, most: int, example: str) -> None:
         self.most = most
@@ -96,11 +81,15 @@ class TooManyFailures(TarsError):
 
 
 class Worker:
-    def __init__(self, job: ScoringJob) -> None:
+    """`give_up` is called with the cause, once this process can no longer score anything."""
+
+    def __init__(self, job: ScoringJob, tagger: Tagger, id_: WorkerId, give_up: Callable[[str], NoReturn]) -> None:
         self.job = job
+        self.id = id_
+        self.give_up = give_up
         self.layout = job.recipe.settings["layout"]
         self.schema = job.recipe.output_schema
-        self.tagger = job.actor_config.start()
+        self.tagger = tagger
         self.score_reader = StoredScoreReader(job.reusable, job.recipe, self.tagger.decider)
 
     def commit(self, task: UnitTask, documents: pa.Table) -> UnitReport:
@@ -113,14 +102,11 @@ class Worker:
             self.job.staging.commit(part_name(task.unit), data)
         attempts.end()
         runtime = self.tagger.classifier.runtime
-        context = ray.get_runtime_context()
         return UnitReport(
             tally,
             time.monotonic() - began,
             {"device": runtime.device, "dtype": runtime.dtype},
-            str(context.get_actor_id()),
-            context.get_node_id(),
-            tuple(context.get_accelerator_ids().get("GPU", ())),
+            self.id,
             [(task.describe(failure), failure.details) for failure in sorted(failures)[:MOST_FAILURES_SHOWN]],
         )
 
@@ -149,5 +135,7 @@ class Worker:
             scores = self.tagger.classifier.failed(self.tagger.encoded.catalog)
             return output_rows(carried.slice(failure.row, 1), decide_chunk(self.tagger.decider, scores, self.layout))
 
-        isolator = FailureIsolator(attempts, score, fail, check=lambda: list(self.tagger.tag("example")))
+        isolator = FailureIsolator(
+            attempts, score, fail, check=lambda: list(self.tagger.tag("example")), give_up=self.give_up
+        )
         return isolator.run(0, len(carried)), failures

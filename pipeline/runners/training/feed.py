@@ -1,4 +1,4 @@
-"""Examples on their way to the workers: shuffled once into shards in storage, then streamed through Ray Data.
+"""Examples on their way to the workers: shuffled once into shards in storage, then streamed.
 
 Every worker reads the same stream and takes its share of each batch. Text is cheap to read, and so the batches do not
 depend on the number of workers, no worker runs out before another, and no row is dropped to even out shards.
@@ -7,21 +7,24 @@ depend on the number of workers, no worker runs out before another, and no row i
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import ray.data
 
-from pipeline.runners.datasets import pack, unpack, work_dataset
+from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath
 from tars_model.training.examples import EXAMPLE_SCHEMA, Example
 
 SHARD_ROWS = 8192
 MOST_SHARDS = 200
 BUFFER_ROWS = 65_536
-BUFFER_BYTES = 64 << 20
+
+
+class Read(NamedTuple):
+    shard: StoragePath
+    seed: list[int]
 
 
 def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, location: StoragePath) -> list[StoragePath]:
@@ -50,26 +53,20 @@ def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, location: Sto
     return shards
 
 
-def stream(shards: list[StoragePath], epochs: int, seed: int) -> ray.data.Dataset:
-    """All epochs as one dataset, each in an order of its own."""
+def reading_order(shards: list[StoragePath], epochs: int, seed: int) -> list[Read]:
+    """All epochs, each in an order of its own."""
     orders = (np.random.default_rng([seed, epoch]).permutation(len(shards)) for epoch in range(epochs))
-    reads = [(shards[number], [seed, epoch, number]) for epoch, order in enumerate(orders) for number in order]
-    dataset = work_dataset(reads, BUFFER_BYTES)
-    return dataset.map_batches(
-        _read_shuffled, batch_size=1, batch_format="pyarrow", compute=ray.data.TaskPoolStrategy(size=1), num_cpus=0
-    )
+    return [Read(shards[number], [seed, epoch, number]) for epoch, order in enumerate(orders) for number in order]
 
 
-def _read_shuffled(batch: pa.Table) -> pa.Table:
-    [(shard, seed)] = unpack(batch)
-    table = pq.ParquetFile(pa.BufferReader(shard.read())).read()
-    return pack(table.take(np.random.default_rng(seed).permutation(len(table))))
+def read_shuffled(read: Read) -> pa.Table:
+    with reading_from(read.shard):
+        table = pq.ParquetFile(pa.BufferReader(read.shard.read())).read()
+    return table.take(np.random.default_rng(read.seed).permutation(len(table)))
 
 
-def batches(shard: Any, size: int, skip: int = 0) -> Iterator[list[Example]]:
-    """A worker's view of a stream, from its batch number `skip` on."""
-    blocks = shard.iter_batches(batch_size=None, batch_format="pyarrow")
-    tables = (table for block in blocks if len(block) for table in unpack(block))
+def batches(tables: Iterable[pa.Table], size: int, skip: int = 0) -> Iterator[list[Example]]:
+    """From the batch number `skip` on."""
     for number, table in enumerate(_in_sizes(tables, size)):
         if number >= skip:
             yield Example.all_of(table)

@@ -1,4 +1,4 @@
-"""The loop that each Ray Train worker runs."""
+"""The loop that each training worker runs."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ import socket
 import tempfile
 import time
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import ray.train
 import torch
 import torch.distributed as dist
-from ray.train.torch import get_device
 
 from pipeline.runners.training import feed
 from pipeline.runners.training.worker_config import (
@@ -29,6 +28,7 @@ from pipeline.runners.training.worker_config import (
     Diverged,
     WorkerConfig,
 )
+from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError, TarsError
 from tars_model.training.examples import Example
 from tars_model.training.learner import Learner, explaining_lack_of_memory, mixed_precision_type
@@ -55,12 +55,23 @@ class TrainingState:
     nodes: list[str] = field(default_factory=list)
 
 
-def train_on_worker(worker_config: WorkerConfig) -> TarsError | None:
+class Host(NamedTuple):
+    """What the loop needs of the process that it runs in."""
+
+    base: Callable[[], Checkpoint]
+    device: torch.device
+    node: str
+    # Of "train" or "validation".
+    tables: Callable[[str], Iterable[pa.Table]]
+    send: Callable[[dict[str, Any]], None]
+
+
+def train_on_worker(worker_config: WorkerConfig, host: Host) -> TarsError | None:
     """An error that a retry would only repeat is returned, not raised, unless other workers would wait for this one."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with explaining_lack_of_memory():
-                TrainingLoop(worker_config, Path(scratch)).run()
+                TrainingLoop(worker_config, host, Path(scratch)).run()
         except TarsError as error:
             if rank_and_workers()[1] > 1 and not isinstance(error, Diverged):
                 raise
@@ -69,17 +80,16 @@ def train_on_worker(worker_config: WorkerConfig) -> TarsError | None:
 
 
 class TrainingLoop:
-    def __init__(self, worker_config: WorkerConfig, scratch: Path) -> None:
+    def __init__(self, worker_config: WorkerConfig, host: Host, scratch: Path) -> None:
+        self.host = host
         self.config = worker_config
         self.hyperparameters = worker_config.hyperparameters
         self.best_model = scratch / MODEL_FOLDER
         self.is_first_worker = rank_and_workers()[0] == 0
         torch.set_num_threads(worker_config.pool.threads)
-        device = get_device()
-        half = mixed_precision_type(device, worker_config.dtype)
-        base = worker_config.base.receive()
+        half = mixed_precision_type(host.device, worker_config.dtype)
         self.learner = Learner(
-            worker_config.method.objective(), base, worker_config.space, self.hyperparameters, device, half
+            worker_config.method.objective(), host.base(), worker_config.space, self.hyperparameters, host.device, half
         )
         self.state = self._restore()
         validations = min(
@@ -109,7 +119,7 @@ class TrainingLoop:
 
     def _meet_other_workers(self) -> list[str]:
         """Gives their nodes."""
-        own = (ray.get_runtime_context().get_node_id(), self.state.step)
+        own = (self.host.node, self.state.step)
         everyone = [own] * rank_and_workers()[1]
         if len(everyone) > 1:
             dist.all_gather_object(everyone, own)
@@ -126,7 +136,7 @@ class TrainingLoop:
         self._send_event(started=state.step)
         passes = self.config.method.passes_per_text(max(map(len, self.config.space.catalogs)))
         latest = deque[Example](maxlen=max(1, MOST_FINAL_PASSES // passes))
-        for batch in feed.batches(ray.train.get_dataset_shard("train"), self.hyperparameters.batch_size, state.step):
+        for batch in feed.batches(self.host.tables("train"), self.hyperparameters.batch_size, state.step):
             began = time.monotonic()
             loss = self.learner.step(batch, state.step)
             rate = self.hyperparameters.learning_rate * self.learner.rate_factor(state.step)
@@ -146,9 +156,8 @@ class TrainingLoop:
         if not self.config.validates:
             with self.learner.blended():
                 answers = answer(self.learner.objective, [list({example.row: example for example in latest}.values())])
-                self._check(
-                    summarise(answers, self.config.space)["loss"]
-                )  # the last step's was taken before its update
+                # The last step's loss was taken before its update.
+                self._check(summarise(answers, self.config.space)["loss"])
                 self._keep_model(answers)
         state.finished = True
         self._checkpoint()
@@ -162,14 +171,12 @@ class TrainingLoop:
 
     def _send_event(self, **event: Any) -> None:
         if self.is_first_worker:
-            self.config.events.put({"step": self.state.step, **event})
+            self.host.send({"step": self.state.step, **event})
 
     def _validate(self) -> None:
         state = self.state
         best = self.state.best
-        answers = answer(
-            self.learner.objective, feed.batches(ray.train.get_dataset_shard("validation"), VALIDATION_BATCH)
-        )
+        answers = answer(self.learner.objective, feed.batches(self.host.tables("validation"), VALIDATION_BATCH))
         figures = summarise(answers, self.config.space)
         self._check(figures["loss"])
         self._send_event(metrics={f"validation_{name}": value for name, value in figures.items()})

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pipeline.runners.pools import Pool
 from pipeline.runners.training.checkpoints import Checkpoints
 from pipeline.storage.path import StoragePath
-from tars_model.engines.runtime import Device, Dtype
+from tars_model.engines.runtime import Dtype
 from tars_model.errors import TarsError
 from tars_model.training.examples import LabelSpace
 from tars_model.training.hyperparameters import Hyperparameters, TrainingMethod
-
-if TYPE_CHECKING:
-    from ray.util.queue import Queue
-
-    from pipeline.runners.shipping import ShippedModel
 
 MODEL_FOLDER = "model"
 PROGRESS_FILE = "progress.json"
@@ -30,17 +24,8 @@ class Diverged(TarsError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerOptions:
-    workers: int | None
-    device: Device
-    dtype: Dtype
-    checkpoint_steps: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
     method: TrainingMethod
-    base: ShippedModel
     space: LabelSpace
     hyperparameters: Hyperparameters
     pool: Pool
@@ -50,10 +35,3 @@ class WorkerConfig:
     storage: StoragePath
     checkpoints: Checkpoints
     checkpoint_steps: int | None
-    events: Queue
-
-
-def train_loop_per_worker(config: dict[str, WorkerConfig]) -> TarsError | None:
-    from pipeline.runners.training.worker import train_on_worker
-
-    return train_on_worker(config["worker_config"])

@@ -117,7 +117,8 @@ def test_a_dry_run_of_a_long_job_prints_commands_that_would_shorten_it(tmp_path,
     (labels := tmp_path / "labels.txt").write_text("\n".join(f"{a} {b}" for a in WORDS for b in WORDS))
     flags = ["--labels", labels, "--model", nli_model, "--output", tmp_path / "out", "--multi-label", "--dry-run"]
     shown = CliRunner().invoke(app, ["score", str(corpus), *map(str, flags)]).stdout
-    shortlist, distill = shown.splitlines()[-2:]
+    shortlist, adapt, distill = shown.splitlines()[-3:]
+    assert adapt.endswith(" --adapt")
     assert shortlist.startswith(f"  tars score '{corpus}'")
     assert ("--shortlist 5" in shortlist, "--multi-label" in shortlist, "--dry-run" in shortlist) == (True, True, False)
     assert f"--teacher {nli_model}" in distill

@@ -57,7 +57,7 @@ def test_it_learns_says_what_it_found_and_is_an_ordinary_model(cluster, given, m
     assert (again.trained, again.typical_texts) == (False, result.typical_texts)
 
 
-def test_where_the_labels_are_not_topics_it_learns_from_the_teacher_and_says_so(cluster, given):
+def test_where_the_labels_are_not_topics_it_learns_from_the_teacher_and_says_so(given):
     def by_filler(text):
         return "new" if {"the", "this", "example", "is", "about"} & set(text.split()) else "today"
 
@@ -79,7 +79,7 @@ def test_descriptions_and_examples_stand_in_for_names_that_say_nothing(given):
     assert accuracy(result.output, labels) > 0.9
 
 
-def test_training_on_examples_keeps_a_label_that_has_none(cluster, given):
+def test_training_on_examples_keeps_a_label_that_has_none(given):
     examples = [{"text": text, "label": topic_of(text)} for text in ROWS["text"][:30] if topic_of(text) != "space"]
     result = pipeline.adapt(**given, labels=LABELS, teacher="none", examples=examples)
     assert list((given["storage"] / "students").iterdir())
@@ -111,7 +111,7 @@ def test_a_large_corpus_gets_a_static_student_only_if_that_matches(given, monkey
     assert pipeline.adapt(**options).kind == "dual"
 
 
-def test_scoring_learns_once_and_follows_the_rule_for_a_changed_catalog(cluster, given, models, tmp_path):
+def test_scoring_learns_once_and_follows_the_rule_for_a_changed_catalog(given, models, tmp_path):
     output = tmp_path / "scores"
 
     def score(labels=LABELS, **options):

@@ -36,12 +36,9 @@ def lesson(tmp_path_factory, encoder):
 @pytest.fixture(scope="module")
 def students(tmp_path_factory, lesson, dual_model):
     folder = tmp_path_factory.mktemp("students")
-    with pipeline.ray_session():
-        dual = pipeline.distill(**lesson, student=dual_model, layers=1, output=folder / "dual")
-        teachers_parts = {part: part.stat().st_mtime_ns for part in lesson["storage"].rglob("part-*")}
-        static = pipeline.distill(
-            **lesson, student="static", encoder=dual_model, output=folder / "static", register="fast"
-        )
+    dual = pipeline.distill(**lesson, student=dual_model, layers=1, output=folder / "dual")
+    teachers_parts = {part: part.stat().st_mtime_ns for part in lesson["storage"].rglob("part-*")}
+    static = pipeline.distill(**lesson, student="static", encoder=dual_model, output=folder / "static", register="fast")
     assert teachers_parts == {part: part.stat().st_mtime_ns for part in lesson["storage"].rglob("part-*")}
     return {"dual": dual, "static": static}
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 import ray
+import torch
 
 import pipeline
 from benchmarks.services import own_process_named, wait_for
@@ -83,6 +85,14 @@ def test_a_finished_run_repeated_trains_and_registers_nothing(reference, data):
     assert (again.trained, again.run_id, again.version) == (False, reference.run_id, reference.version)
     with pytest.raises(InputError, match="--overwrite"):
         pipeline.finetune(**data, output=reference.output, seed=1)
+
+
+def test_training_in_this_process_gives_the_same_model_and_leaves_torch_as_it_was(reference, data, tmp_path):
+    state = torch.get_rng_state()
+    result = pipeline.finetune(**data, runner="local", output=tmp_path / "model")
+    assert (result.nodes, torch.equal(torch.get_rng_state(), state)) == ([socket.gethostname()], True)
+    np.testing.assert_allclose(curve(result.run_id, "loss"), curve(reference.run_id, "loss"), atol=1e-3)
+    np.testing.assert_allclose(scores(result.output), scores(reference.output), atol=1e-3)
 
 
 def test_two_workers_on_two_nodes_match_one(reference, data, tmp_path):
@@ -223,7 +233,9 @@ def test_a_first_promotion_names_the_labels_that_got_worse_and_still_promotes(du
     others = [label for label in LABELS if label != dropped]
     test = write_parquet(tmp_path / "test.parquet", {"text": texts, "label": answers})
     train = write_parquet(tmp_path / "train.parquet", toy_rows(30) | {"label": others * 15})
-    pipeline.finetune(train, LABELS, tmp_path / "model", model=base, workers=1, register="narrow", attach_report=False)
+    pipeline.finetune(
+        train, LABELS, tmp_path / "model", model=base, runner="local", register="narrow", attach_report=False
+    )
 
     result = pipeline.promote("narrow", 1, data=test, labels=LABELS)
     assert (result.promoted, result.holder, result.origin, result.never_chosen) == (True, None, 1, [dropped])

@@ -33,12 +33,11 @@ def outputs(tmp_path_factory, dual_model):
     for number, rows in enumerate([slice(50), slice(50, None)]):
         columns = {name: values[rows] for name, values in ROWS.items()}
         write_parquet(root / f"corpus/{number}.parquet", columns, row_group_size=20)
-    options = {"model": dual_model, "track": False, "workers": 1}
-    with pipeline.ray_session():
-        pipeline.score(root / "corpus", CATALOG, root / "single", keep=["label", "text"], **options)
-        fewer = dict(list(CATALOG.items())[1:])
-        options["threshold"] = pq.read_table(root / "single").to_pandas()["score"].median()
-        pipeline.score(root / "corpus", fewer, root / "multi", multi_label=True, layout="pairs", limit=60, **options)
+    options = {"model": dual_model, "track": False, "runner": "local"}
+    pipeline.score(root / "corpus", CATALOG, root / "single", keep=["label", "text"], **options)
+    fewer = dict(list(CATALOG.items())[1:])
+    options["threshold"] = pq.read_table(root / "single").to_pandas()["score"].median()
+    pipeline.score(root / "corpus", fewer, root / "multi", multi_label=True, layout="pairs", limit=60, **options)
     return root
 
 

@@ -20,7 +20,6 @@ from tars_model.engines.runtime import has_cuda
 from tests.scorers import OnLogicalGpus, score_with
 from tests.tiny import LABELS, MAX_LENGTH, WORDS, tiny_model, toy_rows, write_parquet
 
-pytestmark = pytest.mark.usefixtures("cluster")
 ROWS = toy_rows(300)
 
 
@@ -33,7 +32,7 @@ def state_of(folder):
 
 
 @pytest.fixture(scope="module")
-def first_run(cluster, tmp_path_factory, nli_model):
+def first_run(tmp_path_factory, nli_model):
     folder = tmp_path_factory.mktemp("run")
     texts = pa.array([None, b" ", b"\xff", b"goal " * 99, *(text.encode() for text in ROWS["text"][4:])])
     write_parquet(folder / "corpus/a.parquet", ROWS | {"id": pa.array(range(300), pa.int32()), "text": texts})
@@ -191,7 +190,7 @@ def test_an_empty_corpus_gives_a_readable_output_that_can_grow(tmp_path, nli_mod
     assert pq.read_table(tmp_path / "out")["id"].to_pylist() == ["more/b.parquet:0", "more/b.parquet:1"]
 
 
-def test_one_row_group_spreads_over_both_nodes_and_survives_a_killed_actor(tmp_path, nli_model):
+def test_one_row_group_spreads_over_both_nodes_and_survives_a_killed_actor(cluster, tmp_path, nli_model):
     rows = toy_rows(6000)
     corpus = write_parquet(tmp_path / "a.parquet", rows)
     with ThreadPoolExecutor(1) as background:
@@ -204,7 +203,8 @@ def test_one_row_group_spreads_over_both_nodes_and_survives_a_killed_actor(tmp_p
     assert (result.scored, len({worker["node"] for worker in result.workers})) == (6000, 2)
 
 
-def test_a_full_disk_stops_the_run_cleanly_and_it_carries_on(tmp_path, nli_model):
+@pytest.mark.parametrize("runners", [("ray", "local"), ("local", "ray")])
+def test_a_full_disk_stops_the_run_cleanly_and_the_other_runner_carries_on(cluster, tmp_path, nli_model, runners):
     rows = toy_rows(3000)
     corpus, disk = write_parquet(tmp_path / "a.parquet", rows), tmp_path / "disk"
     disk.mkdir()
@@ -212,18 +212,18 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_carries_on(tmp_path, nli_model
         pytest.skip("mounting a small file system needs root")
     try:
         with pytest.raises(TarsError, match=r"No space left.* run the same command"):
-            score(corpus, disk / "out", nli_model)
+            score(corpus, disk / "out", nli_model, runner=runners[0])
         kept = pq.read_table(disk / "out").num_rows
         assert 0 < kept < 3000
         assert not (disk / "out/_SUCCESS").exists()
         subprocess.run(["mount", "-o", "remount,size=8m", disk], check=True)
-        assert score(corpus, disk / "out", nli_model).scored == 3000 - kept
+        assert score(corpus, disk / "out", nli_model, runner=runners[1]).scored == 3000 - kept
         assert pq.read_table(disk / "out")["id"].to_pylist() == rows["id"]
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_tag_adds_scores_to_a_dataset_without_starving_its_reader(tmp_path, nli_model):
+def test_tag_adds_scores_to_a_dataset_without_starving_its_reader(cluster, tmp_path, nli_model):
     dataset = ray.data.read_parquet(str(write_parquet(tmp_path / "a.parquet", ROWS)))
     rows = {row["id"]: row for row in pipeline.tag(dataset, LABELS, model=nli_model).take_all()}
     expected = Classifier.load(nli_model).predict(ROWS["text"], LABELS)
@@ -231,7 +231,7 @@ def test_tag_adds_scores_to_a_dataset_without_starving_its_reader(tmp_path, nli_
     assert [rows[id_]["label"] for id_ in ROWS["id"]] == [row["label"] for row in expected]
 
 
-def test_evaluation_on_the_pool_gives_the_same_figures(tmp_path, nli_model):
+def test_evaluation_on_the_pool_gives_the_same_figures(cluster, tmp_path, nli_model):
     result = pipeline.evaluate(write_parquet(tmp_path / "a.parquet", ROWS), LABELS, model=nli_model)
     predicted = [row["label"] for row in Classifier.load(nli_model).predict(ROWS["text"], LABELS)]
     assert result.accuracy == np.mean(np.array(predicted) == ROWS["label"])

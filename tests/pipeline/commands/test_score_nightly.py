@@ -17,7 +17,6 @@ from tars_model import InputError, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tests.tiny import LABELS, WORDS, assert_same_rows, predicted, tiny_model, toy_rows, write_parquet
 
-pytestmark = pytest.mark.usefixtures("cluster")
 ROWS = toy_rows(120) | {"id": list(range(120))}
 
 
@@ -26,7 +25,7 @@ def some(start, stop):
 
 
 @pytest.fixture(scope="module")
-def first_night(cluster, tmp_path_factory, nli_model):
+def first_night(tmp_path_factory, nli_model):
     folder = tmp_path_factory.mktemp("night")
     write_parquet(folder / "corpus/a.parquet", some(0, 40))
     write_parquet(folder / "corpus/b.parquet", some(40, 80))
@@ -37,7 +36,7 @@ def first_night(cluster, tmp_path_factory, nli_model):
 @pytest.fixture
 def tonight(first_night, tmp_path, nli_model):
     shutil.copytree(first_night, tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)
-    usual = {"labels": LABELS, "output": tmp_path / "out", "model": nli_model, "track": False, "workers": 1}
+    usual = {"labels": LABELS, "output": tmp_path / "out", "model": nli_model, "track": False, "runner": "local"}
     return lambda **changes: pipeline.score(tmp_path / "corpus", **usual | changes)
 
 
@@ -107,7 +106,7 @@ def test_reuse_computes_one_pair_for_an_added_label_and_leaves_the_old_output_al
 ):
     before, labels = output(tmp_path), [*LABELS, "new"]
     write_parquet(corpus / "0.parquet", some(80, 120))
-    result = tonight(labels=labels, output=tmp_path / "new", reuse=tmp_path / "out", workers=2)
+    result = tonight(labels=labels, output=tmp_path / "new", reuse=tmp_path / "out", workers=2, runner="ray")
     assert (result.pairs, output(tmp_path)) == (80 + 40 * 4, before)
     assert_same_rows(output(tmp_path, "new"), predicted(nli_model, ROWS, labels))
     with pytest.raises(InputError, match="cannot be reused: --long-text was"):
@@ -193,7 +192,7 @@ def test_a_renamed_file_without_ids_gets_new_ones_at_no_cost(tmp_path, nli_model
     assert (pipeline.score(*arguments, **options).pairs, output(tmp_path)["id"].to_pylist()) == (0, ["b.parquet:0"])
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.parametrize("seed", range(4))
 def test_any_split_of_the_rows_and_any_order_of_the_catalog_gives_the_same_results(tmp_path, nli_model, seed):
     chance = random.Random(seed)
     cuts = [0, *sorted(chance.choices(range(120), k=5)), 120]

@@ -3,20 +3,18 @@ import os
 import pytest
 import ray
 
-from pipeline.environment import environment
-from pipeline.runners.scoring.attempt_stores import ActorStore, FolderStore, attempt_store
+from pipeline.runners.scoring.attempt_stores import actor_store, folder_store
 from pipeline.runners.scoring.failures import AttemptCounter
 
 
-@pytest.mark.parametrize(("variables", "kind"), [({"TARS_EMBEDDED_RAY": "1"}, FolderStore), ({}, ActorStore)])
-def test_a_lost_try_outlives_its_worker_until_the_work_ends(cluster, variables, kind):
+@pytest.mark.parametrize("open_store", [folder_store, actor_store])
+def test_a_lost_try_outlives_its_worker_until_the_work_ends(cluster, open_store):
     @ray.remote(max_retries=0)
     def die(store):
         with AttemptCounter(store, "unit", "some rows").step("reading"):
             os._exit(1)
 
-    with environment(variables), attempt_store() as store:
-        assert isinstance(store, kind)
+    with open_store() as store:
         with pytest.raises(ray.exceptions.WorkerCrashedError):
             ray.get(die.remote(store))
         attempts = AttemptCounter(store, "unit", "some rows")

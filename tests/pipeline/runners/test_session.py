@@ -39,7 +39,18 @@ def is_gone(process):
 def test_a_run_that_is_killed_then_interrupted_ends_with_each_row_once(tmp_path, nli_model):
     rows, labels, output = toy_rows(3000), WORDS[:12], tmp_path / "out"
     corpus = write_parquet(tmp_path / "a.parquet", rows)
-    arguments = ["score", corpus, "--labels", ",".join(labels), "--model", nli_model, "--output", output]
+    arguments = [
+        "score",
+        corpus,
+        "--labels",
+        ",".join(labels),
+        "--model",
+        nli_model,
+        "--output",
+        output,
+        "--runner",
+        "ray",
+    ]
     for stop in (signal.SIGKILL, signal.SIGINT):
         before = len(parts_in(output))
         run = psutil.Popen(
@@ -84,6 +95,7 @@ def test_a_run_is_quiet_on_the_network_in_the_home_and_on_the_terminal(tmp_path,
     bare = {"HOME": str(home), "PATH": os.environ["PATH"], "TARS_HOME": os.environ["TARS_HOME"]}
     write_parquet(tmp_path / "a.parquet", toy_rows(20))
     arguments = command("score", "a.parquet", "--labels", ",".join(LABELS), "--model", nli_model, "--output", "out")
+    arguments += ["--runner", "ray"]
     finished = subprocess.run(
         traced(tmp_path / "trace") + arguments, env=bare, cwd=tmp_path, capture_output=True, text=True
     )
@@ -103,6 +115,7 @@ def test_one_core_is_enough_and_a_silent_mlflow_server_costs_one_warning(tmp_pat
     with socket.create_server(("127.0.0.1", 0)) as silent:
         finished = tars(
             *("score", corpus, "--labels", "a,b", "--model", nli_model, "--output", tmp_path / "out"),
+            "--runner=ray",
             env=os.environ | {"MLFLOW_TRACKING_URI": f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}"},
             preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
         )

@@ -1,0 +1,31 @@
+"""Runs the loop of one training worker in this process, with no Ray."""
+
+import socket
+
+import torch
+
+from pipeline.runners.training import feed
+from pipeline.runners.training.events import TrainingWatch
+from pipeline.runners.training.worker import Host, train_on_worker
+from pipeline.runners.training.worker_config import WorkerConfig
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.errors import TarsError
+
+
+def train_here(
+    config: WorkerConfig, base: Checkpoint, reads: dict[str, list[feed.Read]], watch: TrainingWatch
+) -> TarsError | None:
+    host = Host(
+        base=lambda: base,
+        device=torch.device("cuda" if config.pool.gpus else "cpu"),
+        node=socket.gethostname(),
+        tables=lambda name: map(feed.read_shuffled, reads[name]),
+        send=lambda event: watch.show([event]),
+    )
+    # The threads and the random state are those of the caller's program.
+    threads = torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=[0] if config.pool.gpus else []), torch.enable_grad():
+            return train_on_worker(config, host)
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,159 @@
+"""Runs Ray Train from the driver, which alone talks to the terminal and to MLflow."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray.util.queue import Queue
+
+from pipeline.environment import environment
+from pipeline.runners.datasets import pack, unpack, work_dataset
+from pipeline.runners.pools import Pool, live_nodes
+from pipeline.runners.ray_internals import file_rendezvous_config, without_idle_placement_cleaner
+from pipeline.runners.session import beside_driver, is_on_loopback
+from pipeline.runners.shipping import ShippedModel
+from pipeline.runners.training import feed
+from pipeline.runners.training.events import TrainingWatch
+from pipeline.runners.training.worker_config import (
+    WorkerConfig,
+)
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.errors import TarsError, first_line
+
+WORKER_RESTARTS = 3
+# Each try to start the workers waits a minute for resources, which an autoscaler may still be adding.
+TRIES_TO_START = 30
+COLLECTIVE_SECONDS = 1800
+BUFFER_BYTES = 64 << 20
+
+log = logging.getLogger("tars")
+
+
+def train_on_ray(
+    config: WorkerConfig, base: Checkpoint, reads: dict[str, list[feed.Read]], watch: TrainingWatch, scratch: Path
+) -> TarsError | None:
+    """Gives the workers' error, if it is one that another try would only repeat."""
+    if shortfall := config.pool.shortfall(live_nodes()):
+        log.warning("%s Waiting up to %s minutes for nodes to join.", shortfall, TRIES_TO_START)
+    events = Queue(actor_options=beside_driver())
+    shipped = ShippedModel.send(base)
+    try:
+        with fast_train_settings():
+            trainer = _trainer(lambda: _train_on_worker(config, shipped, events), config.pool, reads, scratch)
+            fitting = _in_background(trainer.fit)
+            is_last_round = False
+            while not is_last_round:
+                is_last_round = bool(wait([fitting], timeout=0.5).done)
+                watch.show(events.get_nowait_batch(events.size()))
+            return fitting.result().return_value
+    except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
+        raise _explain(error, config.pool) from error
+    finally:
+        with suppress(ray.exceptions.RayError):
+            events.shutdown(force=True)
+
+
+def _train_on_worker(config: WorkerConfig, base: ShippedModel, events: Queue) -> TarsError | None:
+    from ray.train.torch import get_device
+
+    from pipeline.runners.training.worker import Host, train_on_worker  # only the workers import transformers
+
+    def tables(name: str) -> Iterator[pa.Table]:
+        blocks = ray.train.get_dataset_shard(name).iter_batches(batch_size=None, batch_format="pyarrow")
+        return (table for block in blocks if len(block) for table in unpack(block))
+
+    node = ray.get_runtime_context().get_node_id()
+    return train_on_worker(config, Host(base.receive, get_device(), node, tables, events.put))
+
+
+def _stream(reads: list[feed.Read]) -> ray.data.Dataset:
+    return work_dataset(reads, BUFFER_BYTES).map_batches(
+        _read_shard, batch_size=1, batch_format="pyarrow", compute=ray.data.TaskPoolStrategy(size=1), num_cpus=0
+    )
+
+
+def _read_shard(batch: pa.Table) -> pa.Table:
+    [read] = unpack(batch)
+    return pack(feed.read_shuffled(read))
+
+
+def _explain(error: Exception, pool: Pool) -> TarsError:
+    failures = list(getattr(error, "worker_failures", {}).values())
+    if ours := [failure for failure in failures if isinstance(failure, TarsError)]:
+        return ours[0]
+    if shortfall := pool.shortfall(live_nodes()):
+        return TarsError(f"{shortfall} No more nodes came. Add some, or change --workers or --device.")
+    return TarsError(
+        f"Training failed: {first_line(failures[0] if failures else error)} On a cluster, check that all nodes "
+        "share --storage. Checkpoints are kept: run the same command to carry on, with --verbose for more."
+    )
+
+
+@contextmanager
+def fast_train_settings() -> Iterator[None]:
+    # The end of a run, or a lost worker, is noticed only when the controller next looks.
+    variables = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+    if is_on_loopback():
+        variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
+    with environment(variables), without_idle_placement_cleaner():
+        yield
+
+
+def _trainer(loop: Callable[[], object], pool: Pool, reads: dict[str, list[feed.Read]], scratch: Path) -> Any:
+    from ray.train import DataConfig, ScalingConfig
+    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2.api.config import FailureConfig, RunConfig
+
+    limits = ray.data.ExecutionResources.for_limits(object_store_memory=BUFFER_BYTES)
+    # By default idle threads spin for so long that training crawls when anything else wants a core.
+    variables = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "10000")}
+    torch_config: Any = TorchConfig
+    if is_on_loopback():
+        torch_config = file_rendezvous_config
+        variables |= dict.fromkeys(
+            ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"
+        )
+    # Its annotations are those of the older Train API, which the same name stands for.
+    trainer: Any = TorchTrainer
+    return trainer(
+        loop,
+        torch_config=torch_config(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
+        scaling_config=ScalingConfig(
+            num_workers=pool.workers,
+            use_gpu=bool(pool.gpus),
+            resources_per_worker={"GPU": pool.gpus} if pool.gpus else {"CPU": pool.cpus},
+        ),
+        datasets={name: _stream(own) for name, own in reads.items()},
+        dataset_config=DataConfig([], ray.data.ExecutionOptions(limits, preserve_order=True)),
+        run_config=RunConfig(
+            name="ray-train",
+            storage_path=str(scratch),  # for its bookkeeping alone
+            worker_runtime_env={"env_vars": variables},
+            failure_config=FailureConfig(max_failures=WORKER_RESTARTS, controller_failure_limit=TRIES_TO_START),
+        ),
+    )
+
+
+def _in_background(work: Any) -> Future[Any]:
+    """On the main thread, `fit` would take over Ctrl-C and exit with 0."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
