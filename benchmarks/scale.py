@@ -50,7 +50,9 @@ def watched_score(*arguments: object) -> tuple[dict[str, Any], float, int]:
     """The result, the wall time, and the peak memory of all processes together."""
     began = time.perf_counter()
     peak = 0
-    with subprocess.Popen(tars_command("score", *arguments), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+    # On Ray whatever the size, or a small run and a large one would not be comparable.
+    command = tars_command("score", *arguments, "--runner", "ray")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         watched = psutil.Process(run.pid)
         while run.poll() is None:
             peak = max(peak, memory_of(watched))

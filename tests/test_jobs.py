@@ -27,25 +27,20 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
         arguments = [BIN / "ray", "job", "submit", "--address", f"http://127.0.0.1:{port}", *map(str, words)]
         return subprocess.run(arguments, capture_output=True, text=True, cwd=CHECKOUT)
 
-    def train(data, *how):
-        job = submit(
-            *how, data, *labels, "--model", dual_model, "--output", tmp_path / data.stem, "--register", "topics"
-        )
-        assert job.returncode == 0, job.stdout + job.stderr
-
     def promote(version, *flags, expect=0):
         return tars_json("promote", "topics", version, "--data", test, *labels, *flags, expect=expect)
 
     with mlflow_server(tmp_path) as uri:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         with local_cluster(nodes=1, dashboard_port=port, cpus=2):
-            train(good, "--working-dir", ".", "--", "python", "jobs/finetune.py")
+            training = [good, *labels, "--model", dual_model, "--output", tmp_path / "good", "--register", "topics"]
+            job = submit("--working-dir", ".", "--", "python", "jobs/finetune.py", *training)
+            assert job.returncode == 0, job.stdout + job.stderr
             assert promote(1)["candidate"] > 0.9
             job = submit(
                 "--", "jobs/score.py", test, *labels, "--model", "models:/topics@champion", "--output", tmp_path / "out"
             )
             assert job.returncode == 0, job.stdout
-            train(bad, "--", "jobs/finetune.py")
             failed = submit(
                 "--", "jobs/finetune.py", tmp_path / "missing.parquet", *labels, "--output", tmp_path / "none"
             )
@@ -53,6 +48,7 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
 
         assert Manifest.read(StoragePath.of(tmp_path / "out/_manifest.json")).model.version == 1
         assert pq.read_table(tmp_path / "out")["label"].to_pylist()[:3] == LABELS
+        pipeline.finetune(bad, LABELS, tmp_path / "bad", model=dual_model, register="topics")
         refusal = promote(2, expect=3)
         assert refusal["candidate"] < 0.5 < refusal["holder"]
         assert {worse["label"] for worse in refusal["worse_labels"]} >= {"sport", "food"}

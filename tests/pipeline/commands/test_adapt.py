@@ -42,8 +42,8 @@ def given(tmp_path, models):
     return {"inputs": corpus, "output": tmp_path / "model", "encoder": models / "encoder", "storage": tmp_path / "kept"}
 
 
-def test_it_learns_says_what_it_found_and_is_an_ordinary_model(cluster, given, models):
-    options = given | {"labels": LABELS, "teacher": models / "teacher", "teacher_sample": 100, "workers": 2}
+def test_it_learns_says_what_it_found_and_is_an_ordinary_model(given, models):
+    options = given | {"labels": LABELS, "teacher": models / "teacher", "teacher_sample": 100}
     result = pipeline.adapt(**options, register="adapted")
     assert (result.kind, result.relied_on, result.held_out) == ("dual", ["names", "corpus", "teacher"], 15)
     assert min(result.agreement, result.corpus_agreement, accuracy(result.output)) > 0.9
@@ -150,3 +150,11 @@ def test_a_plain_run_names_what_it_leaves_unused(dual_model):
         "This run does not use the catalog's 'description' or 'examples'. `tars score --adapt` would."
     ]
     assert result.predictions == pipeline.predict("soup", ["food", "sport"], model=dual_model).predictions
+
+
+@pytest.mark.slow
+def test_workers_learn_as_well_as_this_process(cluster, given, models, caplog):
+    caplog.set_level("INFO", "tars")
+    result = pipeline.adapt(**given, labels=LABELS, teacher=models / "teacher", teacher_sample=100, workers=2)
+    assert "in this process" not in caplog.text
+    assert min(result.agreement, result.corpus_agreement, accuracy(result.output)) > 0.9

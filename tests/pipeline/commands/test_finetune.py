@@ -213,9 +213,9 @@ def test_measuring_on_training_rows_is_warned_of_with_their_number(reference, tm
     }
     mixed = write_parquet(tmp_path / "mixed.parquet", rows)
     results = [
-        pipeline.evaluate(mixed, LABELS, model=reference.output),
-        pipeline.calibrate(mixed, LABELS, tmp_path / "labels.csv", model=reference.output),
-        pipeline.promote("topics", 1, data=mixed, labels=LABELS, attach_report=False),
+        pipeline.evaluate(mixed, LABELS, model=reference.output, runner="local"),
+        pipeline.calibrate(mixed, LABELS, tmp_path / "labels.csv", model=reference.output, runner="local"),
+        pipeline.promote("topics", 1, data=mixed, labels=LABELS, attach_report=False, runner="local"),
     ]
     for result in results:
         assert result.trained_on == 10
@@ -237,7 +237,7 @@ def test_a_first_promotion_names_the_labels_that_got_worse_and_still_promotes(du
         train, LABELS, tmp_path / "model", model=base, runner="local", register="narrow", attach_report=False
     )
 
-    result = pipeline.promote("narrow", 1, data=test, labels=LABELS)
+    result = pipeline.promote("narrow", 1, data=test, labels=LABELS, runner="local")
     assert (result.promoted, result.holder, result.origin, result.never_chosen) == (True, None, 1, [dropped])
     assert result.worse_labels[0] == {
         "label": dropped,
@@ -247,5 +247,5 @@ def test_a_first_promotion_names_the_labels_that_got_worse_and_still_promotes(du
     }
     assert any("worse than the model that it started from" in warning for warning in result.warnings)
     shutil.rmtree(base)
-    result = pipeline.promote("narrow", 1, data=test, labels=LABELS, alias="other")
+    result = pipeline.promote("narrow", 1, data=test, labels=LABELS, alias="other", runner="local")
     assert (result.promoted, result.origin, "is not compared" in result.warnings[-1]) == (True, None, True)

@@ -51,7 +51,7 @@ def test_a_table_is_evaluated_as_its_file_is(tmp_path, dual_model, make):
     assert (from_table.documents, from_table.labels) == (12, from_file.labels)
 
 
-def test_a_frame_is_scored_once_and_again_when_it_changes(tmp_path, cluster, dual_model):
+def test_a_frame_is_scored_once_and_again_when_it_changes(tmp_path, dual_model):
     def score(rows):
         return pipeline.score(pd.DataFrame(rows), LABELS, tmp_path / "out", model=dual_model, track=False).scored
 
@@ -65,6 +65,6 @@ def test_a_ray_dataset_is_tagged_by_a_nested_field_and_trained_on(tmp_path, clus
     tagged = as_arrow(pipeline.tag(nested, LABELS, model=dual_model, text_column="review.body"))
     assert_same_rows(tagged.drop_columns("review"), predicted(dual_model, ROWS, LABELS))
 
-    options = {"model": dual_model, "epochs": 1}
+    options = {"model": dual_model, "epochs": 1, "runner": "local"}
     pipeline.finetune(ray.data.from_arrow(pa.table(ROWS)), LABELS, tmp_path / "model", **options)
     assert sorted(Classifier.load(tmp_path / "model").checkpoint.card.taught) == sorted(LABELS)

@@ -38,11 +38,11 @@ def test_where_work_is_done(monkeypatch, runner, workers, address, is_small, is_
 def test_small_runs_never_import_ray(corpus, tmp_path, dual_model):
     script = """
 import sys
-sys.modules["ray"] = None
 import pipeline
 corpus, model, folder = sys.argv[1:]
 pipeline.finetune(corpus, "sport,food,space", folder + "/tuned", model=model, epochs=1)
 print(pipeline.score(corpus, "sport,food,space", folder + "/out", model=folder + "/tuned").scored)
+assert "ray" not in sys.modules
 """
     assert subprocess.check_output([sys.executable, "-c", script, corpus, dual_model, tmp_path]).strip() == b"300"
 

@@ -5,11 +5,9 @@ import random
 import shutil
 
 import pytest
-import ray
 
 from benchmarks.proxy import Fault
 from benchmarks.refusals import SCENARIOS, Sweep
-from benchmarks.services import local_cluster
 from benchmarks.stores import STORES, proxy_for
 from pipeline.commands.model_run import make_and_register
 from pipeline.inputs.base import Scope
@@ -51,12 +49,6 @@ def folder(proxy, tmp_path):
     return proxy.location(tmp_path.name)
 
 
-@pytest.fixture(scope="module")
-def cluster(stores):
-    with local_cluster(nodes=1) as running, ray.init(address=running.address, log_to_driver=False):
-        yield
-
-
 def fingerprint_of(model):
     return Model.resolve(model.uri if isinstance(model, StoragePath) else str(model)).checkpoint.fingerprint
 
@@ -71,7 +63,7 @@ def fingerprint_of(model):
         for name in SCENARIOS
     ],
 )
-def test_a_seeded_part_of_the_sweep_of_refusals(cluster, stores, kind, scenario, tmp_path):
+def test_a_seeded_part_of_the_sweep_of_refusals(stores, kind, scenario, tmp_path):
     sweep = Sweep.prepare(SCENARIOS[scenario], *stores[kind], tmp_path)
     writes = [number for number, request in enumerate(sweep.requests) if request.startswith(("PUT", "COPY"))]
     once, lasting = random.Random(0).sample(writes[1:-3], 2)

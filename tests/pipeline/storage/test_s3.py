@@ -94,6 +94,7 @@ def test_a_growing_corpus_is_scored_with_everything_in_the_store(cluster, folder
     assert [name for name in names if not name.startswith("part-")] == ["_SUCCESS", "_manifest.json"]
 
 
+@pytest.mark.slow
 def test_killing_an_actor_a_node_and_the_driver_loses_and_repeats_nothing(cluster, folder, tmp_path):
     trial = Trial.prepare(cluster, folder, small_model(tmp_path))
     kills, error = trial.play(0, ["driver", "node", "actor"])
