@@ -70,6 +70,11 @@ def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime)
 
         if engine := OnnxEngine.start(checkpoint, tokeniser, runtime.threads):
             return engine
+    if (runtime.engine, runtime.device, runtime.dtype) == ("auto", "cpu", "bfloat16"):
+        from tars_model.engines.bfloat16_engine import Bfloat16Engine, cpu_has_bfloat16
+
+        if cpu_has_bfloat16():
+            return Bfloat16Engine(checkpoint, tokeniser.max_length, runtime)
     from tars_model.engines.torch_engine import TorchEngine
 
     return TorchEngine(checkpoint, tokeniser.max_length, runtime)

@@ -32,7 +32,7 @@ def packed_pass(stock: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor
         asks_for_first = first_only and layer is stock.encoder.layer[-1]
         queried = pad(states)[:, :1] if asks_for_first else states
         query = attention.query(queried)
-        attended = nn.functional.scaled_dot_product_attention(
+        attended = _attention(
             by_head(query if asks_for_first else pad(query)),
             by_head(pad(attention.key(states))),
             by_head(pad(attention.value(states))),
@@ -42,3 +42,11 @@ def packed_pass(stock: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor
         attended = attended.transpose(1, 2).flatten(2)
         states = finish_layer(layer, attended if asks_for_first else pack(attended), queried)
     return states if first_only else pad(states)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, dropout: float) -> Tensor:
+    if query.device.type != "cpu":
+        return nn.functional.scaled_dot_product_attention(query, key, value, mask, dropout)
+    # On a CPU, its backward pass in bfloat16 takes longer than all the rest of a step.
+    with torch.autocast("cpu", enabled=False):
+        return nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, dropout)

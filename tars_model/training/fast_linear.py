@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tars_model.engines.bfloat16_engine import with_padded_rows
+
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
@@ -31,6 +33,17 @@ class _Linear(torch.autograd.Function):
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
     return _Linear.apply(inputs, layer.weight, layer.bias)
+
+
+def _forward_padded(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return with_padded_rows(partial(nn.functional.linear, weight=layer.weight, bias=layer.bias), inputs)
+
+
+def use_few_shapes(module: nn.Module) -> None:
+    """For bfloat16 on the CPU."""
+    for layer in module.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = partial(_forward_padded, layer)  # type: ignore[method-assign]
 
 
 def onednn_is_faster() -> bool:

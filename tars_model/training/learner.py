@@ -16,7 +16,7 @@ from tars_model.engines.runtime import Dtype
 from tars_model.errors import TarsError
 from tars_model.networks.attention import without_cudnn_attention
 from tars_model.training.examples import Example, LabelSpace
-from tars_model.training.fast_linear import onednn_is_faster, use_onednn
+from tars_model.training.fast_linear import onednn_is_faster, use_few_shapes, use_onednn
 from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
 
@@ -59,6 +59,8 @@ class Learner:
         self.half = half
         if device.type == "cpu" and half is None and onednn_is_faster():
             use_onednn(self.objective)
+        if device.type == "cpu" and half == torch.bfloat16:
+            use_few_shapes(self.objective)
         blended = self.objective.parameters() if hyperparameters.base_share else ()
         self.base_weights = {parameter: parameter.detach().to("cpu", copy=True) for parameter in blended}
         self.optimiser = torch.optim.AdamW(self.objective.parameter_groups(), hyperparameters.learning_rate, fused=True)
