@@ -1,18 +1,23 @@
-"""`tars adapt` on a training split's texts, with no labels and with a few, measured on the whole test split."""
+"""`tars adapt` on a training split's texts, with no labels and with a few, measured on the test split."""
 
 import statistics
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import pipeline
-from benchmarks.common import load_test, parser, print_table
+from benchmarks.common import add_dtype, load_test, parser, print_table, remembered
 from pipeline.inputs.selection import choose_shots
 from tars_model import Catalog
+from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
 
 SHOTS = {
     "dbpedia14": 8,
@@ -25,7 +30,10 @@ SHOTS = {
     "goemotions": 10,
 }
 OUT_OF_SCOPE = "oos"
-HEADINGS = ["Dataset", "Examples a label", "Accuracy", "By seed", "Relied on", "Seconds"]
+DESCRIPTIONS = Path(__file__).with_name("banking77_descriptions.csv")
+ABSENT_LABELS = 2
+MODES = ["names", "examples", "teacher", "descriptions", "uneven", "uneven-distill"]
+HEADINGS = ["Dataset", "Mode", "Accuracy", "By seed", "Relied on", "Agreement", "Seconds"]
 
 
 def true_labels(table: pa.Table, catalog: Catalog) -> list[list[int]]:
@@ -39,44 +47,78 @@ def in_scope(table: pa.Table, catalog: Catalog) -> pa.Table:
     return table.filter(list(map(bool, true_labels(table, catalog))))
 
 
-def adapt_and_measure(data: Path, work: Path, dataset: str, shots: int, seed: int) -> tuple[float, str, float]:
-    test, catalog = load_test(data, dataset)
+def made_uneven(table: pa.Table, catalog: Catalog) -> pa.Table:
+    """Shares fall as 1/rank, in one fixed order of the labels, whose last two are absent."""
+    ranked = np.random.default_rng(0).permutation(catalog.ids)[:-ABSENT_LABELS]
+    rows_of = [np.flatnonzero(table["label"].to_numpy() == id_) for id_ in ranked]
+    most = min(len(rows) * rank for rank, rows in enumerate(rows_of, 1))
+    return table.take(np.sort(np.concatenate([rows[: round(most / rank)] for rank, rows in enumerate(rows_of, 1)])))
+
+
+def learn(given: Namespace, dataset: str, catalog: Catalog, mode: str, seed: int) -> Any:
+    train = pq.read_table(given.data / dataset / "train.parquet")
+    options = {
+        "output": given.work / f"{dataset}-{mode}-{seed}",
+        "multi_label": "labels" in train.column_names,
+        "seed": seed,
+        "runner": "local",
+    }
+    if mode.startswith("uneven"):
+        train = made_uneven(train, catalog)
+    if mode == "uneven-distill":
+        return pipeline.distill(train.select(["text"]), catalog, dtype=given.dtype, **options)
+    if mode == "descriptions":
+        descriptions = {label.id: label.description for label in Catalog.load(DESCRIPTIONS)}
+        catalog = Catalog(replace(label, description=descriptions[label.id]) for label in catalog)
+    if mode == "examples":
+        labelled = in_scope(train, catalog)
+        options["examples"] = [labelled.filter(choose_shots(true_labels(labelled, catalog), SHOTS[dataset], seed))]
+    return pipeline.adapt(train.select(["text"]), catalog, **options)
+
+
+def measure_once(given: Namespace, dataset: str, mode: str, seed: int) -> dict[str, Any]:
+    test, catalog = load_test(given.data, dataset, given.test_rows)
     catalog = catalog.without([OUT_OF_SCOPE])
-    train = pq.read_table(data / dataset / "train.parquet")
-    labelled = in_scope(train, catalog)
-    is_multi_label = "labels" in train.column_names
-    result = pipeline.adapt(
-        train.select(["text"]),
-        catalog,
-        work / f"{dataset}-{shots}-{seed}",
-        examples=[labelled.filter(choose_shots(true_labels(labelled, catalog), shots, seed))] if shots else [],
-        multi_label=is_multi_label,
-        seed=seed,
-    )
-    measured = pipeline.evaluate(in_scope(test, catalog), catalog, model=result.output, multi_label=is_multi_label)
-    return measured.micro_f1 if is_multi_label else measured.accuracy, ", ".join(result.relied_on), result.seconds
+    test = made_uneven(test, catalog) if mode.startswith("uneven") else in_scope(test, catalog)
+    is_multi_label = "labels" in test.column_names
+    learnt = None if mode == "teacher" else learn(given, dataset, catalog, mode, seed)
+    model = learnt.output if learnt else DEFAULT_PAIR_MODEL
+    measured = pipeline.evaluate(test, catalog, model=model, multi_label=is_multi_label, dtype=given.dtype)
+    return {
+        "figure": measured.micro_f1 if is_multi_label else measured.accuracy,
+        "relied_on": ", ".join(learnt.relied_on) if learnt else "",
+        "agreement": learnt and learnt.corpus_agreement,
+        "seconds": learnt.seconds if learnt else 0,
+    }
 
 
 def measure(given: Namespace) -> Iterator[list[object]]:
     for dataset, mode in product(given.datasets, given.modes):
-        shots = SHOTS[dataset] if mode == "examples" else 0
-        runs = [adapt_and_measure(given.data, given.work, dataset, shots, seed) for seed in given.seeds]
-        figures, sources, seconds = zip(*runs, strict=True)
+        runs = [
+            remembered(
+                given.work / f"{dataset}-{mode}-{seed}-{given.test_rows}.json",
+                partial(measure_once, given, dataset, mode, seed),
+            )
+            for seed in ([0] if mode == "teacher" else given.seeds)
+        ]
         yield [
             dataset,
-            shots,
-            f"{100 * statistics.mean(figures):.1f}",
-            ", ".join(f"{100 * figure:.1f}" for figure in figures),
-            "; ".join(dict.fromkeys(sources)),
-            f"{max(seconds):.0f}",
+            mode,
+            f"{100 * statistics.mean(run['figure'] for run in runs):.1f}",
+            ", ".join(f"{100 * run['figure']:.1f}" for run in runs),
+            "; ".join(dict.fromkeys(run["relied_on"] for run in runs)),
+            ", ".join(f"{run['agreement']:.0%}" for run in runs if run["agreement"] is not None),
+            f"{max(run['seconds'] for run in runs):.0f}",
         ]
 
 
 def main() -> None:
     arguments = parser(__doc__, work=True)
+    add_dtype(arguments)
     arguments.add_argument("--datasets", nargs="+", default=list(SHOTS), choices=list(SHOTS))
-    arguments.add_argument("--modes", nargs="+", default=["names", "examples"], choices=["names", "examples"])
+    arguments.add_argument("--modes", nargs="+", default=["names", "examples"], choices=MODES)
     arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments.add_argument("--test-rows", type=int, help="Only the first so many. By default all.")
     print_table(HEADINGS, measure(arguments.parse_args()))
 
 

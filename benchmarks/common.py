@@ -28,6 +28,10 @@ def parser(description: str | None, work: bool = False) -> argparse.ArgumentPars
     return arguments
 
 
+def add_dtype(arguments: argparse.ArgumentParser) -> None:
+    arguments.add_argument("--dtype", default="auto", help="For measuring; bfloat16 is faster on a CPU that has it.")
+
+
 def load_test(data: Path, dataset: str, rows: int | None = None) -> tuple[pa.Table, Catalog]:
     return pq.read_table(data / dataset / "test.parquet").slice(0, rows), Catalog.load(data / dataset / "labels.csv")
 
@@ -36,6 +40,15 @@ def timed(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[f
     began = time.perf_counter()
     result = work(*arguments, **keywords)
     return time.perf_counter() - began, result
+
+
+def remembered(file: Path, measure: Callable[[], Any]) -> Any:
+    """So that a long benchmark carries on where it stopped."""
+    if not file.exists():
+        result = measure()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(result))
+    return json.loads(file.read_text())
 
 
 def tars_command(*arguments: object) -> list[str]:

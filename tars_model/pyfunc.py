@@ -20,7 +20,7 @@ from tars_model.texts import TEXT_COLUMN
 class TarsPyfunc:
     def __init__(self, folder: Path) -> None:
         self.classifier = Classifier.load(folder)
-        self.trained = Catalog(read_json(folder / CATALOG_FILE))
+        self.trained = Catalog.from_records(read_json(folder / CATALOG_FILE))
         try:
             self.classifier.warm_up()
         except CacheError:  # a server's home is often read-only
@@ -30,9 +30,7 @@ class TarsPyfunc:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """An id that the model was trained with keeps its wording; any other is a new label."""
         params = params or {}
-        known = {label.id: label for label in self.trained}
-        ids = [str(id_) for id_ in params.get("labels", ())]
-        catalog = Catalog(known.get(id_) or Label(id_) for id_ in ids) if ids else self.trained
+        catalog = self._catalog([str(id_) for id_ in params.get("labels", ())])
         texts = _texts_of(model_input)
         rows = self.classifier.predict(
             [_as_text(value) for value in texts],
@@ -41,8 +39,16 @@ class TarsPyfunc:
             multi_label=bool(params.get("multi_label")),
         )
         # In pandas' usual types a missing value is NaN, which MLflow would send as it is, though JSON has none.
-        results = pd.DataFrame(rows, columns=RESULT_SCHEMA.names, index=texts.index, dtype=object)
-        return results.astype({"score": "Float64"})
+        columns = [*RESULT_SCHEMA.names, "path"] if catalog.tree else RESULT_SCHEMA.names
+        return pd.DataFrame(rows, columns=columns, index=texts.index, dtype=object).astype({"score": "Float64"})
+
+    def _catalog(self, ids: list[str]) -> Catalog:
+        """In a tree, a node brings its ancestors."""
+        trained = self.trained
+        known = {label.id: label for label in trained}
+        positions = trained.with_ancestors(trained.positions[id_] for id_ in ids if id_ in known)
+        implied = [trained.ids[position] for position in positions if trained.ids[position] not in ids]
+        return Catalog(known.get(id_) or Label(id_) for id_ in [*ids, *implied]) if ids else trained
 
 
 def _texts_of(request: Any) -> pd.Series:

@@ -177,10 +177,11 @@ def _show_agreement(result: DistillResult) -> None:
 
 def _show_speed(result: DistillResult) -> None:
     rate = f"{result.student_documents_per_second:,.1f} documents a second"
+    where = "on this machine" if result.dtype == "auto" else f"on this machine, with --dtype {result.dtype}"
     if result.speedup is None:
-        return say(f"The {result.kind} student scores {rate} on this machine.")
+        return say(f"The {result.kind} student scores {rate} {where}.")
     say(
-        f"The {result.kind} student is {result.speedup:,.1f} times as fast on this machine: "
+        f"The {result.kind} student is {result.speedup:,.1f} times as fast {where}: "
         f"{rate} against {result.teacher_documents_per_second:,.1f}."
     )
 
@@ -192,6 +193,19 @@ def show_evaluation(result: EvaluateResult) -> None:
         f"{counted(result.documents, 'document')}: accuracy {result.accuracy:.3f}, "
         f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
     )
+    if result.level_accuracy:
+        levels = ", ".join(f"{accuracy:.3f}" for accuracy in result.level_accuracy)
+        say(f"Hierarchical F1 {result.hierarchical_f1:.3f}. Accuracy by level, from the top: {levels}.")
+    if result.by:
+        rows = [
+            (
+                value or "(empty)",
+                f"{m.documents:,}",
+                *(f"{x:.3f}" for x in (m.accuracy, m.micro_f1, m.macro_f1, m.precision, m.coverage)),
+            )
+            for value, m in result.by.items()
+        ]
+        table(["value", "documents", "accuracy", "micro F1", "macro F1", "precision", "coverage"], rows)
     if result.coverage < 1 or result.no_label:
         _show_abstention(result)
     if result.shortlist_recall is not None:

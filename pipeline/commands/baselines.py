@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.commands.evaluation_set import EvaluationSet
 from pipeline.models.folder import ModelFolder
 from pipeline.models.model import REGISTRY_SCHEME, Model
-from pipeline.models.scorer import Scorer
+from pipeline.models.scorer import Scorer, shortlist_for_tree
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.registry import source_tags
 from pipeline.tracking.store import mlflow_client
@@ -58,6 +58,8 @@ def _asked_like(candidate: Scorer, model: Model, evaluation_set: EvaluationSet) 
     baseline = candidate.with_model(model.with_overrides(overrides))
     if model.kind.cost_grows_with_labels:
         baseline = replace(baseline, picker=candidate.picker, shortlist=candidate.shortlist)
+    if not baseline.shortlist and (shortlist := shortlist_for_tree(model, baseline.catalog)):
+        baseline = replace(baseline, shortlist=shortlist, picker=Model.resolve(settings.shortlist_model))
     return replace(baseline, template=settings.template or baseline.template)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from pipeline.commands.evaluation_set import EvaluationSet
 from pipeline.inputs.catalogs import catalog_file, load_catalog
 from pipeline.messages import counted
+from pipeline.models.scorer import Scorer
 from pipeline.results import REFUSED, Result
 from pipeline.settings.evaluation import CalibrateSettings
 from pipeline.storage.copies import local_copy
@@ -23,7 +24,7 @@ from tars_model import Catalog, InputError
 from tars_model.catalog.files import has_comments
 from tars_model.catalog.writing import encode_catalog, written_fields
 from tars_model.decisions.candidates import Candidates
-from tars_model.decisions.metrics import Metrics, measure
+from tars_model.decisions.metrics import Metrics, measure_in
 from tars_model.decisions.tags import Tags
 from tars_model.decisions.thresholds import FOLDS, cross_validate, fit_thresholds
 from tars_model.errors import listing
@@ -64,23 +65,21 @@ class CalibrateResult(Metrics, Result):
 def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     evaluation_set = EvaluationSet(settings)
     target = settings.target_precision
-    source = CatalogFile.of(settings.labels, settings.encoding)
+    source = CatalogFile.of(settings.labels, settings.encoding, settings.tree)
     _check(settings, evaluation_set, source)
     scorer = evaluation_set.scorer(settings.model, with_scores=True, catalog=evaluation_set.catalog.uncalibrated())
     trained_on = evaluation_set.count_trained_on(scorer)
-    scored = Tags.of_documents(evaluation_set.answers(scorer), scorer.decider).scored
-    candidates = Candidates.of(scored, evaluation_set.true, evaluation_set.catalog, evaluation_set.data.multi_label)
+    candidates = _candidates(evaluation_set, scorer)
     fit = fit_thresholds(candidates, target)
     passed = cross_validate(candidates, target)
-    metrics = measure(
-        evaluation_set.true, candidates.chosen(passed, len(evaluation_set.true)), evaluation_set.catalog.ids
-    )
+    chosen = candidates.chosen(passed, len(evaluation_set.true))
+    metrics = measure_in(evaluation_set.catalog, evaluation_set.true, chosen)
 
     calibration_context = scorer.calibration_context
     thresholds = dict(zip(evaluation_set.catalog.ids, fit.thresholds.tolist(), strict=True))
     catalog = Catalog(
-        replace(x, threshold=thresholds[x.id], calibrated_for=calibration_context.mark(x))
-        for x in evaluation_set.catalog
+        replace(x, threshold=thresholds[x.id], calibrated_for=calibration_context.mark(as_read))
+        for x, as_read in zip(evaluation_set.catalog, evaluation_set.catalog.flattened, strict=True)
     )
     is_met = None if target is None else fit.reached and metrics.precision >= target - TOLERANCE
     refused = settings.require_target and not is_met
@@ -105,6 +104,19 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     )
 
 
+def _candidates(evaluation_set: EvaluationSet, scorer: Scorer) -> Candidates:
+    catalog = evaluation_set.catalog
+    multi_label = evaluation_set.data.multi_label
+    if not catalog.tree:
+        scored = Tags.of_documents(evaluation_set.answers(scorer), scorer.decider).scored
+        return Candidates.of(scored, evaluation_set.true, catalog, multi_label)
+    # With no threshold at all, a path goes down to its leaf.
+    bare = Catalog(replace(label, threshold=None) for label in scorer.catalog)
+    scorer = replace(scorer, catalog=bare, rule=replace(scorer.rule, threshold=None))
+    tags = Tags.of_documents(evaluation_set.answers(scorer), scorer.decider)
+    return Candidates.on_paths(tags, evaluation_set.true, catalog, multi_label)
+
+
 @dataclass(frozen=True)
 class CatalogFile:
     """The file that the catalog came from, if any."""
@@ -115,11 +127,11 @@ class CatalogFile:
     has_comments: bool = False
 
     @classmethod
-    def of(cls, labels: object, encoding: str | None) -> CatalogFile:
+    def of(cls, labels: object, encoding: str | None, tree: bool) -> CatalogFile:
         if (file := catalog_file(labels)) is None:
             return cls()
         with local_copy(file) as path:
-            return cls(file, written_fields(path, encoding), has_comments(path, encoding))
+            return cls(file, written_fields(path, encoding, tree), has_comments(path, encoding))
 
     def is_at(self, location: StoragePath) -> bool:
         return self.file is not None and self.file.real == location.real
@@ -155,13 +167,13 @@ def _check(settings: CalibrateSettings, evaluation_set: EvaluationSet, source: C
         )
     encode_catalog(evaluation_set.catalog, settings.output.name, source.written)
     check_result_file(output := settings.output)
-    if output.exists() and not (settings.overwrite or source.is_at(output) or _is_calibrated(output)):
+    if output.exists() and not (settings.overwrite or source.is_at(output) or _is_calibrated(output, settings.tree)):
         raise InputError(f"{output} exists and is not a calibrated catalog. Name another --output, or add --overwrite.")
 
 
-def _is_calibrated(file: StoragePath) -> bool:
+def _is_calibrated(file: StoragePath, tree: bool) -> bool:
     try:
-        return any(label.calibrated_for for label in load_catalog(file.uri))
+        return any(label.calibrated_for for label in load_catalog(file.uri, tree=tree))
     except InputError:
         return False
 

@@ -21,14 +21,15 @@ from pipeline.progress import Progress
 from pipeline.results import Result
 from pipeline.runners.session import ray_session
 from pipeline.settings.evaluation import MeasuringSettings
-from tars_model import Catalog, Scores, Status
+from tars_model import Catalog, InputError, Scores, Status
 from tars_model.checkpoints.trained_texts import hash_text, read_trained_texts
 from tars_model.decisions.candidates import best_per_task, scores_needed
-from tars_model.decisions.metrics import Metrics, in_labelled_tasks, measure
+from tars_model.decisions.metrics import Metrics, measure_in
 from tars_model.decisions.tags import Tags
 
 SHORTLIST_SIZES = (1, 2, 3, 5, 10, 20, 50)
 PASSES_BETWEEN_UPDATES = 2000
+MOST_GROUPS = 250
 log = logging.getLogger("tars")
 
 
@@ -43,12 +44,14 @@ class EvaluateResult(Metrics, Result):
     shortlist_recall: float | None = None
     shortlist_recall_by_size: dict[int, float] = field(default_factory=dict)
     report: str | None = None
+    # With --by, the figures for each value of that column.
+    by: dict[str, Metrics] = field(default_factory=dict)
 
 
 class EvaluationSet:
     """The data is read once, so that every model is measured on the same rows."""
 
-    def __init__(self, settings: MeasuringSettings) -> None:
+    def __init__(self, settings: MeasuringSettings, by: str | None = None) -> None:
         self.settings = settings
         self.catalog = settings.catalog(without=settings.none_label)
         options = LabelledOptions(
@@ -59,12 +62,21 @@ class EvaluationSet:
             empty_is_none=True,
             limit=settings.limit,
             encoding=settings.encoding,
+            group_column=by,
         )
         self.data = LabelledData(settings.data, self.catalog, "test", options)
         texts, labels = zip(*self.data, strict=True)
         self.texts = pa.concat_arrays(texts)
         self.true = list(chain.from_iterable(labels))
         self.data.report()
+        self.rows_by_group: dict[str, list[int]] = {}
+        for row, group in enumerate(self.data.groups):
+            self.rows_by_group.setdefault(group, []).append(row)
+        if len(self.rows_by_group) > MOST_GROUPS:
+            raise InputError(
+                f"The column {by!r} of {self.data.name} has {len(self.rows_by_group):,} different values, over the "
+                f"limit of {MOST_GROUPS}. Give --by a column that sorts the rows into a few groups."
+            )
 
     def scorer(self, model: str, with_scores: bool = False, catalog: Catalog | None = None) -> Scorer:
         """`with_scores` keeps the scores that a threshold could decide on, and not only the best."""
@@ -98,7 +110,7 @@ class EvaluationSet:
 
     def answers_without(self, scorer: Scorer, ids: Sequence[str]) -> pa.Table:
         """As `answers`, from a model that is never asked about these labels."""
-        if len(ids) < len(scorer.catalog):
+        if {label.id for label in scorer.catalog if not label.parent}.difference(ids):
             return self.answers(replace(scorer, catalog=scorer.catalog.without(ids)))
         values = np.full((len(self.texts), len(ids)), np.nan, np.float32)
         return scorer.decider.decide(Scores(scorer.catalog, values, np.full(len(values), Status.FAILED, np.int8)))
@@ -121,13 +133,17 @@ class EvaluationSet:
         trained_on = self.count_trained_on(scorer)
         chosen = Tags.of_documents(answers or self.answers(scorer), scorer.decider).label_lists()
         result = EvaluateResult(
-            **vars(measure(self.true, in_labelled_tasks(self.catalog, self.true, chosen), self.catalog.ids)),
+            **vars(measure_in(self.catalog, self.true, chosen)),
             multi_label=self.data.multi_label,
             skipped=self.data.skipped.total(),
             model=scorer.model.record.model_dump(exclude_none=True),
             trained_on=trained_on,
+            by={
+                group: measure_in(self.catalog, [self.true[row] for row in rows], [chosen[row] for row in rows])
+                for group, rows in sorted(self.rows_by_group.items())
+            },
         )
-        if not (scorer.picker and scorer.shortlist):
+        if not (scorer.picker and scorer.shortlist) or self.catalog.tree:
             return result
         sizes = sorted({scorer.shortlist, *(size for size in SHORTLIST_SIZES if size < len(self.catalog))})
         ranks = self._shortlist_ranks(scorer, scorer.picker, sizes[-1])

@@ -51,10 +51,10 @@ class FinetuneResult(ModelResult):
 
 
 class TrainingDataset:
-    def __init__(self, settings: DatasetSettings, number: int, encoding: str | None) -> None:
+    def __init__(self, settings: DatasetSettings, number: int, encoding: str | None, tree: bool) -> None:
         self.settings = settings
         self.number = number
-        self.catalog = load_catalog(settings.labels, encoding).without(settings.none_label).uncalibrated()
+        self.catalog = load_catalog(settings.labels, encoding, tree).without(settings.none_label).uncalibrated()
         options = LabelledOptions(
             text_columns=settings.text_column,
             label_column=settings.label_column,
@@ -105,7 +105,10 @@ class TrainingDataset:
 def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     if settings.template is not None:
         check_template(settings.template)
-    datasets = [TrainingDataset(entry, number, settings.encoding) for number, entry in enumerate(settings.all_datasets)]
+    datasets = [
+        TrainingDataset(entry, number, settings.encoding, settings.tree)
+        for number, entry in enumerate(settings.all_datasets)
+    ]
     default = training_method(settings.architecture or DEFAULT_ARCHITECTURE).default_base
     origin = Model.resolve(settings.model or default).with_overrides(settings.overrides)
     base = origin.checkpoint

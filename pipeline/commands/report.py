@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 
 from pipeline.messages import counted
+from pipeline.models.languages import language_warning
 from pipeline.models.model import Model
 from pipeline.progress import Progress
 from pipeline.reports.drift import Comparison, Drift
@@ -83,7 +84,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
         labels=dict(zip(ids, statistics.counts.tolist(), strict=True)),
         statuses={name: count for name, count in zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True) if count},
         unlabelled=statistics.unlabelled,
-        never_chosen=[id_ for id_, count in zip(ids, statistics.counts, strict=True) if not count],
+        never_chosen=[ids[position] for position in statistics.never_chosen],
         together=[
             (ids[cooccurrences.first], ids[cooccurrences.second]) for cooccurrences in statistics.cooccurrences()
         ],
@@ -128,6 +129,8 @@ def _notices(output: StoredOutput, found: FoundTexts) -> list[str]:
     if not output.finished:
         mixed = ", some of them from an earlier model or catalog" if output.manifest.earlier else ""
         notices.append(f"The run is not complete: it has no _SUCCESS. These are the documents scored so far{mixed}.")
+    if warning := language_warning(output.manifest.model.name, output.tally.languages):
+        notices.append(warning)
     if found.missing:
         notices.append(
             f"Example texts are missing for {counted(len(found.missing), 'input file')}, gone or changed since the "

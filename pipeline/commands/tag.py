@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.inputs.candidates import CandidateColumn
 from pipeline.inputs.columns import output_names, texts_of
 from pipeline.settings.scoring import TagSettings
 from tars_model import InputError
@@ -16,12 +17,14 @@ def run_tagging(settings: TagSettings) -> Any:
     if not is_table(table):
         raise InputError(f"tag takes a table or a Ray dataset, not a {type(table).__name__}. For texts, use predict.")
     scorer = settings.scorer()
+    column = CandidateColumn(settings.candidates_column, scorer.catalog) if settings.candidates_column else None
     if library_of(table) == "ray":
         from pipeline.runners.scoring.tagging import tag_dataset  # it imports Ray
 
-        return tag_dataset(table, scorer, settings.text_column, settings.workers)
+        return tag_dataset(table, scorer, settings.text_column, settings.workers, candidates=column)
     arrow = as_arrow(table)
-    chunks = scorer.load().tag(texts_of(arrow, settings.text_column, "The table"))
+    texts = texts_of(arrow, settings.text_column, "The table")
+    chunks = scorer.load().tag(texts, candidates=column.of_table(arrow, "The table") if column else None)
     return _with_results(table, arrow, pa.concat_tables(chunk.results for chunk in chunks))
 
 

@@ -15,8 +15,8 @@ def catalog_file(labels: object) -> StoragePath | None:
     return None
 
 
-def load_catalog(source: CatalogSource, encoding: str | None = None) -> Catalog:
+def load_catalog(source: CatalogSource, encoding: str | None = None, tree: bool = False) -> Catalog:
     if not is_uri(source):
-        return Catalog.load(source, encoding)
+        return Catalog.load(source, encoding, tree)
     with local_copy(StoragePath.of(str(source))) as path:
-        return Catalog.load(path, encoding)
+        return Catalog.load(path, encoding, tree)

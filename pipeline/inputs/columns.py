@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,11 @@ from tars_model.errors import InputError, listing
 from tars_model.tables.base import TableRequest
 from tars_model.texts import holds_text, is_all_missing, join_texts
 
+if TYPE_CHECKING:
+    from pipeline.inputs.candidates import CandidateColumn
+
 JOINED_TEXT = "_text"
+CANDIDATES = "_candidates"
 OUR_COLUMNS = frozenset({"id", *RESULT_SCHEMA.names, *PAIR_SCHEMA.names})
 # Few readers, and few of Arrow's own functions, take view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
@@ -29,6 +33,8 @@ class RowSizes(NamedTuple):
 
     text: float = 500
     whole: float = 500
+    # With labels for each row, their share of the catalog.
+    label_share: float = 1
 
 
 def require_column(file: DescribedInput, name: str, option: str) -> pa.DataType:
@@ -53,10 +59,14 @@ def require_text(file: DescribedInput, names: Iterable[str]) -> None:
             )
 
 
-def texts_of(table: Any, columns: Sequence[str], name: str) -> pa.ChunkedArray:
-    """Of a table in memory, whose columns are found as a file's are."""
+def describe_table(table: Any, columns: Sequence[str], name: str) -> DescribedInput:
+    """A table in memory, whose columns are then found as a file's are."""
     listed = MemoryInput.of(table, name)
-    file = DescribedInput(listed, listed.open(TableRequest(tuple(columns))))
+    return DescribedInput(listed, listed.open(TableRequest(tuple(columns))))
+
+
+def texts_of(table: Any, columns: Sequence[str], name: str) -> pa.ChunkedArray:
+    file = describe_table(table, columns, name)
     require_text(file, columns)
     batches = [join_texts([batch[column] for column in columns]) for _, batch in read_batches(file, columns)]
     return pa.chunked_array([_cast(batch, pa.large_binary()) for batch in batches], pa.large_binary())
@@ -71,7 +81,7 @@ def has_id_column(file: DescribedInput) -> bool:
 
 def output_names(kept: Sequence[str], ours: Iterable[str] = OUR_COLUMNS) -> list[str]:
     """Kept columns give way to ours, in any case of letters, since DuckDB and Spark ignore case."""
-    reserved = {name.casefold() for name in (*ours, JOINED_TEXT)}
+    reserved = {name.casefold() for name in (*ours, JOINED_TEXT, CANDIDATES)}
     taken = reserved | {name.casefold() for name in kept}
     names = []
     for name in kept:
@@ -90,6 +100,7 @@ class Columns:
     keep: tuple[str, ...]
     # The id and the kept columns, as the output has them.
     carried: pa.Schema
+    candidates: CandidateColumn | None = None
 
     @classmethod
     def choose(
@@ -119,10 +130,12 @@ class Columns:
 
     @property
     def needed(self) -> list[str]:
-        return [*self.text, *(name for name, _ in self.sources)]
+        return [*self.text, *(name for name, _ in self.sources), *([self.candidates.name] if self.candidates else [])]
 
     def check_fit(self, file: DescribedInput) -> None:
         """Refuse, before any work, a file with a value that the output's types would change."""
+        if self.candidates:
+            self.candidates.check(file)
         for name, field in self.sources:
             kind = require_column(file, name, "--id-column" if field.name == "id" else "--keep")
             if _WITHOUT_VIEWS.get(kind, kind) == field.type or pa.types.is_null(kind):
@@ -137,18 +150,24 @@ class Columns:
         """Judged by its first rows."""
         for _, table in read_batches(file, self.needed, 0, min(file.rows, 256)):
             documents = self.documents(table, file, 0)
-            return RowSizes(documents[JOINED_TEXT].nbytes / len(table), documents.nbytes / len(table))
+            sizes = RowSizes(documents[JOINED_TEXT].nbytes / len(table), documents.nbytes / len(table))
+            if not self.candidates:
+                return sizes
+            labels = pc.mean(pc.list_value_length(documents[CANDIDATES])).as_py()
+            return sizes._replace(label_share=max(1, labels) / len(self.candidates.catalog))
         return RowSizes()
 
     def documents(self, table: pa.Table, file: DescribedInput, start: int) -> pa.Table:
-        """Rows as a worker takes them: the carried columns, then the text."""
+        """Rows as a worker takes them: the carried columns, then the text and any candidates."""
         columns = [_as_valid_utf8(_cast(table[name], field.type)) for name, field in self.sources]
         if self.id is None:
             rows = pa.array(np.arange(start, start + len(table))).cast(pa.string())
             columns.insert(0, pc.binary_join_element_wise(file.name, rows, ":"))
         text = join_texts([table[name] for name in self.text])
-        return pa.Table.from_arrays(columns, schema=self.carried).append_column(
-            JOINED_TEXT, _cast(text, pa.large_binary())
+        documents = pa.Table.from_arrays(columns, schema=self.carried)
+        documents = documents.append_column(JOINED_TEXT, _cast(text, pa.large_binary()))
+        return (
+            documents.append_column(CANDIDATES, self.candidates.id_lists(file, table)) if self.candidates else documents
         )
 
 

@@ -73,12 +73,20 @@ def _essence(text: str) -> str:
 class LabelColumn:
     """Reads the ids in one input's label column."""
 
-    def __init__(self, file: DescribedInput, name: str, spellings: Spellings, is_multi_label: bool) -> None:
+    def __init__(
+        self,
+        file: DescribedInput,
+        name: str,
+        spellings: Spellings,
+        is_multi_label: bool,
+        option: str = "--label-column",
+    ) -> None:
+        self.option = option
         self.file = file
         self.name = name
         self.spellings = spellings
         self.class_names = class_names(file.table.stored_schema, name)
-        kind = require_column(file, name, "--label-column")
+        kind = require_column(file, name, option)
         has_json_lists = HAS_LISTS in (file.schema.field(name).metadata or {})
         self.has_lists = _is_list(kind) or has_json_lists or name == "labels" or is_multi_label
         item = kind.value_type if _is_list(kind) else kind
@@ -119,7 +127,7 @@ class LabelColumn:
     def _wrong_type(self, held: object) -> InputError:
         return InputError(
             f"The label column {self.name!r} of {self.file} has the wrong type: it holds {held}, not label ids "
-            "(strings or integers) or lists of them. Name another with --label-column."
+            f"(strings or integers) or lists of them. Name another with {self.option}."
         )
 
 

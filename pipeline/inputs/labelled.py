@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.inputs.base import DescribedInput, Scope
-from pipeline.inputs.columns import require_text
+from pipeline.inputs.columns import require_column, require_text
 from pipeline.inputs.files import FileSource
 from pipeline.inputs.hub_datasets import with_hub_prefix
 from pipeline.inputs.label_cells import REVIEW_MARK, LabelColumn, Spellings
@@ -22,6 +22,7 @@ from tars_model import Catalog, InputError, Status
 from tars_model.errors import listing
 from tars_model.tables.base import TableRequest
 from tars_model.tables.formulas import FORMULA
+from tars_model.tables.frames import is_missing
 from tars_model.texts import clean_texts, join_texts
 
 log = logging.getLogger("tars")
@@ -40,10 +41,15 @@ class LabelledOptions:
     empty_is_none: bool = False
     limit: int | None = None
     encoding: str | None = None
+    # A column whose value is wanted for each usable row.
+    group_column: str | None = None
 
 
 class LabelledData:
-    """Iterating gives batches of usable texts, each with the catalog positions of its labels."""
+    """Iterating gives batches of usable texts, each with the catalog positions of its labels.
+
+    In a tree, those of their ancestors follow.
+    """
 
     def __init__(self, given: Sequence[Any], catalog: Catalog, split: str, options: LabelledOptions) -> None:
         self.name = name_inputs(given)
@@ -53,8 +59,9 @@ class LabelledData:
         self.multi_label = bool(options.multi_label)
         self.skipped = Counter[str]()
         self.empty = 0
+        self.groups: list[str] = []
         first_text, *other_texts = options.text_columns
-        others = (*other_texts, *filter(None, [options.label_column]), "text", "label", "labels")
+        others = (*other_texts, *filter(None, [options.label_column, options.group_column]), "text", "label", "labels")
         request = TableRequest((first_text, REVIEW_MARK), others, options.encoding)
         named = [with_hub_prefix(each) if isinstance(source_of(each), FileSource) else each for each in given]
         files = [file for each in named for file in find_inputs([each], request, Scope(split=split))]
@@ -66,6 +73,8 @@ class LabelledData:
 
     def _label_column(self, file: DescribedInput) -> LabelColumn:
         require_text(file, self._text_columns(file))
+        if self.options.group_column:
+            require_column(file, self.options.group_column, "--by")
         is_review = REVIEW_MARK in file.schema.names
         usual = ["labels", "label"] if self.options.multi_label else ["label", "labels"]
         exact = [name for name in usual if name in file.table.stored_schema.names]
@@ -78,6 +87,7 @@ class LabelledData:
         """Reading to the end also settles `multi_label` and `skipped`, and raises for labels that the catalog lacks."""
         self.skipped = Counter()
         self.empty = 0
+        self.groups = []
         left = self.options.limit or sum(column.file.rows for column in self.label_columns)
         usable = 0
         for column in self.label_columns:
@@ -97,7 +107,8 @@ class LabelledData:
         text_columns = self._text_columns(column.file)
         positions = self.catalog.positions
         unknown = Counter[str]()
-        for _, table in read_batches(column.file, [*text_columns, column.name], 0, rows):
+        group_column = self.options.group_column
+        for _, table in read_batches(column.file, [*text_columns, column.name, *filter(None, [group_column])], 0, rows):
             columns = [table[name] for name in text_columns]
             if column.file.table.is_spreadsheet:
                 columns = [pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1") for text in columns]
@@ -107,7 +118,11 @@ class LabelledData:
             kept = {row: ids for row, ids in enumerate(found) if ids is not None}
             unknown.update(id_ for ids in kept.values() for id_ in ids if id_ not in positions)
             if kept and not unknown:
-                yield texts.take(list(kept)), [[positions[id_] for id_ in ids] for ids in kept.values()]
+                if group_column:
+                    values = table[group_column].to_pylist()
+                    self.groups += ["" if is_missing(values[row]) else str(values[row]) for row in kept]
+                labels = [self.catalog.with_ancestors(positions[id_] for id_ in ids) for ids in kept.values()]
+                yield texts.take(list(kept)), labels
         if unknown:
             raise self._unknown_labels(column.file, unknown)
 
@@ -119,6 +134,8 @@ class LabelledData:
             return None
         self.empty += is_empty
         ids = [id_ for id_ in given if id_ not in self.none_labels]
+        if self.catalog.tree and all(id_ in self.catalog.positions for id_ in ids):  # a whole path is one label
+            ids = [self.catalog.ids[tip] for tip in self.catalog.tips(self.catalog.positions[id_] for id_ in ids)]
         # One label for each of several tasks is still single-label, and so is none for any of them.
         tasks = {self.catalog.labels[self.catalog.positions.get(id_, 0)].task for id_ in ids}
         is_empty_list = not given and not is_empty

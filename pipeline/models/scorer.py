@@ -21,6 +21,8 @@ from tars_model.engines.runtime import Device, Dtype
 from tars_model.fingerprints import fingerprint_json
 from tars_model.tokens.windows import LongText
 
+# The nodes that a pair model scores for each text, in a tree that has more.
+TREE_SHORTLIST = 40
 log = logging.getLogger("tars")
 
 
@@ -47,6 +49,12 @@ class RowOptions:
     id_column: str | None = None
     keep: Sequence[str] = ()
     encoding: str | None = None
+    candidates_column: str | None = None
+
+
+def shortlist_for_tree(model: Model, catalog: Catalog) -> int | None:
+    is_costly = catalog.tree and model.kind.cost_grows_with_labels and len(catalog) > TREE_SHORTLIST
+    return TREE_SHORTLIST if is_costly else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,15 +85,17 @@ class Scorer:
         model = find(options.model, as_in.model if as_in else None, overrides)
         model.checkpoint.require_head()
         picker = None
-        if options.shortlist:
+        shortlist = options.shortlist or shortlist_for_tree(model, catalog)
+        if shortlist:
             picker = find(options.shortlist_model, as_in.shortlist_model if as_in else None, options.overrides)
         scorer = cls(
             model=model,
             picker=picker,
-            shortlist=options.shortlist,
+            shortlist=shortlist,
             catalog=catalog,
             template=options.template or model.checkpoint.card.template,
-            rule=options.rule,
+            # Every score that was paid for is kept, so that new thresholds cost nothing.
+            rule=replace(options.rule, top_k=options.rule.top_k or shortlist) if catalog.tree else options.rule,
             device=options.device,
             dtype=options.dtype,
             long_text=options.long_text,
@@ -114,6 +124,7 @@ class Scorer:
             "keep": list(rows.keep),
             # Only if it is given, so that an output from before the setting keeps its fingerprint.
             **({"encoding": rows.encoding} if rows.encoding else {}),
+            **({"candidates_column": rows.candidates_column} if rows.candidates_column else {}),
         }
         return ScoringRecipe(
             model=self.model.record,

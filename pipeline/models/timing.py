@@ -29,7 +29,7 @@ def time_scorer(scorer: Scorer, texts: pa.Array) -> Timing:
     if scorer.passes_per_text == len(timed) > SAMPLE_LABELS:
         scorer.load_on_driver()  # for any error in the others
         indices = np.random.default_rng(0).choice(len(timed), SAMPLE_LABELS, replace=False)
-        timed = Catalog(timed.labels[index] for index in indices)
+        timed = Catalog(timed.flattened.labels[index] for index in indices)
     tagger = replace(scorer, catalog=timed).load_on_driver()
     list(tagger.tag(texts[:1]))
     count = min(4, len(texts))

@@ -85,7 +85,11 @@ class ScoringRecipe(BaseModel):
         return pa.schema(
             [
                 *self.carried,
-                *(PAIR_SCHEMA if self.settings["layout"] == "pairs" else result_schema(Catalog(self.catalog))),
+                *(
+                    PAIR_SCHEMA
+                    if self.settings["layout"] == "pairs"
+                    else result_schema(Catalog.from_records(self.catalog))
+                ),
             ]
         )
 

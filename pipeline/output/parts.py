@@ -42,6 +42,8 @@ class Tally(BaseModel):
     statuses: Counter[str] = Counter()
     # Documents that were scored, and got no label.
     unlabelled: int = 0
+    # Documents in each language, judged from a few. Counted only where the model reads nothing but English.
+    languages: Counter[str] = Counter()
 
     @property
     def documents(self) -> int:
@@ -52,6 +54,7 @@ class Tally(BaseModel):
         self.labels.update(other.labels)
         self.statuses.update(other.statuses)
         self.unlabelled += other.unlabelled
+        self.languages.update(other.languages)
 
     @classmethod
     def of(cls, tallies: Iterable[Tally]) -> Tally:
@@ -143,7 +146,7 @@ def read_tags(parquet: pq.ParquetFile, footer: Footer, decider: Decider) -> Tags
 
 def encode_part(schema: pa.Schema, pieces: Sequence[OutputRows], footer: Footer) -> tuple[pa.Buffer, Tally]:
     """`footer` is completed from the pieces."""
-    tally = Tally.of(piece.tally for piece in pieces)
+    tally = Tally.of([footer.tally, *(piece.tally for piece in pieces)])
     counts = np.hstack([[], *(p.document_rows for p in pieces)])
     starts = np.flatnonzero(np.diff(counts, prepend=0))
     runs = [(int(rows), int(n)) for rows, n in zip(counts[starts], np.diff(starts, append=len(counts)), strict=True)]

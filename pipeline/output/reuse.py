@@ -91,7 +91,7 @@ class StoredScoreReader:
         if fingerprint not in self.mappings:
             old = self.recipes[fingerprint]
             new = self.new
-            catalog = Catalog(old.catalog)
+            catalog = Catalog.from_records(old.catalog)
             rule = DecisionRule(
                 multi_label=old.settings["multi_label"],
                 threshold=old.settings["threshold"] or 0,
@@ -101,12 +101,18 @@ class StoredScoreReader:
                 Decider(catalog, rule),
                 catalog.wordings(old.settings["template"]),
                 self.decider.catalog.wordings(new.settings["template"]),
-                is_complete=old.shortlist_model is None or _picking(old) == _picking(new),
+                is_complete=_scored_all_that_is_asked(old, new),
             )
         return self.mappings[fingerprint]
 
 
+def _scored_all_that_is_asked(old: ScoringRecipe, new: ScoringRecipe) -> bool:
+    if old.settings.get("candidates_column"):
+        return False
+    return old.shortlist_model is None or _picking(old) == _picking(new)
+
+
 def _picking(recipe: ScoringRecipe) -> object:
     """All that decides a text's shortlist."""
-    labels = {label["id"]: (label["name"], label.get("task")) for label in recipe.catalog}
+    labels = {label["id"]: (label["name"], label.get("task"), label.get("parent")) for label in recipe.catalog}
     return labels, recipe.settings["shortlist"], recipe.shortlist_model and recipe.shortlist_model.fingerprint

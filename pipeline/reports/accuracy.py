@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.reports.charts import precision_chart
 from tars_model.decisions.candidates import Candidates, ThresholdCurve
 from tars_model.decisions.decider import Decider
-from tars_model.decisions.metrics import Metrics, in_labelled_tasks, measure
+from tars_model.decisions.metrics import Metrics, in_labelled_tasks, measure_in
 from tars_model.decisions.tags import Tags
 
 NO_LABEL = -1
@@ -50,10 +50,10 @@ class Accuracy:
 def measure_accuracy(tags: Tags, true: Sequence[Sequence[int]], decider: Decider) -> Accuracy:
     catalog = decider.catalog
     predicted = in_labelled_tasks(catalog, true, tags.label_lists())
-    metrics = measure(true, predicted, catalog.ids)
+    metrics = measure_in(catalog, true, predicted)
     rows: dict[tuple[int, int], list[int]] = {}
     for row, (own, chosen) in enumerate(zip(true, predicted, strict=True)):
-        for cell in _cells(set(own), set(chosen), catalog.task_numbers):
+        for cell in _cells(set(catalog.tips(own)), set(catalog.tips(chosen)), catalog.task_numbers):
             rows.setdefault(cell, []).append(row)
     cells = Counter({cell: len(own) for cell, own in rows.items()})
     totals = Counter[int]()
@@ -63,7 +63,7 @@ def measure_accuracy(tags: Tags, true: Sequence[Sequence[int]], decider: Decider
     # Whole pairs first, so that the commonest mistakes are sure to be in the matrix.
     ranked = dict.fromkeys([*(label for cell in mistakes for label in cell if label != NO_LABEL), *range(len(catalog))])
     axis = sorted(list(ranked)[:MOST_MATRIX_LABELS]) + [NO_LABEL] * any(NO_LABEL in cell for cell in cells)
-    points = _curve(Candidates.of(tags.scored, true, catalog, decider.rule.multi_label), len(true))
+    points = _curve(Candidates.of(tags.as_rivals(decider).scored, true, catalog, decider.rule.multi_label), len(true))
     now = (metrics.coverage, metrics.precision) if metrics.coverage else None
     _, precision, coverage = _spaced(points, CHART_POINTS).T
     return Accuracy(

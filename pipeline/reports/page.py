@@ -19,6 +19,7 @@ import pyarrow as pa
 from pipeline.messages import counted
 from pipeline.output.manifest import ModelRecord
 from pipeline.reports.accuracy import Accuracy, measure_accuracy
+from pipeline.reports.branches import count_branches
 from pipeline.reports.charts import best_scores_chart
 from pipeline.reports.picks import ExamplePicker
 from pipeline.reports.statistics import ScoreStatistics
@@ -67,11 +68,14 @@ def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) 
     decision = (
         f"every label that reaches {threshold}" if rule.multi_label else f"the best label, if it reaches {threshold}"
     )
+    if catalog.tree and not rule.multi_label:
+        decision = f"the deepest node on the best path that reaches {threshold}"
+    best = "the best leaf" if catalog.tree else "the best label"
     return {
         "Model": model if isinstance(model, str) else f"{model}, a {model.kind} model",
         "Catalog": f"{counted(len(catalog), 'label')}{tasks} ({catalog.fingerprint[:8]}){calibrated}",
         "Template": template,
-        "Decision": decision if rule.multi_label or highest else "the best label",
+        "Decision": decision if rule.multi_label or highest else best,
     }
 
 
@@ -108,9 +112,7 @@ def render_page(
     labels = statistics.decider.catalog.labels
     script = _asset("filter.js")
     # Labels that came closest first: another wording may be all that they need.
-    silent = sorted(
-        np.flatnonzero(statistics.counts == 0), key=lambda at: -np.nan_to_num(statistics.best_scores[at], nan=-1)
-    )
+    silent = sorted(statistics.never_chosen, key=lambda at: -np.nan_to_num(statistics.best_scores[at], nan=-1))
     page = (
         _templates()
         .get_template("page.html.jinja")
@@ -122,6 +124,7 @@ def render_page(
             statuses=dict(zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True)),
             labels=labels,
             rows=_label_rows(statistics, texts),
+            branches=count_branches(statistics.decider, statistics.counts),
             silent=silent,
             most_rows=MOST_LABEL_ROWS,
             cooccurrences=statistics.cooccurrences(),

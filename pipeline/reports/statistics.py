@@ -55,8 +55,15 @@ class ScoreStatistics:
     def scored(self) -> int:
         return int(self.statuses[: Status.TRUNCATED + 1].sum())
 
+    @property
+    def never_chosen(self) -> np.ndarray:
+        """In a tree, a node counts as chosen with any under it."""
+        tree = self.decider.catalog.tree
+        return np.flatnonzero((tree.descendants @ self.counts if tree else self.counts) == 0)
+
     def add(self, tags: Tags, file: int = 0, start: int = 0) -> None:
         """`file` and `start` say where the first of these documents is."""
+        tags = tags.as_rivals(self.decider)
         rows, labels, scores = tags.scored
         self.statuses += np.bincount(tags.status, minlength=len(Status))
         self.unlabelled += int((tags.status <= Status.TRUNCATED).sum()) - len(np.unique(tags.chosen.rows))
@@ -124,6 +131,8 @@ class ScoreStatistics:
         pairs = self.pairs.tocoo()
         either, shares = self._shares()
         found = np.flatnonzero((shares >= TOGETHER_SHARE) & (pairs.data >= FEWEST_TOGETHER))
+        if tree := self.decider.catalog.tree:  # a node always fires with its ancestors
+            found = found[[not tree.are_related(pairs.row[at], pairs.col[at]) for at in found]]
         found = found[np.argsort(-pairs.data[found], kind="stable")]
         return [
             LabelCooccurrence(*map(int, row))

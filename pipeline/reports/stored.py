@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from pipeline.output.folder import OutputFolder
-from pipeline.output.parts import PART_ERRORS, is_damage, open_part, part_name, read_tags
+from pipeline.output.parts import PART_ERRORS, Tally, is_damage, open_part, part_name, read_tags
 from pipeline.output.units import Unit
 from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath
@@ -28,6 +28,7 @@ class StoredOutput:
             )
             raise InputError(f"{path} {cause}. Give the folder that was its --output.")
         self.path = path
+        self.folder = folder
         self.manifest = manifest
         self.records = {record.number: record for record in manifest.inputs}
         self.units = sorted(unit for unit in folder.parts() if unit.rows and unit.file in self.records)
@@ -38,10 +39,16 @@ class StoredOutput:
         labels = {label["id"]: label for label in manifest.catalog}
         labels |= {label["id"]: label for old in manifest.earlier for label in old.catalog if label["id"] not in labels}
         rule = DecisionRule(multi_label=manifest.settings["multi_label"], threshold=manifest.settings["threshold"] or 0)
-        self.decider = Decider(Catalog(labels.values()), rule)
+        self.decider = Decider(Catalog.from_records(labels.values()), rule)
 
     def __iter__(self) -> Iterator[tuple[Unit, Tags]]:
         return ((unit, self.tags(unit)) for unit in self.units)
+
+    @property
+    def tally(self) -> Tally:
+        if self.manifest.summary and self.finished:
+            return self.manifest.summary.tally
+        return Tally.of(footer.tally for footer in self.folder.footers(self.units).values())
 
     def tags(self, unit: Unit) -> Tags:
         with self._reading(unit) as part:

@@ -15,6 +15,8 @@ class MeasuringSettings(DecisionSettings, LabelledSettings):
 class EvaluateSettings(OneModelSettings, MeasuringSettings):
     report: OptionalPath = setting("FILE", default=None)
     """An HTML page to write, with the confusion matrix and precision against coverage."""
+    by: str | None = setting("COLUMN", default=None)
+    """Also give the figures for each value of this column, such as the language."""
 
 
 class CalibrateSettings(OneModelSettings, MeasuringSettings):

@@ -5,9 +5,8 @@ from pydantic import model_validator
 from pipeline.models.scorer import RowOptions
 from pipeline.planning.matching import PlanSettings
 from pipeline.settings.base import REQUIRED, Settings, setting
-from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath, Text
+from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath, OptionalText
 from pipeline.settings.shared import CorpusSettings, DocumentSettings, ExampleSettings, ScorerSettings
-from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 
 class _TextsFirst(Settings):
@@ -24,17 +23,29 @@ class _DatasetFirst(DocumentSettings):
     """A Ray dataset, or a pandas, Polars, Arrow or `datasets` table."""
 
 
-class TagSettings(ScorerSettings, _DatasetFirst):
+class _RowLabelSettings(ScorerSettings):
+    candidates_column: str | None = setting("C", default=None)
+    """A column with a list of label ids for each row. Only those are scored."""
+
+    @model_validator(mode="after")
+    def _has_one_way_to_choose_labels(self) -> Self:
+        if self.candidates_column and (self.tree or self.shortlist):
+            other = "--tree" if self.tree else "--shortlist"
+            raise ValueError(f"--candidates-column and {other} both choose the labels to score. Give one.")
+        return self
+
+
+class TagSettings(_RowLabelSettings, _DatasetFirst):
     pass
 
 
-class ScoreSettings(ExampleSettings, ScorerSettings, CorpusSettings):
+class ScoreSettings(ExampleSettings, _RowLabelSettings, CorpusSettings):
     output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
     """The folder for the scores."""
     adapt: bool = False
     """First learn a faster model from this corpus, with --model as its teacher. It is kept in the output folder."""
-    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
-    """The dual model that --adapt starts from."""
+    encoder: OptionalText = setting("REF", default=None)
+    """The dual model that --adapt starts from. By default an English or a multilingual one, as the corpus needs."""
     id_column: str | None = setting("C", default=None)
     """The column that identifies a row. By default id, or file:row where there is none."""
     keep: Names = setting("C", default=[])
@@ -79,7 +90,12 @@ class ScoreSettings(ExampleSettings, ScorerSettings, CorpusSettings):
     def row_options(self, id_column: str | None) -> RowOptions:
         keep = list(dict.fromkeys(self.keep))
         return RowOptions(
-            layout=self.layout, text_column=self.text_column, id_column=id_column, keep=keep, encoding=self.encoding
+            layout=self.layout,
+            text_column=self.text_column,
+            id_column=id_column,
+            keep=keep,
+            encoding=self.encoding,
+            candidates_column=self.candidates_column,
         )
 
     @property

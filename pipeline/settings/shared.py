@@ -30,6 +30,8 @@ class CatalogSettings(Settings):
     """Wraps each label's name, which takes the place of {}. By default the model's own."""
     multi_label: bool = False
     """Choose every label that reaches its threshold, not only the best."""
+    tree: bool = False
+    """Read the catalog as a tree: from its column parent or path, or from its nesting."""
     device: Device = "auto"
     """auto uses GPUs where there are any."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -55,7 +57,7 @@ class DecisionSettings(CatalogSettings):
     threshold: float | None = setting("P", default=None, ge=0, le=1)
     """For labels without their own. By default none, or 0.5 with --multi-label."""
     shortlist: int | None = setting("K", default=None, ge=1)
-    """Have a pair model score only the K labels that a dual model picks for each text."""
+    """Have a pair model score only the K labels that a dual model picks for each text. In a tree, 40."""
     shortlist_model: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
     """The model that picks."""
     long_text: LongText = "truncate"
@@ -63,7 +65,7 @@ class DecisionSettings(CatalogSettings):
 
     def catalog(self, without: Iterable[str] = ()) -> Catalog:
         name = self.labels if isinstance(self.labels, str | os.PathLike) else "The catalog"
-        return load_catalog(self.labels, self.encoding).without(without).check_tasks(name)
+        return load_catalog(self.labels, self.encoding, self.tree).without(without).check_tasks(name)
 
     def plain_catalog(self) -> Catalog:
         """For a run that does not adapt."""
@@ -71,7 +73,7 @@ class DecisionSettings(CatalogSettings):
         if catalog.hints:
             unused = " or ".join(map(repr, catalog.hints))
             log.warning("This run does not use the catalog's %s. `tars score --adapt` would.", unused)
-        return Catalog(catalog.records()) if catalog.hints else catalog
+        return Catalog.from_records(catalog.records()) if catalog.hints else catalog
 
     def scorer_options(self, model: str, top_k: int | None = None) -> ScorerOptions:
         return ScorerOptions(

@@ -128,7 +128,7 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
             name: getattr(self, name) for name in ("labels", "text_column", "label_column", "none_label", "shots")
         }
         inherited["multi_label"] = self.stated_multi_label
-        entries = [DatasetSettings(data=self.data)] if self.data else self.datasets
+        entries = [DatasetSettings.model_construct(data=self.data)] if self.data else self.datasets
         if len(entries) == 1:
             inherited["validation"] = self.validation
         elif self.validation:
@@ -144,13 +144,13 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
 class _StudentSettings(TrainingSettings, DecisionSettings, CorpusSettings):
     teacher: Text = setting("REF|openai:MODEL", default=DEFAULT_PAIR_MODEL)
     """The model that teaches, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
-    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
-    """The dual model to start from, where --student names none."""
 
 
 class DistillSettings(_StudentSettings):
     student: Text = setting("REF|static", default=DEFAULT_DUAL_MODEL)
     """The encoder to train, or static for a student with no transformer."""
+    encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
+    """The dual model to start from, for a static student."""
     sample: int = setting("N", default=TEACHER_ALONE_SAMPLE, ge=10)
     """How many documents the teacher scores."""
     static_sample: int = setting("N", default=50_000, ge=0)
@@ -162,10 +162,12 @@ class AdaptSettings(ExampleSettings, _StudentSettings):
     """The model that checks the corpus, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
     student: Text = setting("REF|static|auto", default=AUTO_STUDENT)
     """The dual model to start from; static for no transformer; auto for static where a large corpus allows it."""
-    sample: int = setting("N", default=8000, ge=10)
-    """How many documents to learn from."""
+    encoder: OptionalText = setting("REF", default=None)
+    """The dual model to start from, where --student names none. By default English or multilingual, as needed."""
+    sample: int | None = setting("N", default=None, ge=10)
+    """How many documents to learn from. By default 100 a label, from 4,000 to 10,000."""
     teacher_sample: int | None = setting("N", default=None, ge=10)
-    """The most texts that the teacher is asked about. By default 600, or 2,000 where it alone is relied on."""
+    """The most texts that the teacher is asked about. By default 300 to 600, or 2,000 where it alone is relied on."""
     static_sample: int = setting("N", default=10_000, ge=0)
     """How many more the dual model scores for a static student."""
     rely_on: Literal["auto", "corpus", "teacher"] = "auto"

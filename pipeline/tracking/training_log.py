@@ -16,7 +16,9 @@ import tars_model
 from pipeline.messages import without_password
 from pipeline.tracking.registry import register_run
 from pipeline.tracking.store import experiment_id, mlflow_client
+from tars_model import Catalog
 from tars_model.checkpoints.card import CATALOG_FILE
+from tars_model.checkpoints.foreign import read_json
 from tars_model.errors import TarsError, first_line
 
 if TYPE_CHECKING:
@@ -165,7 +167,7 @@ class MlflowTrainingLog(TrainingLog):
                 loader_module="tars_model.pyfunc",
                 data_path=ours,
                 code_paths=[str(Path(tars_model.__file__).parent)],
-                signature=_signature(),
+                signature=_signature(is_tree=bool(Catalog.from_records(read_json(folder / CATALOG_FILE)).tree)),
                 pip_requirements=_requirements(),
             )
             self.client.log_artifacts(self.id, str(packaged), MODEL_ARTIFACT)
@@ -180,7 +182,7 @@ def _requirements() -> list[str]:
     return [f"{package}=={version(package).split('+')[0]}" for package in _MODEL_REQUIREMENTS]
 
 
-def _signature() -> Any:
+def _signature(is_tree: bool) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import Array, Object, Property
@@ -196,6 +198,7 @@ def _signature() -> Any:
                 ColSpec(Array(DataType.string), "labels"),
                 ColSpec(Array(scored), "scores"),
                 ColSpec(DataType.string, "status"),
+                *([ColSpec(Array(DataType.string), "path")] if is_tree else []),
             ]
         ),
         params=ParamSchema(

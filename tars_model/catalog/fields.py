@@ -12,6 +12,8 @@ from tars_model.tables.base import column_key
 FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
 # Only adapting reads these, so they are no part of a catalog's records or its fingerprint.
 HINT_FIELDS = ("description", "examples")
+# Only --tree reads these.
+TREE_FIELDS = ("parent", "path", "children")
 ID_COLUMNS = ("id", "label", "label_id")
 MOST_LABELS = 500_000
 _WORDING_COLUMNS = ("description", "definition", "title", "text", "wording")
@@ -33,12 +35,12 @@ def field_names(written: Iterable[str]) -> dict[str, str]:
 def known_fields(entry: Any) -> Any:
     if not isinstance(entry, Mapping):
         return entry
-    return {key: entry[name] for key, name in field_names(entry).items()} | hint_fields(entry)
+    return {key: entry[name] for key, name in field_names(entry).items()} | fields_named(entry, HINT_FIELDS)
 
 
-def hint_fields(entry: Any) -> dict[str, Any]:
+def fields_named(entry: Any, keys: Iterable[str]) -> dict[str, Any]:
     names = {column_key(str(name)): name for name in entry} if isinstance(entry, Mapping) else {}
-    return {key: entry[names[key]] for key in HINT_FIELDS if key in names}
+    return {key: entry[names[key]] for key in keys if key in names}
 
 
 def check_label_count(count: int, source: object) -> None:
@@ -57,21 +59,21 @@ def check_not_a_tree(mapping: Mapping[Any, Any], source: object) -> None:
     for id_, value in mapping.items():
         if value and (isinstance(value, list) or (isinstance(value, Mapping) and all(map(is_child, value)))):
             raise InputError(
-                f"{source} is a tree: {id_!r} has a list or a mapping of other labels under it. That needs --tree, "
-                "which this version does not have. Put every label at the top level, and give any with notes a name."
+                f"{source} is a tree: {id_!r} has a list or a mapping of other labels under it. Add --tree, or put "
+                "every label at the top level and give any with notes a name."
             )
 
 
-def warn_of_unused_fields(entries: Sequence[Any], source: object) -> None:
+def warn_of_unused_fields(entries: Sequence[Any], source: object, is_tree: bool) -> None:
     """Other fields are the user's own business, unless they were probably meant for the model."""
     written = list(dict.fromkeys(name for entry in entries if isinstance(entry, Mapping) for name in entry))
     known = field_names(written)
     unknown = [name for name in written if name not in known.values()]
-    doubtful = [name for name in unknown if column_key(str(name)) not in HINT_FIELDS]
+    doubtful = [name for name in unknown if column_key(str(name)) not in (*HINT_FIELDS, *TREE_FIELDS)]
     if misspelt := [f"{name!r} (for {field!r}?)" for name in doubtful if (field := _field_meant_by(name))]:
         log.warning("%s has keys that are not used: %s. Correct their spelling.", source, ", ".join(misspelt))
     wordings = [name for name in unknown if column_key(str(name)) in _WORDING_COLUMNS]
-    if wordings and "name" not in known and "id" in known:
+    if wordings and "name" not in known and "id" in known and not is_tree:
         example = next(entry[known["id"]] for entry in entries if isinstance(entry, Mapping) and known["id"] in entry)
         log.warning(
             "%s has no names, so a plain run reads each id, such as %r, and not its %s. Call that column 'name'.",
@@ -79,8 +81,16 @@ def warn_of_unused_fields(entries: Sequence[Any], source: object) -> None:
             example,
             wordings[0],
         )
-    if "children" in unknown:
-        log.warning("%s is a tree, and only its top level is used. Put every label at the top level.", source)
+    if not is_tree:
+        _warn_of_unused_tree(entries, source)
+
+
+def _warn_of_unused_tree(entries: Sequence[Any], source: object) -> None:
+    used = {key for entry in entries for key, value in fields_named(entry, TREE_FIELDS).items() if value}
+    if "children" in used:
+        log.warning("%s is a tree, and only its top level is used. --tree would use all of it.", source)
+    elif used:
+        log.warning("This run does not use the catalog's %s. --tree would.", " or ".join(map(repr, sorted(used))))
 
 
 def _field_meant_by(name: Any) -> str | None:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import yaml
 
 from tars_model.catalog.fields import FIELDS, ID_COLUMNS, check_label_count, check_not_a_tree, field_names
+from tars_model.catalog.parents import unnest
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import Table, TableRequest, column_key
 from tars_model.tables.documents import YAML_SUFFIXES, read_json_document, read_yaml, yaml_text
@@ -34,16 +35,16 @@ log = logging.getLogger("tars")
 Entries = list[tuple[str, Any]]
 
 
-def read_entries(source: Any, encoding: str | None = None) -> tuple[Entries, str]:
+def read_entries(source: Any, encoding: str | None = None, tree: bool = False) -> tuple[Entries, str]:
     """The entries of a table in memory, a file or a comma-separated list, and what to call it in messages."""
     if is_frame(source):
-        return _table_entries(open_frame(source, TableRequest(_REQUEST_COLUMNS)), "The table"), "The table"
+        return _table_entries(open_frame(source, _request(None, tree)), "The table"), "The table"
     text = os.fspath(source)
     path = Path(os.path.expanduser(text.removeprefix("file://")))
     if os.path.isfile(path):
-        return _file_entries(path, encoding), str(path)
+        return _file_entries(path, encoding, tree), str(path)
     if text and os.path.isdir(path) and (os.sep in text or not isinstance(source, str)):
-        return _folder_entries(path), str(path)
+        return _folder_entries(path, tree), str(path)
     is_lone_path = "," not in text and os.sep in text and not re.search(r"\s", text)
     if not isinstance(source, str) or is_lone_path or _FILE_LIKE.search(text.strip()):
         raise InputError(
@@ -69,15 +70,20 @@ def has_comments(path: Path, encoding: str | None) -> bool:
     return any("#" in text[before.end_mark.index : after.start_mark.index] for before, after in tokens)
 
 
-def _folder_entries(folder: Path) -> Entries:
+def _request(encoding: str | None, tree: bool) -> TableRequest:
+    """A table needs one of these columns."""
+    return TableRequest((*_REQUEST_COLUMNS, "path") if tree else _REQUEST_COLUMNS, encoding=encoding)
+
+
+def _folder_entries(folder: Path, tree: bool) -> Entries:
     """As Spark writes a table."""
     parts = [path for path in sorted(folder.iterdir()) if path.name.startswith("part-")]
     if not parts:
         raise InputError(f"The catalog {folder} is a folder. Name the catalog file inside it.")
-    return [(f"{part.name}, {where}", entry) for part in parts for where, entry in _file_entries(part, None)]
+    return [(f"{part.name}, {where}", entry) for part in parts for where, entry in _file_entries(part, None, tree)]
 
 
-def _file_entries(path: Path, encoding: str | None) -> Entries:
+def _file_entries(path: Path, encoding: str | None, tree: bool) -> Entries:
     file = local_file(path)
     try:
         if path.stat().st_size > MOST_BYTES_AT_ONCE:
@@ -88,8 +94,8 @@ def _file_entries(path: Path, encoding: str | None) -> Entries:
         if format_.is_text and file.suffix not in (".csv", ".tsv"):
             file = file.in_encoding(encoding)
             _warn(file.notices)
-            return _typed_entries(file)
-        table = open_table(file, TableRequest(_REQUEST_COLUMNS, encoding=encoding), format_)
+            return _typed_entries(file, tree)
+        table = open_table(file, _request(encoding, tree), format_)
         _warn(table.notices)
         return _table_entries(table, file)
     except PARSER_ERRORS as error:
@@ -123,14 +129,17 @@ def _table_entries(table: Table, name: object) -> Entries:
     return entries
 
 
-def _typed_entries(file: TableFile) -> Entries:
+def _typed_entries(file: TableFile, tree: bool) -> Entries:
     """Of the formats in which a catalog need not be a table."""
     if file.suffix in ("", ".txt"):
         lines = enumerate((line.strip() for line in file.read_text().split("\n")), 1)
-        return [(f"line {number}", line) for number, line in lines if not (is_filler(line) or _COMMENT.fullmatch(line))]
+        kept = [(f"line {number}", line) for number, line in lines if not (is_filler(line) or _COMMENT.fullmatch(line))]
+        return [(where, {"path": line}) for where, line in kept] if tree else kept
     document = read_yaml(file) if file.suffix in YAML_SUFFIXES else read_json_document(file)
     if isinstance(document, dict) and isinstance(document.get("labels"), list | dict) and _is_wrapper(document):
         document = document["labels"]
+    if tree and not isinstance(document, str):
+        return unnest(document, file)
     if isinstance(document, dict):
         return numbered_entries(keyed_entries(document, file))
     if isinstance(document, str):

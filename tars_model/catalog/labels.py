@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -13,12 +13,16 @@ import numpy as np
 
 from tars_model.catalog.fields import FIELDS, HINT_FIELDS, check_label_count, known_fields, warn_of_unused_fields
 from tars_model.catalog.files import keyed_entries, numbered_entries, read_entries
+from tars_model.catalog.parents import check_distinct_paths, trace_paths, unnest, with_parents
+from tars_model.catalog.tree import Tree
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
 from tars_model.tables.frames import Frame, is_frame, is_missing
 from tars_model.tables.text_files import is_utf8
 
 MOST_LABEL_CHARACTERS = 10_000
+# Between the names on a path, as a model reads them.
+PATH_JOINER = ": "
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Label:
     # A sentence about it, and some texts that have it. Only adapting reads them.
     description: str = field(default="", compare=False)
     examples: tuple[str, ...] = field(default=(), compare=False)
+    # In a tree, the id of the label above it.
+    parent: str | None = None
 
     def __post_init__(self) -> None:
         if not self.id.strip():
@@ -59,23 +65,37 @@ class Catalog:
     """The labels to score, each id once."""
 
     def __init__(self, labels: Iterable[Label | str | Mapping[str, Any]], source: str = "The catalog") -> None:
-        self.labels = _checked(numbered_entries(labels), source)
+        entries = numbered_entries(labels)
+        self.labels = _checked(entries, source)
+        # None unless some label has a parent.
+        self.tree = _tree_of(self.labels, [where for where, _ in entries], source)
 
     @classmethod
-    def load(cls, source: CatalogSource, encoding: str | None = None) -> Catalog:
-        """From a file, a table, a comma-separated string, a list of ids or labels, or a mapping of id to name."""
+    def from_records(cls, records: Iterable[Mapping[str, Any]]) -> Catalog:
+        """From what `records` gave, parents included."""
+        return cls(replace(_label(record), parent=record.get("parent")) for record in records)
+
+    @classmethod
+    def load(cls, source: CatalogSource, encoding: str | None = None, tree: bool = False) -> Catalog:
+        """From a file, a table, a comma-separated string, a list of ids or labels, or a mapping of id to name.
+
+        With `tree`, each label's parent is read too: from `parent`, from `path`, or from nesting.
+        """
         given: Any = source
-        if isinstance(source, Catalog):
+        name = "The catalog"
+        if isinstance(source, Catalog) and (source.tree or not tree):
             return source
         if isinstance(source, str | os.PathLike) or is_frame(source):
-            written, name = read_entries(source, encoding)
+            written, name = read_entries(source, encoding, tree)
             check_label_count(len(written), name)
             entries = [(where, known_fields(entry)) for where, entry in written]
+        elif tree:
+            items = given if isinstance(given, Mapping) else [vars(x) if isinstance(x, Label) else x for x in given]
+            written = entries = unnest(items, name)
         else:
-            name = "The catalog"
             written = entries = numbered_entries(keyed_entries(given, name) if isinstance(given, Mapping) else given)
-        catalog = cls(_checked(entries, name))
-        warn_of_unused_fields([entry for _, entry in written], name)
+        catalog = cls(_tree_labels(written, name) if tree else _checked(entries, name))
+        warn_of_unused_fields([entry for _, entry in written], name, tree)
         return catalog
 
     def __len__(self) -> int:
@@ -116,6 +136,27 @@ class Catalog:
             numbers[members] = number
         return numbers
 
+    @cached_property
+    def choices(self) -> list[np.ndarray]:
+        """The sets of positions from which a text gets one label each: the tasks, or a tree's leaves."""
+        return [self.tree.leaves] if self.tree else [np.array(members) for members in self.tasks.values()]
+
+    def with_ancestors(self, positions: Iterable[int]) -> list[int]:
+        """In a tree a label implies those above it, which then follow it."""
+        return self.tree.with_ancestors(positions) if self.tree else list(positions)
+
+    def tips(self, positions: Iterable[int]) -> list[int]:
+        """Without those that the others imply."""
+        return self.tree.tips(positions) if self.tree else list(positions)
+
+    @cached_property
+    def flattened(self) -> Catalog:
+        """The same labels with no tree, each named as a model reads it: after its ancestors."""
+        if not self.tree:
+            return self
+        names = [PATH_JOINER.join(self.labels[step].name for step in path) for path in self.tree.paths]
+        return Catalog(replace(label, name=name, parent=None) for label, name in zip(self.labels, names, strict=True))
+
     def check_tasks(self, source: object = "The catalog") -> Catalog:
         """For deciding by task. A gap or a second spelling is a slip, which would silently make another task."""
         if None in self.tasks and len(self.tasks) > 1:
@@ -128,9 +169,12 @@ class Catalog:
         return self
 
     def without(self, ids: Iterable[str]) -> Catalog:
-        """The labels that have none of these ids."""
-        unwanted = {id_.strip() for id_ in ids} & self.positions.keys()
-        return Catalog(label for label in self.labels if label.id not in unwanted) if unwanted else self
+        """The labels that have none of these ids, and in a tree are under none."""
+        unwanted = [self.positions[id_.strip()] for id_ in ids if id_.strip() in self.positions]
+        if not unwanted:
+            return self
+        dropped = set(self.tree.descendants[unwanted].indices.tolist() if self.tree else unwanted)
+        return Catalog(label for position, label in enumerate(self.labels) if position not in dropped)
 
     def uncalibrated(self) -> Catalog:
         """Without the thresholds that were fitted to some model's scores."""
@@ -138,11 +182,12 @@ class Catalog:
 
     def wordings(self, template: str) -> list[str]:
         """What the model reads for each label. Only `{}` is replaced: any other braces in the template are text."""
-        return [check_template(template).replace("{}", label.name) for label in self.labels]
+        return [check_template(template).replace("{}", label.name) for label in self.flattened]
 
     def records(self) -> list[dict[str, Any]]:
         """A dict for each label, of the fields that it has and that scoring reads."""
-        return [{key: value for key in FIELDS if (value := getattr(label, key)) is not None} for label in self.labels]
+        keys = (*FIELDS, "parent")
+        return [{key: value for key in keys if (value := getattr(label, key)) is not None} for label in self.labels]
 
     @property
     def hints(self) -> list[str]:
@@ -186,6 +231,24 @@ def _checked(entries: list[tuple[str, Any]], source: str) -> tuple[Label, ...]:
     if not labels:
         raise InputError(f"{source} is empty: it has no labels. Add at least one.")
     return tuple(labels)
+
+
+def _tree_of(labels: Sequence[Label], places: Sequence[str], source: str) -> Tree | None:
+    if not any(label.parent for label in labels):
+        return None
+    if len({label.task for label in labels}) > 1:
+        raise InputError(f"{source} has both parents and tasks. Make each task a run of its own, or leave out --tree.")
+    return Tree(trace_paths({label.id: label.parent for label in labels}, places, source))
+
+
+def _tree_labels(written: list[tuple[str, Any]], source: str) -> list[Label]:
+    rows = with_parents(written, source)
+    places = [where for where, _ in rows]
+    plain = _checked(rows, source)
+    labels = [replace(label, parent=fields["parent"] or None) for label, (_, fields) in zip(plain, rows, strict=True)]
+    if tree := _tree_of(labels, places, source):
+        check_distinct_paths([tuple(labels[step].name for step in path) for path in tree.paths], places, source)
+    return labels
 
 
 def _label(entry: Any) -> Label:

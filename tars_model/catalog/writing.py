@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from tars_model.catalog.fields import field_names, known_fields
+from tars_model.catalog.fields import field_names, fields_named, known_fields
 from tars_model.catalog.files import read_entries
 from tars_model.catalog.labels import Catalog
+from tars_model.catalog.parents import with_parents
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.errors import InputError
 from tars_model.tables.formulas import encode_csv
@@ -26,7 +27,7 @@ def save_catalog(catalogs: Sequence[Catalog], model: Path) -> None:
     """Those that a model was trained on, as one. Where they share an id, the first one's label stands."""
     records = {record["id"]: record for catalog in reversed(catalogs) for record in catalog.records()}
     ids = dict.fromkeys(id_ for catalog in catalogs for id_ in catalog.ids)
-    write_catalog(Catalog(records[id_] for id_ in ids).uncalibrated(), model / CATALOG_FILE)
+    write_catalog(Catalog.from_records(records[id_] for id_ in ids).uncalibrated(), model / CATALOG_FILE)
 
 
 def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[str, Any]] | None = None) -> bytes:
@@ -38,8 +39,12 @@ def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[st
         raise InputError(f"{name} would lose the blanks around the id {padded[0]!r}. End it with .yaml or .json.")
     written = written or {}
     # One spelling for all labels, or a table would have a field in two columns.
-    spellings = field_names(name for fields in written.values() for name in fields)
-    return encode([_as_written(record, written.get(record["id"], {}), spellings) for record in catalog.records()])
+    names = [name for fields in written.values() for name in fields]
+    spellings = field_names(names) | fields_named({name: name for name in names}, ["parent"])
+    records = catalog.records()
+    if names and "parent" not in spellings:  # their paths say it
+        records = [{key: value for key, value in record.items() if key != "parent"} for record in records]
+    return encode([_as_written(record, written.get(record["id"], {}), spellings) for record in records])
 
 
 def _as_written(record: dict[str, Any], written: Mapping[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
@@ -54,10 +59,15 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
-def written_fields(path: Path, encoding: str | None) -> dict[str, dict[str, Any]]:
+def written_fields(path: Path, encoding: str | None, tree: bool) -> dict[str, dict[str, Any]]:
     """For each id in a catalog file, the fields of its entry in the user's spelling and order."""
-    entries = [entry for _, entry in read_entries(path, encoding)[0] if isinstance(entry, dict)]
-    return {str(fields.get("id", fields.get("name"))): entry for entry in entries for fields in [known_fields(entry)]}
+    written, name = read_entries(path, encoding, tree)
+    rows = with_parents(written, name) if tree else [(where, known_fields(entry)) for where, entry in written]
+    return {
+        str(fields.get("id", fields.get("name"))): entry
+        for (_, entry), (_, fields) in zip(written, rows, strict=True)
+        if isinstance(entry, dict)
+    }
 
 
 def _columns(records: Records) -> list[str]:

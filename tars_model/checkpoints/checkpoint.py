@@ -17,6 +17,7 @@ from tars_model.fingerprints import fingerprint_file, fingerprint_json
 
 DEFAULT_PAIR_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
 DEFAULT_DUAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_DUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 _MODEL_FILE = re.compile(

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from tars_model.catalog import Catalog, CatalogSource
 from tars_model.catalog.lookalikes import warn_of_lookalikes
+from tars_model.catalog.row_labels import IdLists, RowLabels
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
 from tars_model.classifiers.kinds import kind_of
 from tars_model.classifiers.overrides import ModelOverrides
@@ -132,9 +133,24 @@ class Classifier(ABC):
         """The same for two classifiers only if they encode a catalog alike."""
         return self.checkpoint.fingerprint
 
-    def score(self, texts: Texts, labels: CatalogSource | EncodedCatalog, *, template: str | None = None) -> Scores:
-        """Every label's score for every text. Of a table, the column `text` is scored, or a lone one."""
-        return Scores.concatenate(list(self.stream(texts, self.encode_catalog(labels, template))))
+    @property
+    def reads_only_english(self) -> bool:
+        """False where that is not known."""
+        return False
+
+    def score(
+        self,
+        texts: Texts,
+        labels: CatalogSource | EncodedCatalog,
+        *,
+        template: str | None = None,
+        candidates: IdLists | None = None,
+    ) -> Scores:
+        """Every label's score for every text. Of a table, the column `text` is scored, or a lone one.
+
+        `candidates` has a list of ids for each text, and only those are scored.
+        """
+        return Scores.concatenate(list(self.stream(texts, self.encode_catalog(labels, template), None, candidates)))
 
     def predict(
         self,
@@ -145,6 +161,7 @@ class Classifier(ABC):
         multi_label: bool = False,
         threshold: float | None = None,
         top_k: int | None = None,
+        candidates: IdLists | None = None,
     ) -> list[dict[str, Any]]:
         """For each text its `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
         encoded = self.encode_catalog(labels, template)
@@ -156,7 +173,7 @@ class Classifier(ABC):
                 log.warning("%s", mismatch)
                 self._warned = mismatch
         tagger = Tagger(self, encoded, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
-        return [row for chunk in tagger.tag(texts) for row in chunk.results.to_pylist()]
+        return [row for chunk in tagger.tag(texts, candidates=candidates) for row in chunk.results.to_pylist()]
 
     def encode_catalog(self, labels: CatalogSource | EncodedCatalog, template: str | None = None) -> EncodedCatalog:
         """Do the labels' share of the work. The latest result is kept, so repeated calls cost nothing."""
@@ -182,13 +199,20 @@ class Classifier(ABC):
                 listing(untaught, 5),
             )
 
-    def stream(self, texts: Texts, encoded: EncodedCatalog, recall: ReusableScores | None = None) -> Iterator[Scores]:
+    def stream(
+        self,
+        texts: Texts,
+        encoded: EncodedCatalog,
+        recall: ReusableScores | None = None,
+        candidates: IdLists | None = None,
+    ) -> Iterator[Scores]:
         """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk.
 
         With `recall`, only the scores that its rule keeps or chooses are true; the others may be 0.
         """
         strings, status = clean_texts(texts)
         status[(pc.binary_length(strings).to_numpy() > MOST_CHARACTERS) & (status == Status.OK)] = Status.TRUNCATED
+        row_labels = None if candidates is None else self._row_labels(candidates, encoded.catalog, len(strings))
         # Few texts take all of their windows.
         step = max(1, min(self.chunk_rows, self._chunk_rows_for(encoded.catalog)) // max(1, self.windows // 4))
 
@@ -201,8 +225,42 @@ class Classifier(ABC):
             tokens = tokenise(0)
             for start in range(0, max(1, len(strings)), step):
                 upcoming = helper.submit(tokenise, start + step)
-                yield self._chunk(tokens, status[start : start + step].copy(), encoded, recall and recall.skip(start))
+                own = status[start : start + step].copy()
+                stored = recall and recall.skip(start)
+                if row_labels:
+                    yield self._chunk_of_candidates(tokens, own, encoded, stored, row_labels.mask(start, len(own)))
+                else:
+                    yield self._chunk(tokens, own, encoded, stored)
                 tokens = upcoming.result()
+
+    def _row_labels(self, candidates: IdLists, catalog: Catalog, texts: int) -> RowLabels:
+        row_labels = RowLabels(candidates, catalog)
+        if row_labels.texts != texts:
+            raise InputError(f"There are {texts:,} texts and {row_labels.texts:,} lists of candidates. Give one each.")
+        if self.scored_per_text(catalog) < len(catalog):
+            raise InputError("Candidates and a shortlist both choose the labels to score. Give one.")
+        return row_labels
+
+    def _chunk_of_candidates(
+        self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: ReusableScores | None, mask: np.ndarray
+    ) -> Scores:
+        values = np.full(mask.shape, np.nan, np.float32)
+        if tokens is None:
+            return Scores(encoded.catalog, values, status, has_gaps=True)
+        usable = status <= Status.TRUNCATED
+        is_wanted = mask[usable]
+        found = np.where(is_wanted, recall.look_up(usable)[0], values[usable]) if recall else values[usable]
+        is_open = is_wanted & np.isnan(found)
+        if is_open.any():
+            found[is_open] = self._score_cells(tokens, encoded.labels, *np.nonzero(is_open))
+        failed = (is_wanted & np.isnan(found)).any(axis=1)
+        truncated = self._truncated(tokens, encoded.labels, None)
+        status[usable] = np.select([failed, truncated], [Status.FAILED, Status.TRUNCATED], status[usable])
+        values[usable] = found
+        values[status == Status.FAILED] = np.nan
+        return Scores(
+            encoded.catalog, values, status, recalled=int((is_wanted & ~is_open)[~failed].sum()), has_gaps=True
+        )
 
     def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: ReusableScores | None) -> Scores:
         usable = status <= Status.TRUNCATED

@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tars_model.catalog import Catalog
+from tars_model.catalog.tree import Tree
 from tars_model.classifiers.base import Classifier
 from tars_model.classifiers.pair import PairClassifier
+from tars_model.decisions.branches import promising_nodes
 from tars_model.decisions.decider import best_first
 from tars_model.errors import InputError
 from tars_model.tokens.sequences import TokenLists
@@ -18,6 +20,7 @@ class _Labels(NamedTuple):
     vectors: np.ndarray | None
     id_order: np.ndarray
     tasks: list[np.ndarray]
+    tree: Tree | None
 
 
 class ShortlistClassifier(PairClassifier):
@@ -42,6 +45,10 @@ class ShortlistClassifier(PairClassifier):
     def identity(self) -> str:
         return f"{super().identity}/{self.picker.identity}/{self.size}"
 
+    @property
+    def reads_only_english(self) -> bool:
+        return super().reads_only_english or self.picker.reads_only_english
+
     def export(self) -> None:
         super().export()
         self.picker.export()
@@ -51,7 +58,11 @@ class ShortlistClassifier(PairClassifier):
         self.picker.warm_up()
 
     def scored_per_text(self, catalog: Catalog) -> int:
-        return sum(min(len(members), self.size) for members in catalog.tasks.values())
+        return sum(min(len(members), self._size_for(catalog.tree)) for members in catalog.tasks.values())
+
+    def _size_for(self, tree: Tree | None) -> int:
+        """In a tree, at least one whole path."""
+        return max(self.size, int(tree.depths.max())) if tree else self.size
 
     def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
         return super().flops_per_text(catalog, tokens) + self.picker.flops_per_text(catalog, tokens)
@@ -64,7 +75,7 @@ class ShortlistClassifier(PairClassifier):
         vectors = self.picker.encode_catalog(catalog).labels if len(catalog) > self.scored_per_text(catalog) else None
         id_order = np.array(sorted(range(len(catalog)), key=catalog.ids.__getitem__))
         tasks = [np.array(members) for members in catalog.tasks.values()]
-        return _Labels(super()._encode_labels(catalog, template), vectors, id_order, tasks)
+        return _Labels(super()._encode_labels(catalog, template), vectors, id_order, tasks, catalog.tree)
 
     def _tokenise(self, texts: pa.Array) -> Any:
         return super()._tokenise(texts), self.picker._tokenise(texts)
@@ -74,6 +85,9 @@ class ShortlistClassifier(PairClassifier):
             return None
         closeness = self.picker._score(tokens[1], labels.vectors, None)
         id_ranks = np.argsort(labels.id_order)
+        if labels.tree:
+            nodes = promising_nodes(labels.tree, closeness, id_ranks, self._size_for(labels.tree))
+            return nodes, np.isnan(closeness[:, 0])
         # Each task gets a shortlist of its own, or one could be left with no label to decide on.
         tasks = labels.tasks if len(labels.tasks) > 1 else [slice(None)]
         ranks = [best_first(closeness[:, members], id_ranks[members], self.size)[1] for members in tasks]

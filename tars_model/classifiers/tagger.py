@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tars_model.catalog.row_labels import IdLists
 from tars_model.decisions.decider import Decider, DecisionRule
 from tars_model.decisions.reuse import ReusableScores
 from tars_model.decisions.scores import Scores
@@ -31,11 +32,15 @@ class Tagger:
         self.decider = Decider(encoded.catalog, rule)
 
     def tag(
-        self, texts: Texts, layout: str = "documents", reusable: ReusableScores | None = None
+        self,
+        texts: Texts,
+        layout: str = "documents",
+        reusable: ReusableScores | None = None,
+        candidates: IdLists | None = None,
     ) -> Iterator[TaggedChunk]:
         """Consecutive chunks of the texts, in bounded memory. There is always at least one."""
         start = 0
-        for scores in self.classifier.stream(texts, self.encoded, reusable):
+        for scores in self.classifier.stream(texts, self.encoded, reusable, candidates):
             yield decide_chunk(self.decider, scores, layout, start)
             start += len(scores)
 

@@ -10,11 +10,16 @@ from tars_model.catalog.labels import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
 from tars_model.classifiers.base import Classifier
 from tars_model.engines.onnx_engine import exported
+from tars_model.tokens.english import has_english_vocabulary
 
 
 class TransformerClassifier(Classifier):
     uses_gpus = True
     uses_threads = True
+
+    @property
+    def reads_only_english(self) -> bool:
+        return has_english_vocabulary(self.tokeniser.backend)
 
     def export(self) -> None:
         exported(self.checkpoint, self.tokeniser)

@@ -21,13 +21,14 @@ class CalibrationContext:
     uses_windows: bool
 
     def mark(self, label: Label) -> str:
+        """Of a label from a flattened catalog."""
         manner = fingerprint_json([self.template.replace("{}", label.name), self.multi_label, self.uses_windows])
         return f"{self.checkpoint.name} #{self.checkpoint.fingerprint[:12]}-{manner[:6]}"
 
     def mismatch(self, catalog: Catalog) -> str | None:
         """A warning, if some thresholds were fitted to other scores than these."""
         reworded = []
-        for label in catalog:
+        for label in catalog.flattened:
             if label.calibrated_for and label.threshold is not None:
                 name, _, digests = label.calibrated_for.rpartition("#")
                 if not digests.startswith(self.checkpoint.fingerprint[:12]):

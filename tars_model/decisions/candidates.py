@@ -66,6 +66,19 @@ class Candidates:
         right = np.isin(rows * len(catalog) + labels, true_rows * len(catalog) + true_labels)
         return cls(rows, labels, scores, right, true_rows, true_labels, len(catalog))
 
+    @classmethod
+    def on_paths(cls, tags: Tags, true: Sequence[Sequence[int]], catalog: Catalog, multi_label: bool) -> Candidates:
+        """In a tree: the nodes on the chosen path, or with several labels all. Those below a true one are unknown."""
+        assert catalog.tree
+        is_judged = np.zeros(len(tags.scored.rows), bool)
+        bounds = np.searchsorted(tags.scored.rows, np.arange(len(true) + 1))
+        for row, chosen in enumerate(tags.label_lists()):
+            own = slice(bounds[row], bounds[row + 1])
+            nodes = tags.scored.positions[own]
+            is_on_path = multi_label or np.isin(nodes, catalog.with_ancestors(chosen))
+            is_judged[own] = is_on_path & ~np.isin(nodes, catalog.tree.below(true[row]))
+        return cls.of(Cells(*(column[is_judged] for column in tags.scored)), true, catalog, multi_label=True)
+
     def within(self, rows: np.ndarray) -> Candidates:
         """Those of the rows for which the mask is true."""
         own = rows[self.rows]

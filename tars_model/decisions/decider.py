@@ -1,6 +1,7 @@
 """From scores to labels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tars_model.catalog import Catalog
+from tars_model.catalog.tree import Tree
+from tars_model.decisions.branches import choose_every_path, choose_one_path, is_implied
 from tars_model.decisions.scores import STATUS_NAMES, Scores
 from tars_model.errors import InputError
 
@@ -30,7 +33,8 @@ PAIR_SCHEMA = pa.schema([*SCORE_TYPE, ("selected", pa.bool_()), ("status", pa.st
 
 def result_schema(catalog: Catalog) -> pa.Schema:
     tasks = [(f"label_{task}", pa.string()) for task in catalog.tasks if task is not None]
-    return pa.schema([*RESULT_SCHEMA, *tasks])
+    path = [("path", pa.list_(pa.string()))] if catalog.tree else []
+    return pa.schema([*RESULT_SCHEMA, *tasks, *path])
 
 
 class Cells(NamedTuple):
@@ -86,8 +90,7 @@ class Decider:
 
     def decide(self, scores: Scores) -> pa.Table:
         """One row of `schema` per text."""
-        best, chosen = self._rank(scores)
-        best = self._with_chosen(best, chosen)
+        best, chosen = self._kept_and_chosen(scores)
         starts = _offsets(chosen.rows, len(scores))
         first = _firsts(starts)
         labels = self.ids.take(chosen.positions)
@@ -103,7 +106,16 @@ class Decider:
             if task is not None:
                 own = self.task_numbers[chosen.positions] == number
                 columns.append(labels.filter(own).take(_firsts(_offsets(chosen.rows[own], len(scores)))))
+        if self.catalog.tree:
+            columns.append(self._paths.take(pa.array(chosen.positions).take(first).fill_null(len(self.ids))))
         return pa.Table.from_arrays(columns, schema=self.schema)
+
+    @cached_property
+    def _paths(self) -> pa.Array:
+        """Each node's ids from the root down, and last the empty path of a text with no label."""
+        assert self.catalog.tree
+        paths = [[self.catalog.ids[step] for step in path] for path in self.catalog.tree.paths]
+        return pa.array([*paths, []], pa.list_(pa.string()))
 
     def task_columns(self, positions: np.ndarray) -> list[np.ndarray]:
         """The columns of each task, in a matrix of scores for these catalog positions."""
@@ -112,9 +124,8 @@ class Decider:
 
     def decide_pairs(self, scores: Scores) -> tuple[np.ndarray, pa.Table]:
         """A row of PAIR_SCHEMA per kept or chosen label, and the text of each. An unscored text keeps one row."""
-        best, chosen = self._rank(scores)
-        kept = self._with_chosen(best, chosen)
-        unscored = np.flatnonzero(~scores.scored)
+        kept, chosen = self._kept_and_chosen(scores)
+        unscored = np.setdiff1d(np.arange(len(scores)), kept.rows)
         rows = np.concatenate([kept.rows, unscored])
         positions = pa.array(kept.positions)
         values = pa.array(kept.values)
@@ -127,10 +138,32 @@ class Decider:
         order = np.argsort(rows, kind="stable")
         return rows[order], pa.Table.from_arrays(columns, schema=PAIR_SCHEMA).take(order)
 
-    def _with_chosen(self, best: Cells, chosen: Cells) -> Cells:
-        """A chosen label's score is kept even where it is not among the best, and then follows them."""
+    def _kept_and_chosen(self, scores: Scores) -> tuple[Cells, Cells]:
+        best, chosen = self._rank(scores)
+        if self.catalog.tree:
+            chosen, shown = self._choose_in_tree(self.catalog.tree, np.asarray(scores))
+            return self._also_keeping(best, shown), chosen
         has_one_winner = not self.rule.multi_label and len(self.catalog.tasks) == 1
-        if has_one_winner or self.kept == len(self.catalog):
+        return best if has_one_winner else self._also_keeping(best, chosen), chosen
+
+    def _choose_in_tree(self, tree: Tree, values: np.ndarray) -> tuple[Cells, Cells]:
+        """The chosen labels, with those that others imply last, and the labels whose scores explain them."""
+        if self.rule.multi_label:
+            choice = choose_every_path(tree, values, self.thresholds)
+        else:
+            choice = choose_one_path(tree, values, self.thresholds, self.id_ranks)
+        comes_last = is_implied(tree, choice.is_chosen) if self.rule.multi_label else np.zeros_like(choice.is_chosen)
+        shown = self._cells(choice.is_shown, values, np.zeros_like(comes_last))
+        return self._cells(choice.is_chosen, values, comes_last), shown
+
+    def _cells(self, is_wanted: np.ndarray, values: np.ndarray, comes_last: np.ndarray) -> Cells:
+        rows, positions = np.nonzero(is_wanted)
+        order = np.lexsort((self.id_ranks[positions], -values[is_wanted], comes_last[is_wanted], rows))
+        return Cells(rows[order], positions[order], values[is_wanted][order])
+
+    def _also_keeping(self, best: Cells, chosen: Cells) -> Cells:
+        """A chosen label's score is kept even where it is not among the best, and then follows them."""
+        if self.kept == len(self.catalog):
             return best
         beyond = ~np.isin(self._keys(chosen), self._keys(best))
         joined = Cells(*(np.concatenate([kept, more[beyond]]) for kept, more in zip(best, chosen, strict=True)))
@@ -144,10 +177,14 @@ class Decider:
         """The scores to keep and the labels that pass."""
         scored = np.flatnonzero(scores.scored)
         values = scores.values if len(scored) == len(scores) else scores.values[scored]
+        if scores.has_gaps:
+            values = np.nan_to_num(values, nan=-1)  # below every score and every threshold
         positions = np.arange(len(self.ids))[None] if scores.positions is None else scores.positions[scored]
         top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
         top = self.id_order[ranks]
         best = Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
+        if scores.has_gaps:
+            best = Cells(*(column[best.values >= 0] for column in best))
         if not self.rule.multi_label and (len(self.catalog.tasks) == 1 or not len(scored)):
             rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
             return best, Cells(scored[rows], top[rows, 0], top_values[rows, 0])

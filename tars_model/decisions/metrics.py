@@ -1,7 +1,7 @@
 """Predicted labels against true ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -36,6 +36,26 @@ class Metrics:
     no_label_right: int = 0
     # Labels that no document got.
     never_chosen: list[str] = field(default_factory=list)
+    # In a tree: from the top down, the share that is right among the documents with a true label at that level.
+    level_accuracy: list[float] | None = None
+    hierarchical_f1: float | None = None
+
+
+def measure_in(catalog: Catalog, true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]]) -> Metrics:
+    """In a tree every figure counts a label's ancestors too, so that `accuracy` is that of the exact node."""
+    if not catalog.tree:
+        return measure(true, in_labelled_tasks(catalog, true, predicted), catalog.ids)
+    true = list(map(catalog.with_ancestors, true))
+    predicted = list(map(catalog.with_ancestors, predicted))
+    truth = _indicators(true, len(catalog))
+    differences = truth != _indicators(predicted, len(catalog))
+    levels = []
+    for depth in np.unique(catalog.tree.depths[truth.indices]):
+        nodes = np.flatnonzero(catalog.tree.depths == depth)
+        is_right = differences[:, nodes].getnnz(axis=1) == 0
+        levels.append(float(is_right[truth[:, nodes].getnnz(axis=1) > 0].mean()))
+    metrics = measure(true, predicted, catalog.ids)
+    return replace(metrics, level_accuracy=levels, hierarchical_f1=metrics.micro_f1)
 
 
 def measure(true: Sequence[Sequence[int]], predicted: Sequence[Sequence[int]], ids: Sequence[str]) -> Metrics:

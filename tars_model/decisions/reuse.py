@@ -85,15 +85,19 @@ class ReusableScores:
     def skip(self, texts: int) -> ReusableScores:
         return replace(self, first=self.first + texts)
 
-    def fill(self, usable: np.ndarray, picked: np.ndarray | None, compute: Compute) -> tuple[np.ndarray, np.ndarray]:
-        """Scores for the next texts that are `usable`, and how many of each text's were not computed."""
+    def look_up(self, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the next texts that are `usable`: their stored scores or NaN, and the ceilings of the others."""
         shape = len(usable), len(self.decider.catalog)
         values = np.full(shape, np.nan, np.float32)
         ceilings = np.full(shape, np.inf, np.float32)
         for stored in self.stored:
             stored.put(self.first, values, ceilings)
-        values = values[usable]
-        ceilings = ceilings[usable]
+        return values[usable], ceilings[usable]
+
+    def fill(self, usable: np.ndarray, picked: np.ndarray | None, compute: Compute) -> tuple[np.ndarray, np.ndarray]:
+        """Scores for the next texts that are `usable`, and how many of each text's were not computed."""
+        values, ceilings = self.look_up(usable)
+        shape = values.shape
         if picked is not None:
             values, ceilings = (np.take_along_axis(matrix, picked, 1) for matrix in (values, ceilings))
         positions = np.broadcast_to(np.arange(shape[1]), values.shape) if picked is None else picked
@@ -113,6 +117,8 @@ class ReusableScores:
 
     def _could_matter(self, known: np.ndarray, ceilings: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """A label that only ties with a stored one lost that tie before, and would again."""
+        if self.decider.catalog.tree:  # a leaf with a low score can win by its ancestors
+            return np.ones(known.shape, bool)
         kept = min(self.decider.kept, known.shape[1])
         matters = ceilings > np.partition(known, -kept, axis=1)[:, [-kept]]
         if self.decider.rule.multi_label:

@@ -37,6 +37,8 @@ class Scores:
     positions: np.ndarray | None = None
     # How many of the values were recalled from an earlier run, or shown by it not to matter.
     recalled: int = 0
+    # Whether a text that has scores may lack some, as with labels for each row. Those are NaN.
+    has_gaps: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -49,6 +51,8 @@ class Scores:
     @property
     def computed(self) -> int:
         """How many scores the model was run for."""
+        if self.has_gaps:
+            return int(np.isfinite(self.values).sum()) - self.recalled
         return int(self.scored.sum()) * self.values.shape[1] - self.recalled
 
     @property
@@ -73,6 +77,7 @@ class Scores:
             np.concatenate([chunk.status for chunk in chunks]),
             np.concatenate(positions) if positions else None,
             sum(chunk.recalled for chunk in chunks),
+            chunks[0].has_gaps,
         )
 
 

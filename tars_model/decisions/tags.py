@@ -35,9 +35,11 @@ class Tags:
         keys = rows * len(decider.ids) + scored.positions
         chosen_keys = chosen_rows * len(decider.ids) + positions
         is_chosen = np.isin(keys, chosen_keys)
-        # Both are in order of rank, so the chosen scores that were kept are in the order of their labels.
+        order = np.argsort(keys[is_chosen])
+        is_kept = np.isin(chosen_keys, keys[is_chosen])
+        places = order[np.searchsorted(keys[is_chosen], chosen_keys[is_kept], sorter=order)]
         chosen_values = np.full(len(positions), np.nan, np.float32)
-        chosen_values[np.isin(chosen_keys, keys[is_chosen])] = scored.values[is_chosen]
+        chosen_values[is_kept] = scored.values[is_chosen][places]
         status = _positions(table["status"], pa.array(STATUS_NAMES))
         return cls(status, scored, Cells(chosen_rows, positions, chosen_values), is_chosen)
 
@@ -49,6 +51,18 @@ class Tags:
         scored = Cells(table["row"].to_numpy(), _positions(table["label"], decider.ids), table["score"].to_numpy())
         is_chosen = table["selected"].to_numpy()
         return cls(status, scored, Cells(*(column[is_chosen] for column in scored)), is_chosen)
+
+    def as_rivals(self, decider: Decider) -> Tags:
+        """Where one node of a tree is chosen it comes first, and the nodes above and below it are no rivals."""
+        tree = decider.catalog.tree
+        if not tree or decider.rule.multi_label:
+            return self
+        winners = self.best[self.scored.rows].tolist()
+        pairs = zip(winners, self.scored.positions.tolist(), strict=True)
+        is_related = np.array([winner >= 0 and tree.are_related(winner, node) for winner, node in pairs], bool)
+        order = np.lexsort((~self.is_chosen, self.scored.rows))
+        kept = order[(self.is_chosen | ~is_related)[order]]
+        return Tags(self.status, Cells(*(column[kept] for column in self.scored)), self.chosen, self.is_chosen[kept])
 
     @property
     def best(self) -> np.ndarray:

@@ -17,11 +17,15 @@ BALANCING_STEPS = 3
 # How far known texts move a label from its name, and how many of them it takes to move it half of that.
 KNOWN_WEIGHT = 2
 KNOWN_HALFWAY = 2
-# From this divergence from equal shares on, the first estimate of the shares is believed in full.
+# A teacher's answer counts as so much of an example: its mistakes are the same on all texts of a kind.
+TEACHER_WEIGHT = 0.3
+# Divergences from equal shares. Up to the first the shares are taken to be equal, and from the second as estimated.
+NEARLY_EVEN = 0.15
 CLEARLY_UNEVEN = 0.3
 TEXTS_AT_ONCE = 1000
 # A smoothed chance is raised to this power where it has to stand for a decision.
 DECISIVENESS = 4
+SURE_SHARE = 0.65
 # The teacher's chance of a label that it was not asked about, summed over such labels, is of this order.
 TEACHER_DOUBT = 0.02
 
@@ -32,6 +36,7 @@ class Evidence(NamedTuple):
     rows_K: np.ndarray
     # Added to the texts' logits.
     logits_KC: np.ndarray
+    weights_K: np.ndarray
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -57,12 +62,13 @@ def neighbour_mean(texts_ND: np.ndarray) -> csr_array:
 
 
 def teacher_evidence(rows_K: np.ndarray, chances_KC: np.ndarray) -> Evidence:
-    return Evidence(rows_K, np.log(chances_KC + TEACHER_DOUBT / np.sqrt(chances_KC.shape[1])))
+    logits_KC = np.log(chances_KC + TEACHER_DOUBT / np.sqrt(chances_KC.shape[1]))
+    return Evidence(rows_K, logits_KC, np.full(len(rows_K), TEACHER_WEIGHT, np.float32))
 
 
 def example_evidence(rows_K: np.ndarray, is_true_KC: np.ndarray) -> Evidence:
     """No cosine outweighs it."""
-    return Evidence(rows_K, np.float32(3 * SHARPNESS) * is_true_KC)
+    return Evidence(rows_K, np.float32(3 * SHARPNESS) * is_true_KC, np.ones(len(rows_K), np.float32))
 
 
 def infer_labels(vectors_ND: np.ndarray, names_CD: np.ndarray, neighbours: csr_array, known: Evidence) -> np.ndarray:
@@ -79,7 +85,7 @@ def infer_labels(vectors_ND: np.ndarray, names_CD: np.ndarray, neighbours: csr_a
 
     labels_CD = centred(names_CD)
     texts_ND = unit(vectors_ND - _middle_of_labels(vectors_ND, chances(centred(vectors_ND), labels_CD)))
-    known_KC = chances(texts_ND, labels_CD)[known.rows_K]
+    known_KC = chances(texts_ND, labels_CD)[known.rows_K] * known.weights_K[:, None]
     known_means_CD = known_KC.T @ texts_ND[known.rows_K] / (known_KC.sum(0)[:, None] + KNOWN_HALFWAY)
     anchors_CD = unit(labels_CD + KNOWN_WEIGHT * known_means_CD)
     chances_NC = neighbours @ chances(texts_ND, anchors_CD)
@@ -104,7 +110,7 @@ def decisive(chances_NC: np.ndarray) -> np.ndarray:
 def likely_shares(estimated_C: np.ndarray) -> np.ndarray:
     """Small differences come from the names, some of which attract more than their due. Large ones are the corpus's."""
     unevenness = xlogy(estimated_C, estimated_C * len(estimated_C)).sum()
-    shares_C = estimated_C ** np.clip(unevenness / CLEARLY_UNEVEN, 0, 1)
+    shares_C = estimated_C ** np.clip((unevenness - NEARLY_EVEN) / (CLEARLY_UNEVEN - NEARLY_EVEN), 0, 1)
     return shares_C / shares_C.sum()
 
 
@@ -114,6 +120,17 @@ def with_shares(chances_NC: np.ndarray, shares_C: np.ndarray) -> np.ndarray:
         chances_NC = chances_NC * (shares_C / chances_NC.mean(0).clip(1e-9))
         chances_NC /= chances_NC.sum(1, keepdims=True).clip(1e-30)
     return chances_NC
+
+
+def surest_of_each_label(chances_NC: np.ndarray) -> np.ndarray:
+    """Whether each text is among the surer of those that the label wins. A hard label keeps its share that way."""
+    is_sure_NC = np.zeros(chances_NC.shape, bool)
+    winners_N = chances_NC.argmax(1)
+    for label in np.unique(winners_N):
+        won = np.flatnonzero(winners_N == label)
+        surest_first = won[np.argsort(-chances_NC[won, label], kind="stable")]
+        is_sure_NC[surest_first[: round(SURE_SHARE * len(won))], label] = True
+    return is_sure_NC
 
 
 def agreement_where_sure(ours_KC: np.ndarray, teachers_KC: np.ndarray) -> float:

@@ -1,17 +1,32 @@
-"""The few texts whose true labels would teach a model most."""
+"""The few texts whose labels would teach a model most."""
+
+import warnings
 
 import numpy as np
 
 from tars_model.training.adaptation import centred
 
+CLUSTERING_STEPS = 20
+
+
+def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """The most typical text of each of so many clusters, the largest first."""
+    from sklearn.cluster import KMeans  # it takes a while to import
+    from sklearn.exceptions import ConvergenceWarning
+
+    if count >= len(texts_ND):
+        return np.arange(len(texts_ND))
+    texts_ND = centred(texts_ND)
+    clustering = KMeans(count, init="random", n_init=1, max_iter=CLUSTERING_STEPS, random_state=seed)
+    # Texts that embed alike only make for fewer clusters.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return _most_typical(texts_ND, clustering.fit_predict(texts_ND))
+
 
 def choose_covering(texts_ND: np.ndarray, guesses_N: np.ndarray, count: int) -> np.ndarray:
     """The most typical text of each cluster, and of each guessed label that those would leave out."""
-    from sklearn.cluster import KMeans  # it takes a while to import
-
+    of_clusters = typical_of_clusters(texts_ND, count, seed=0)
     texts_ND = centred(texts_ND)
-    clusters_N = KMeans(count, n_init=1, random_state=0).fit_predict(texts_ND)
-    of_clusters = _most_typical(texts_ND, clusters_N)
     of_labels = _most_typical(texts_ND, guesses_N)
     # A label's first text comes before any label's second, and a large cluster before a small one.
     candidates = np.concatenate([of_clusters, of_labels])

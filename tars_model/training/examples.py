@@ -66,8 +66,10 @@ class LabelSpace:
         return self.starts[example.dataset] + np.array(example.labels, np.int64)
 
     def rivals(self, example: Example) -> np.ndarray:
-        """The labels that the example says anything about: those in the tasks of its own."""
+        """The labels that the example says anything about: those in its tasks, and in a tree not under its own."""
         labels = self.of_dataset(example.dataset)
+        if tree := self.catalogs[example.dataset].tree:
+            return np.delete(labels, tree.below(example.labels))
         return labels[np.isin(self._tasks[labels], self._tasks[self.true(example)])] if example.labels else labels
 
 

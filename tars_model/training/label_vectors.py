@@ -26,7 +26,18 @@ def fit_label_vectors(
 ) -> tuple[torch.Tensor, CosineHead]:
     """A label starts from its texts' mean, in which its name counts as one text."""
     start_CD = unit(targets_NC.T @ centred(vectors_ND) + centred(names_CD))
-    labels_CD = nn.Parameter(torch.tensor(start_CD, dtype=torch.float32))
+    return _fit(vectors_ND, targets_NC, weights_N, nn.Parameter(torch.tensor(start_CD, dtype=torch.float32)), seed)
+
+
+def fit_head_alone(
+    vectors_ND: np.ndarray, targets_NC: np.ndarray, weights_N: np.ndarray, labels_CD: np.ndarray, seed: int
+) -> tuple[torch.Tensor, CosineHead]:
+    return _fit(vectors_ND, targets_NC, weights_N, torch.tensor(labels_CD, dtype=torch.float32), seed)
+
+
+def _fit(
+    vectors_ND: np.ndarray, targets_NC: np.ndarray, weights_N: np.ndarray, labels_CD: torch.Tensor, seed: int
+) -> tuple[torch.Tensor, CosineHead]:
     head = CosineHead(20.0, 0.25)
     optimiser = torch.optim.Adam([{"params": [labels_CD]}, *head.parameter_groups()], RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, STEPS)

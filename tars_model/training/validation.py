@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from tars_model.decisions.candidates import best_per_task, scores_needed
 from tars_model.decisions.decider import RESULT_SCHEMA, Decider, DecisionRule
-from tars_model.decisions.metrics import in_labelled_tasks, measure
+from tars_model.decisions.metrics import measure_in
 from tars_model.decisions.scores import Scores, sigmoid
 from tars_model.networks.attention import without_cudnn_attention
 from tars_model.training.examples import Example, LabelSpace
@@ -80,7 +80,7 @@ def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
             true = own["true"].to_pylist()
             chosen = own["labels"].to_pylist()
             predicted = [[catalog.positions[id_] for id_ in ids] for ids in chosen]
-            metrics = measure(true, in_labelled_tasks(catalog, true, predicted), catalog.ids)
+            metrics = measure_in(catalog, true, predicted)
             score = metrics.micro_f1 if space.multi_label[dataset] else metrics.accuracy
             figures.append([score, pc.mean(own["loss"]).as_py(), metrics.accuracy, metrics.micro_f1, metrics.macro_f1])
     names = ["score", "loss", "accuracy", "micro_f1", "macro_f1"]

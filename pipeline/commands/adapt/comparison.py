@@ -28,13 +28,20 @@ def compare(
     catalog = student.catalog
     held_out = dual.held_out
     fast = time_scorer(student, texts).documents_per_second
-    report: dict[str, Any] = {"held_out": len(held_out), "student_documents_per_second": fast, "warnings": []}
+    report: dict[str, Any] = {
+        "held_out": len(held_out),
+        "student_documents_per_second": fast,
+        "dtype": settings.dtype,
+        "warnings": [],
+    }
     if not (teacher and held_out):
         return report
 
     answers = pa.concat_tables(results_here(student, held_out.texts))
-    metrics = measure(held_out.chosen, Tags.of_documents(answers, student.decider).label_lists(), catalog.ids)
-    agreement = metrics.micro_f1 if settings.multi_label or len(catalog.tasks) > 1 else metrics.accuracy
+    chosen = Tags.of_documents(answers, student.decider).label_lists()
+    metrics = measure(held_out.chosen, list(map(catalog.with_ancestors, chosen)), catalog.ids)
+    has_several = settings.multi_label or len(catalog.tasks) > 1 or catalog.tree
+    agreement = metrics.micro_f1 if has_several else metrics.accuracy
     slow = teacher.documents_per_second(texts)
     if settings.attach_report:
         for name, column in {"dataset": [0] * len(held_out), "text": held_out.texts, "true": held_out.chosen}.items():

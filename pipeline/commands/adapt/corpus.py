@@ -1,30 +1,37 @@
 """A student from the corpus's own clusters, the labels' names, any examples and a few of the teacher's answers."""
 
-import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from pipeline.commands.adapt.check import TeacherCheck
+from pipeline.commands.adapt.embedded import EmbeddedCorpus
+from pipeline.commands.adapt.sample import texts_of_examples, without_texts
 from pipeline.commands.adapt.students import DualStudent, StudentTrainer
 from pipeline.commands.adapt.teacher_labels import SMALLEST_TARGET, TeacherLabels
 from pipeline.commands.adapt.teachers import Teacher
-from pipeline.commands.model_run import open_storage
-from pipeline.runners.scoring.embedding import embed_texts
-from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.training import adaptation
-from tars_model.training.examples import Example, target_matrix
+from tars_model import Catalog
+from tars_model.training.adaptation import surest_of_each_label
+from tars_model.training.examples import Example
+from tars_model.training.tree_adaptation import node_vectors
 
-CHECKING_SAMPLE = 600
-# The teacher is tested on at most this share of its sample, and must be so much better to overrule the examples.
-EXAMPLES_SHARE = 0.25
-CLEARLY_BETTER = 0.05
-# The encoder is trained once half of the labels have so many examples.
+# The encoder is trained on the examples once half of the labels have so many.
 FEWEST_EXAMPLES_TO_TRAIN = 3
+# It is trained on so many of the corpus's surest texts, and on each example twice.
+SURE_TEXTS = 2000
+MOST_EPOCHS = 6
+# Without examples, that gains only where each label has many texts.
+FEWEST_TEXTS_TO_TRAIN = 1000
+MOST_LABELS_TO_TRAIN = 30
 # In fitting the labels' vectors, an example counts as so many texts of the corpus.
 EXAMPLE_WEIGHT = 10
-log = logging.getLogger("tars")
+
+
+def trains_on_corpus(catalog: Catalog, texts: int, has_enough_examples: bool = False) -> bool:
+    has_few_labels = max(map(len, catalog.choices)) <= MOST_LABELS_TO_TRAIN
+    return texts >= FEWEST_TEXTS_TO_TRAIN and (has_few_labels or has_enough_examples)
 
 
 class CorpusLearner:
@@ -36,130 +43,104 @@ class CorpusLearner:
         self.trainer = trainer
         self.catalog = trainer.space.catalogs[0]
         self.examples = examples
-        self.held_out, self.answers, self.answers_on_examples = self._ask(teacher, sample)
-        given = pa.array([example.text for example in examples], sample.type)
-        unlabelled = sample.filter(pc.invert(pc.is_in(sample, pa.concat_arrays([self.held_out.texts, given]))))
-        self.texts = pa.concat_arrays([unlabelled, given])
-        self.row_of = {text: row for row, text in enumerate(self.texts.to_pylist())}
-        self.example_rows = np.arange(len(unlabelled), len(self.texts))
-        self._embed_with(trainer.base)
+        given = texts_of_examples(examples)
+        self.untrained = EmbeddedCorpus(trainer, trainer.base, pa.concat_arrays([without_texts(sample, given), given]))
+        self.texts = self.untrained.texts.to_pylist()
+        self.unlabelled = len(self.texts) - len(examples)
+        self.check = TeacherCheck(teacher, self.untrained, examples) if teacher else None
+        labels = np.array([label for example in examples for label in example.labels], np.int64)
+        self.example_counts = np.bincount(labels, minlength=len(self.catalog))
+        self.ends = np.concatenate(self.catalog.choices)
+        self.has_enough_examples = bool(np.mean(self.example_counts[self.ends] >= FEWEST_EXAMPLES_TO_TRAIN) >= 0.5)
 
-    def _ask(self, teacher: Teacher | None, sample: pa.Array) -> tuple[TeacherLabels, TeacherLabels, TeacherLabels]:
-        """Its answers to hold out, those to learn from, and those on some of the examples."""
-        if teacher is None:
-            return TeacherLabels([], []), TeacherLabels([], []), TeacherLabels([], [])
-        most = self.trainer.settings.teacher_sample or CHECKING_SAMPLE
-        order = np.random.default_rng(self.trainer.settings.seed).permutation(len(self.examples))
-        tested = pa.array([self.examples[row].text for row in order[: int(EXAMPLES_SHARE * most)]], sample.type)
-        given = pa.array([example.text for example in self.examples], sample.type)
-        asked = sample.filter(pc.invert(pc.is_in(sample, given)))[: most - len(tested)]
-        answers = teacher.label(pa.concat_arrays([asked, tested]), only_to_check=True)
-        on_sample = sum(example.row < len(asked) for example in answers.examples)
-        return *answers[:on_sample].split(), answers[on_sample:]
-
-    def _embed_with(self, encoder: Checkpoint) -> None:
-        settings = self.trainer.settings
-        scorer = self.trainer.scorer(encoder)
-        self.encoder = encoder
-        self.vectors = embed_texts(scorer, self.texts, settings.placement, open_storage(settings.storage) / "vectors")
-        self.neighbours = adaptation.neighbour_mean(adaptation.centred(self.vectors))
-        tagger = scorer.load_on_driver()
-        self.names = tagger.encoded.labels.copy()
-        if described := [position for position, label in enumerate(self.catalog) if label.description]:
-            descriptions = [self.catalog.labels[position].description for position in described]
-            self.names[described] = adaptation.unit(self.names[described] + tagger.classifier.embed(descriptions))
-
-    def _rows(self, examples: Sequence[Example]) -> np.ndarray:
-        return np.array([self.row_of[example.text] for example in examples], np.int64)
-
-    def _infer(self, with_teacher: bool) -> np.ndarray:
-        """Each task on its own. A known text says nothing about a task in which it has no label."""
-        answers = self.answers.examples if with_teacher else []
-        teachers = target_matrix(answers, len(self.catalog))
-        true = target_matrix(self.examples, len(self.catalog))
-        chances = np.zeros((len(self.texts), len(self.catalog)), np.float32)
-        for members in self.catalog.tasks.values():
-            is_answered = teachers[:, members].any(1)
-            is_labelled = true[:, members].any(1)
-            evidence = [
-                adaptation.teacher_evidence(self._rows(answers)[is_answered], teachers[is_answered][:, members]),
-                adaptation.example_evidence(self.example_rows[is_labelled], true[is_labelled][:, members]),
-            ]
-            known = adaptation.Evidence(*map(np.concatenate, zip(*evidence, strict=True)))
-            chances[:, members] = adaptation.infer_labels(self.vectors, self.names[members], self.neighbours, known)
-            chances[self.example_rows[is_labelled, None], members] = true[is_labelled][:, members]
-        chances[self.example_rows[~true.any(1)]] = 0
-        return chances
-
-    def check(self) -> tuple[float | None, bool]:
-        """How far the corpus alone agrees with the teacher's sure answers, at worst, and whether to trust it."""
-        if not self.answers:
+    def is_trusted(self) -> tuple[float | None, bool]:
+        """How far the corpus alone agrees with the teacher's sure answers, and whether to learn from it."""
+        if not self.check:
             return None, True
-        ours = self._infer(with_teacher=False)[self._rows(self.answers.examples)]
-        teachers = target_matrix(self.answers.examples, len(self.catalog))
-        tasks = self.catalog.tasks.values()
-        agreements = [adaptation.agreement_where_sure(ours[:, task], teachers[:, task]) for task in tasks]
-        agrees = all(np.greater_equal(agreements, [adaptation.agreement_needed(len(task)) for task in tasks]))
-        return min(agreements), agrees or (self.has_enough_examples and not self._teacher_beats_examples())
-
-    @property
-    def example_counts(self) -> np.ndarray:
-        return np.bincount([label for example in self.examples for label in example.labels], None, len(self.catalog))
-
-    @property
-    def has_enough_examples(self) -> bool:
-        return bool(np.mean(self.example_counts >= FEWEST_EXAMPLES_TO_TRAIN) >= 0.5)
-
-    def _teacher_beats_examples(self) -> bool:
-        true = target_matrix(self.examples, len(self.catalog))
-        tested = self._rows(self.answers_on_examples.examples) - self.example_rows[0]
-        are_right = [
-            true[row, chosen].any() for row, chosen in zip(tested, self.answers_on_examples.chosen, strict=True)
-        ]
-        theirs = adaptation.nearest_mean_accuracy(self.vectors[self.example_rows], true)
-        return bool(are_right) and bool(np.mean(are_right) > theirs + CLEARLY_BETTER)
+        agreement, agrees = self.check.agreement()
+        return agreement, agrees or (self.has_enough_examples and not self.check.teacher_beats_examples())
 
     def learn(self) -> DualStudent:
-        from tars_model.training.label_vectors import fit_label_vectors, save_with_labels  # it needs torch
-
-        settings = self.trainer.settings
-        # So many examples are surer than any teacher, whose mistakes would only blur them.
-        with_teacher = not self.has_enough_examples
-        chances = self._infer(with_teacher)
-        if self.has_enough_examples or settings.layers or settings.epochs:
-            self._embed_with(self.trainer.train_dual([*self.examples, *self._stand_ins(chances)], is_noisy=False))
-            chances = self._infer(with_teacher)
-        weights = np.ones(len(self.texts))
-        weights[self.example_rows] = EXAMPLE_WEIGHT
-        labels, head = fit_label_vectors(self.vectors, chances, weights, self.names, settings.seed)
-        save_with_labels(self.encoder, self.trainer.space, labels, head, folder := self.trainer.scratch / "dual")
+        # Enough examples are surer than any teacher, and a tree has far more leaves than it gave answers.
+        uses_teacher = not self.has_enough_examples and not self.catalog.tree
+        answers = self.check.answers.examples if self.check and uses_teacher else []
+        corpus = self.untrained
+        chances = corpus.infer(self.examples, answers)
+        if self.has_enough_examples:
+            corpus = self._trained_on([*self.examples, *self._stand_ins(chances)])
+            chances = corpus.infer(self.examples, answers)
+        if self._trains_on_corpus:
+            rows = [*self._surest(chances), *self.examples, *self.examples]
+            corpus = self._trained_on(rows, epochs=min(MOST_EPOCHS, max(1, round(SURE_TEXTS / len(rows)))))
+            chances = corpus.infer(self.examples, answers)
+        folder = self.trainer.scratch / "dual"
+        self._fit_labels_and_save(corpus, chances, folder)
         sources = {
             "names": True,
             "descriptions": "description" in self.catalog.hints,
             "examples": bool(self.examples),
             "corpus": True,
-            "teacher": with_teacher and bool(self.answers),
+            "teacher": bool(answers),
         }
-        relied_on = [source for source, is_used in sources.items() if is_used]
         return DualStudent(
-            folder=folder, taught=self._as_examples(chances), held_out=self.held_out, relied_on=relied_on
+            folder=folder,
+            taught=self._as_examples(chances),
+            held_out=self.check.held_out if self.check else TeacherLabels([], []),
+            relied_on=[source for source, is_used in sources.items() if is_used],
         )
+
+    @property
+    def _trains_on_corpus(self) -> bool:
+        settings = self.trainer.settings
+        if self.has_enough_examples and len(self.examples) > SURE_TEXTS:
+            return False
+        is_asked_for = bool(settings.layers or settings.epochs) and not self.has_enough_examples
+        return is_asked_for or trains_on_corpus(self.catalog, self.unlabelled, self.has_enough_examples)
+
+    def _trained_on(self, examples: Sequence[Example], epochs: int | None = None) -> EmbeddedCorpus:
+        encoder = self.trainer.train_dual(examples, is_noisy=False, epochs=epochs)
+        return EmbeddedCorpus(self.trainer, encoder, self.untrained.texts, self.untrained)
+
+    def _fit_labels_and_save(self, corpus: EmbeddedCorpus, chances: np.ndarray, folder: Path) -> None:
+        from tars_model.training import label_vectors  # it needs torch
+
+        seed = self.trainer.settings.seed
+        weights = np.ones(len(self.texts))
+        weights[self.unlabelled :] = EXAMPLE_WEIGHT
+        if self.catalog.tree:  # a fitted vector would forget its name, which is all that most leaves have
+            nodes = node_vectors(corpus.vectors, corpus.names, chances)
+            labels, head = label_vectors.fit_head_alone(corpus.vectors, chances, weights, nodes, seed)
+        else:
+            labels, head = label_vectors.fit_label_vectors(corpus.vectors, chances, weights, corpus.names, seed)
+        label_vectors.save_with_labels(corpus.encoder, self.trainer.space, labels, head, folder)
+
+    def _example(self, row: int, labels: Sequence[int]) -> Example:
+        implied = self.catalog.with_ancestors(labels)
+        return Example(row, 0, self.texts[row], implied, [1.0] * len(implied))
+
+    def _surest(self, chances: np.ndarray) -> list[Example]:
+        """The sample is in a random order, so its first are as good as any."""
+        is_sure = np.zeros((self.unlabelled, len(self.catalog)), bool)
+        for members in self.catalog.choices:
+            is_sure[:, members] = surest_of_each_label(chances[: self.unlabelled, members])
+        rows = np.flatnonzero(is_sure.any(1))[:SURE_TEXTS]
+        return [self._example(row, np.flatnonzero(is_sure[row]).tolist()) for row in rows.tolist()]
 
     def _stand_ins(self, chances: np.ndarray) -> list[Example]:
         """The surest texts of each label that is short of examples, or training would only ever see it as false."""
-        counts = self.example_counts
+        counts = self.example_counts[self.ends]
         usual = max(int(np.median(counts)), 2 * FEWEST_EXAMPLES_TO_TRAIN)
-        unlabelled = chances[: len(chances) - len(self.examples)]
+        vectors = self.untrained.vectors
         stand_ins = []
-        for label in np.flatnonzero(counts < FEWEST_EXAMPLES_TO_TRAIN).tolist():
-            won = np.flatnonzero(unlabelled[:, label] > 0.5)
-            typical = won[np.argsort(-self.vectors[won] @ self.vectors[won].sum(0), kind="stable")]
-            stand_ins += [Example(row, 0, self.texts[row].as_py(), [label], [1.0]) for row in typical[:usual].tolist()]
+        for label in self.ends[counts < FEWEST_EXAMPLES_TO_TRAIN].tolist():
+            won = np.flatnonzero(chances[: self.unlabelled, label] > 0.5)
+            typical = won[np.argsort(-vectors[won] @ vectors[won].sum(0), kind="stable")]
+            stand_ins += [self._example(row, [label]) for row in typical[:usual].tolist()]
         return stand_ins
 
     def _as_examples(self, chances: np.ndarray) -> TeacherLabels:
         examples = []
-        for row, (text, own) in enumerate(zip(self.texts.to_pylist(), chances, strict=True)):
+        for row, (text, own) in enumerate(zip(self.texts, chances, strict=True)):
             labels = np.flatnonzero(own >= SMALLEST_TARGET)
             examples.append(Example(row, 0, text, labels.tolist(), own[labels].tolist()))
         return TeacherLabels(examples, [np.flatnonzero(own > 0.5).tolist() for own in chances])

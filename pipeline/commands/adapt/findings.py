@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pipeline.commands.adapt.teacher_labels import results_here
 from pipeline.models.scorer import Scorer
+from tars_model import Catalog
 
 FEWEST_TEXTS = 1000
 TEXTS_PER_LABEL = 15
@@ -30,19 +31,30 @@ class Findings:
 
 
 def examine(student: Scorer, sample: pa.Array) -> Findings:
-    texts = sample[: max(FEWEST_TEXTS, TEXTS_PER_LABEL * len(student.catalog))]
+    texts = sample[: max(FEWEST_TEXTS, TEXTS_PER_LABEL * sum(not label.parent for label in student.catalog))]
     rows = [row for table in results_here(student, texts) for row in table.to_pylist()]
     scored: dict[str, list[tuple[float, str]]] = {id_: [] for id_ in student.catalog.ids}
     for row, text in zip(rows, texts.to_pylist(), strict=True):
         for score in row["scores"]:
             if score["label"] in row["labels"]:
                 scored[score["label"]].append((score["score"], " ".join(text.split())[:TYPICAL_CHARACTERS]))
+    if student.catalog.tree and not student.rule.multi_label:
+        scored = _by_root(student.catalog, scored)
     commonest = sorted(scored, key=lambda id_: -len(scored[id_]))
     return Findings(
         shares={id_: len(scored[id_]) / len(texts) for id_ in commonest},
         typical_texts={id_: [text for _, text in sorted(scored[id_])[::-1][:TYPICAL_TEXTS]] for id_ in commonest},
-        confused=[] if student.rule.multi_label else _confused(student, rows),
+        confused=[] if student.rule.multi_label or student.catalog.tree else _confused(student, rows),
     )
+
+
+def _by_root(catalog: Catalog, scored: dict[str, list[tuple[float, str]]]) -> dict[str, list[tuple[float, str]]]:
+    """A person can judge a tree's top level at a glance, and the report has the rest."""
+    assert catalog.tree
+    by_root: dict[str, list[tuple[float, str]]] = {}
+    for id_, path in zip(catalog.ids, catalog.tree.paths, strict=True):
+        by_root.setdefault(catalog.ids[path[0]], []).extend(scored[id_])
+    return by_root
 
 
 def _confused(student: Scorer, rows: list[dict[str, Any]]) -> list[tuple[str, str]]:

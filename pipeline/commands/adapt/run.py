@@ -13,11 +13,19 @@ import pyarrow as pa
 
 from pipeline.commands.adapt.comparison import compare
 from pipeline.commands.adapt.corpus import CorpusLearner
+from pipeline.commands.adapt.defaults import CorpusLanguages, with_fastest_dtype
 from pipeline.commands.adapt.findings import Findings, examine
-from pipeline.commands.adapt.sample import draw_sample, find_corpus, read_examples
+from pipeline.commands.adapt.sample import (
+    draw_further,
+    draw_texts,
+    find_corpus,
+    read_examples,
+    texts_of_examples,
+    without_texts,
+)
 from pipeline.commands.adapt.students import DualStudent, StudentTrainer, chosen_hyperparameters, student_scorer
 from pipeline.commands.adapt.teacher_labels import TeacherLabels
-from pipeline.commands.adapt.teachers import describe_texts, open_teacher
+from pipeline.commands.adapt.teachers import describe_texts, open_teacher, teacher_for_languages
 from pipeline.commands.model_run import ModelResult, make_and_register
 from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.sources import name_inputs
@@ -36,8 +44,6 @@ from tars_model.fingerprints import fingerprint_json
 from tars_model.training.examples import LabelSpace
 
 STUDENT_ARCHITECTURE = "dual"
-# Texts × labels in one array, of which learning from the corpus holds a few.
-MOST_CELLS = 1 << 25
 # `--student auto` tries a static student from so many documents on, and takes it if it agrees so often with the dual.
 LARGE_CORPUS = 200_000
 MATCHING_AGREEMENT = 0.9
@@ -56,6 +62,8 @@ class DistillResult(ModelResult):
     teacher_documents_per_second: float | None = None
     student_documents_per_second: float
     speedup: float | None = None
+    # The --dtype in which it learnt, and in which both were timed.
+    dtype: str = "auto"
     # Labels that the student gave no held-out document.
     never_chosen: list[str] = field(default_factory=list)
     # Some of names, descriptions, examples, corpus and teacher.
@@ -72,7 +80,7 @@ class AdaptResult(DistillResult, Findings):
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
     adapting = AdaptSettings.model_construct(**dict(settings), rely_on="teacher", teacher_sample=settings.sample)
-    return Adaptation(adapting, settings.plain_catalog(), find_corpus(adapting)).make_student()
+    return Adaptation(adapting, settings.plain_catalog(), find_corpus(adapting), minds_languages=False).make_student()
 
 
 def run_adaptation(settings: AdaptSettings) -> AdaptResult:
@@ -80,15 +88,18 @@ def run_adaptation(settings: AdaptSettings) -> AdaptResult:
 
 
 def adapt_to(settings: AdaptSettings, files: Sequence[DescribedInput], track: bool = True) -> AdaptResult:
+    settings = with_fastest_dtype(settings)
     adaptation = Adaptation(settings, settings.catalog(without=settings.none_label), files)
     made = adaptation.make_student(track)
     saved = Checkpoint.open(ModelFolder(settings.output).local_copy())
-    findings = examine(student_scorer(settings, adaptation.catalog, saved), adaptation.sample.texts)
+    findings = examine(student_scorer(settings, adaptation.catalog, saved), adaptation.texts)
     return AdaptResult(**vars(made), **vars(findings))
 
 
 class Adaptation:
-    def __init__(self, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput]) -> None:
+    def __init__(
+        self, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput], minds_languages: bool = True
+    ) -> None:
         self.settings = settings
         self.catalog = catalog.uncalibrated()
         self.examples = read_examples(settings, self.catalog)
@@ -96,18 +107,23 @@ class Adaptation:
         faster_kinds = {name: kind_named(name) for name in KINDS if kind_named(name).is_fitted_to_dual}
         self.faster_kind = faster_kinds.get(settings.student)
         self.is_auto = settings.student == AUTO_STUDENT
-        origin = Model.resolve(settings.encoder if self.faster_kind or self.is_auto else settings.student)
+        self.texts = draw_texts(settings, files, self.catalog)
+        encoder = settings.encoder if self.faster_kind or self.is_auto else settings.student
+        self.teacher = open_teacher(settings, self.catalog)
+        if encoder and not minds_languages:
+            origin = Model.resolve(encoder)
+        else:
+            languages = CorpusLanguages(self.texts, self.catalog)
+            origin = languages.choose_encoder(encoder)
+            self.teacher = teacher_for_languages(self.teacher, languages, self.texts)
         if self.is_auto and origin.kind.faster_kind and sum(file.rows for file in files) >= LARGE_CORPUS:
             self.faster_kind = faster_kinds.get(origin.kind.faster_kind)
-        self.teacher = open_teacher(settings, self.catalog)
         # Clusters give a text one label, so they serve several only for want of a teacher.
         suits_corpus = not settings.multi_label or not self.teacher
         self.tries_corpus = settings.rely_on == "corpus" or (settings.rely_on == "auto" and suits_corpus)
-        size = settings.sample
         if self.tries_corpus:
             origin.require_embeddings("--student")
-            size = min(size, MOST_CELLS // len(catalog))
-        self.sample = draw_sample(settings, files, size, settings.static_sample if self.faster_kind else 0)
+        self.further = draw_further(settings, files, self.texts, settings.static_sample if self.faster_kind else 0)
         self.base = origin.with_overrides(settings.overrides).checkpoint
         self.method = training_method_for(self.base, STUDENT_ARCHITECTURE)
         # --template is the teacher's. A student keeps its own, and stores it.
@@ -126,13 +142,15 @@ class Adaptation:
 
     def _describe(self) -> dict[str, Any]:
         settings = self.settings
-        description = describe_texts(self.sample.texts) | chosen_hyperparameters(settings)
+        description = describe_texts(self.texts) | chosen_hyperparameters(settings)
         description |= self.teacher.describe() if self.teacher else {"catalog_fingerprint": self.catalog.fingerprint}
         description |= {
             "student": settings.student if self.faster_kind else self.method.architecture,
             "model_fingerprint": self.base.fingerprint,
-            "static_sample_fingerprint": fingerprint_json(self.sample.further.to_pylist()),
+            "static_sample_fingerprint": fingerprint_json(self.further.to_pylist()),
         }
+        if self.catalog.tree:
+            description["tree_fingerprint"] = self.catalog.fingerprint
         # Only where they matter, so that a student of the first release is still known as the same one.
         if self.tries_corpus or self.examples or self.catalog.hints or settings.teacher_sample != settings.sample:
             description |= settings.model_dump(include={"rely_on", "teacher_sample", "multi_label"})
@@ -155,8 +173,8 @@ class Adaptation:
             scratch=scratch,
         )
 
-        corpus = CorpusLearner(trainer, teacher, self.sample.texts, self.examples) if self.tries_corpus else None
-        corpus_agreement, is_trusted = corpus.check() if corpus else (None, False)
+        corpus = CorpusLearner(trainer, teacher, self.texts, self.examples) if self.tries_corpus else None
+        corpus_agreement, is_trusted = corpus.is_trusted() if corpus else (None, False)
         doubts = []
         if corpus and not is_trusted:
             doubts.append(_disagreement(corpus_agreement or 0, is_overruled=settings.rely_on == "corpus"))
@@ -164,13 +182,13 @@ class Adaptation:
             dual = corpus.learn()
         else:
             log.info("Learning from the teacher's answers.")
-            dual = self._learn_from_teacher(trainer)
+            dual = self._learn_from_teacher(trainer, corpus.check.asked if corpus and corpus.check else self.texts[:0])
 
         model, static_agreement = self._choose_student(trainer, dual)
-        further = self.sample.further
+        further = self.further
         write_trained_texts(model, [*dual.taught.texts.to_pylist(), *further.to_pylist()], self.base.folder)
         student = trainer.scorer(Checkpoint.open(model))
-        report = compare(trainer, teacher, dual, student, pa.concat_arrays([self.sample.texts, further]))
+        report = compare(trainer, teacher, dual, student, pa.concat_arrays([self.texts, further]))
         return model, report | {
             "kind": student.model.checkpoint.card.kind,
             "sample": len(dual.taught) + len(dual.held_out),
@@ -180,12 +198,13 @@ class Adaptation:
             "warnings": doubts + report["warnings"],
         }
 
-    def _learn_from_teacher(self, trainer: StudentTrainer) -> DualStudent:
+    def _learn_from_teacher(self, trainer: StudentTrainer, asked_already: pa.Array) -> DualStudent:
         assert self.teacher
-        asked = self.sample.texts[: self.settings.teacher_sample or TEACHER_ALONE_SAMPLE]
-        given = {example.text for example in self.examples}
+        most = self.settings.teacher_sample or TEACHER_ALONE_SAMPLE
+        others = self.teacher.judgeable(without_texts(self.texts, asked_already))
+        asked = pa.concat_arrays([asked_already, others])[:most]
         # The teacher's label for a text must not contradict the user's.
-        held_out, taught = self.teacher.label(asked.filter([text not in given for text in asked.to_pylist()])).split()
+        held_out, taught = self.teacher.label(without_texts(asked, texts_of_examples(self.examples))).split()
         taught = TeacherLabels(taught.examples + self.examples, taught.chosen + [e.labels for e in self.examples])
         folder = shutil.copytree(trainer.train_dual(taught.examples, is_noisy=True).folder, trainer.scratch / "dual")
         relied_on = ["examples", "teacher"] if self.examples else ["teacher"]
@@ -194,7 +213,7 @@ class Adaptation:
     def _choose_student(self, trainer: StudentTrainer, dual: DualStudent) -> tuple[Path, float | None]:
         if not self.faster_kind:
             return dual.folder, None
-        faster, agreement = trainer.fit_faster(self.faster_kind, dual, self.sample.further, compare=self.is_auto)
+        faster, agreement = trainer.fit_faster(self.faster_kind, dual, self.further, compare=self.is_auto)
         is_good_enough = not self.is_auto or (agreement or 0) >= MATCHING_AGREEMENT
         return faster if is_good_enough else dual.folder, agreement
 

@@ -1,7 +1,6 @@
 """What there is to learn from: texts drawn from the corpus, and the user's examples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,15 +18,11 @@ from tars_model.tables.base import TableRequest
 from tars_model.training.examples import Example
 
 FEWEST_DOCUMENTS = 10
-
-
-@dataclass(frozen=True)
-class Sample:
-    """No text is in it twice, so none is both held out and learnt from."""
-
-    texts: pa.Array
-    # More of them, for a static student.
-    further: pa.Array
+TEXTS_PER_LABEL = 100
+SMALLEST_SAMPLE = 4000
+LARGEST_SAMPLE = 10_000
+# Texts × labels in one array, of which learning from the corpus holds a few.
+MOST_CELLS = 1 << 25
 
 
 def find_corpus(settings: AdaptSettings) -> list[DescribedInput]:
@@ -39,15 +34,33 @@ def find_corpus(settings: AdaptSettings) -> list[DescribedInput]:
     return files
 
 
-def draw_sample(settings: AdaptSettings, files: Sequence[DescribedInput], size: int, more: int) -> Sample:
+def draw_texts(settings: AdaptSettings, files: Sequence[DescribedInput], catalog: Catalog) -> pa.Array:
+    """No text is drawn twice, so none is both held out and learnt from."""
+    usual = min(max(TEXTS_PER_LABEL * len(catalog), SMALLEST_SAMPLE), LARGEST_SAMPLE)
+    size = settings.sample or max(usual, settings.teacher_sample or 0)
+    if settings.rely_on != "teacher":
+        size = min(size, MOST_CELLS // len(catalog))
     texts = pc.unique(sample_texts(files, settings.text_column, 2 * size, settings.seed))[:size]
     if len(texts) < FEWEST_DOCUMENTS:
         raise InputError(
             f"The sample of {name_inputs(settings.inputs)} has only {counted(len(texts), 'distinct text')}, "
             f"and a student needs at least {FEWEST_DOCUMENTS}. Check --text-column, or give more documents."
         )
-    further = pc.unique(sample_texts(files, settings.text_column, more and more + len(texts), settings.seed + 1))
-    return Sample(texts, further.filter(pc.invert(pc.is_in(further, texts)))[:more])
+    return texts
+
+
+def draw_further(settings: AdaptSettings, files: Sequence[DescribedInput], drawn: pa.Array, count: int) -> pa.Array:
+    """Other texts than those, for a static student."""
+    further = pc.unique(sample_texts(files, settings.text_column, count and count + len(drawn), settings.seed + 1))
+    return without_texts(further, drawn)[:count]
+
+
+def without_texts(texts: pa.Array, unwanted: pa.Array) -> pa.Array:
+    return texts.filter(pc.invert(pc.is_in(texts, unwanted)))
+
+
+def texts_of_examples(examples: Sequence[Example]) -> pa.Array:
+    return pa.array([example.text for example in examples], pa.large_string())
 
 
 def read_examples(settings: AdaptSettings, catalog: Catalog) -> list[Example]:
@@ -56,6 +69,7 @@ def read_examples(settings: AdaptSettings, catalog: Catalog) -> list[Example]:
     for position, label in enumerate(catalog):
         for text in label.examples:
             labels_of.setdefault(text, []).append(position)
+    labels_of = {text: catalog.with_ancestors(own) for text, own in labels_of.items()}
     if settings.examples:
         options = LabelledOptions(
             text_columns=settings.text_column,

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from pipeline.commands.adapt.corpus import CHECKING_SAMPLE
+from pipeline.commands.adapt.check import LABELS_OFFERED, usual_questions
+from pipeline.commands.adapt.corpus import SURE_TEXTS, trains_on_corpus
+from pipeline.commands.adapt.defaults import CorpusLanguages
 from pipeline.commands.adapt.run import AdaptResult, adapt_to
-from pipeline.commands.adapt.sample import draw_sample, read_examples
-from pipeline.commands.adapt.teachers import ModelTeacher, open_teacher
+from pipeline.commands.adapt.sample import draw_texts, read_examples
+from pipeline.commands.adapt.teachers import ModelTeacher, open_teacher, teacher_for_languages
 from pipeline.commands.score.estimate import Estimate
 from pipeline.commands.score.inventory import Inventory
 from pipeline.commands.score.result import ScoreResult
@@ -25,9 +27,11 @@ from tars_model.fingerprints import fingerprint_json
 MODELS_FOLDER = "_models"
 # The teacher's answers, vectors and checkpoints, until the model is made.
 LEARNING_FOLDER = "_learning"
+# Training on a text costs as much as embedding so many.
+TRAINING_COST = 4
 # Those that decide what is learnt, and those that only the learning needs as well.
 _DECISIVE = {
-    *("encoder", "template", "multi_label", "text_column", "shortlist", "shortlist_model"),
+    *("encoder", "template", "multi_label", "tree", "text_column", "shortlist", "shortlist_model"),
     *("long_text", "max_length", "text_prompt", "label_prompt"),
 }
 _SHARED = {"inputs", "labels", "examples", "label_column", "none_label", "encoding", "threshold"}
@@ -68,7 +72,7 @@ def _learning_settings(settings: ScoreSettings, catalog: Catalog) -> AdaptSettin
     learning = AdaptSettings.model_construct(
         **shared, teacher=settings.model, storage=settings.output / LEARNING_FOLDER, attach_report=settings.track
     )
-    labels = sorted((label.id, label.name, label.task, label.description) for label in catalog)
+    labels = sorted((label.id, label.name, label.task, label.description, label.parent) for label in catalog)
     examples = sorted(
         (each.text, sorted(catalog.ids[at] for at in each.labels)) for each in read_examples(learning, catalog)
     )
@@ -107,15 +111,18 @@ def _estimate_with_learning(
     settings: ScoreSettings, learning: AdaptSettings, catalog: Catalog, files: list[DescribedInput]
 ) -> Estimate:
     """The encoder stands in for the student. A static one would be faster, and training on examples adds time."""
-    encoder = _scorer(settings, learning.encoder, catalog)
+    texts = draw_texts(learning, files, catalog)
+    languages = CorpusLanguages(texts, catalog)
+    encoder = _scorer(settings, languages.choose_encoder(learning.encoder).checkpoint.name, catalog)
     estimate = run_scoring(settings, encoder)
     assert isinstance(estimate, Estimate)
-    texts = draw_sample(learning, files, learning.sample, 0).texts
-    seconds = len(texts) / time_scorer(encoder, texts).documents_per_second
-    if isinstance(teacher := open_teacher(learning, catalog), ModelTeacher):
-        scorer = teacher.scorer if settings.multi_label else teacher.for_checking()
-        asked = min(len(texts), TEACHER_ALONE_SAMPLE if settings.multi_label else CHECKING_SAMPLE)
-        seconds += asked / time_scorer(scorer, texts).documents_per_second
+    passes = 2 * len(texts) + TRAINING_COST * SURE_TEXTS if trains_on_corpus(catalog, len(texts)) else len(texts)
+    seconds = passes / time_scorer(encoder, texts).documents_per_second
+    teacher = teacher_for_languages(open_teacher(learning, catalog), languages, texts)
+    if isinstance(teacher, ModelTeacher):
+        asked = min(len(texts), TEACHER_ALONE_SAMPLE if settings.multi_label else usual_questions(catalog))
+        label_share = 1 if settings.multi_label else min(1, LABELS_OFFERED / teacher.scorer.passes_per_text)
+        seconds += asked * label_share / teacher.documents_per_second(texts)
     return replace(estimate, learning_seconds=seconds, expected_seconds=estimate.expected_seconds + seconds)
 
 

@@ -71,9 +71,10 @@ class StudentTrainer:
     def scorer(self, checkpoint: Checkpoint) -> Scorer:
         return student_scorer(self.settings, self.space.catalogs[0], checkpoint)
 
-    def train_dual(self, examples: Sequence[Example], is_noisy: bool) -> Checkpoint:
+    def train_dual(self, examples: Sequence[Example], is_noisy: bool, epochs: int | None = None) -> Checkpoint:
         """It is kept in storage, as the way to a static student, whether that is made now or next week."""
         chosen = chosen_hyperparameters(self.settings)
+        chosen["epochs"] = chosen["epochs"] or epochs
         hyperparameters = self.method.choose_hyperparameters(self.base, len(examples), student=is_noisy, **chosen)
         rows = [example._replace(row=row) for row, example in enumerate(examples)]
         # Scores differ by rounding from one run to the next, so only the texts and their best labels count.

@@ -14,6 +14,7 @@ from pipeline.runners.placement import Placement
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
+from tars_model.catalog.tree import Tree
 from tars_model.decisions.decider import DecisionRule
 from tars_model.training.examples import Example
 
@@ -41,24 +42,46 @@ class TeacherLabels:
         held = min(MOST_HELD_OUT, int(HELD_OUT_SHARE * len(self)))
         return self[:held], self[held:]
 
+    def from_leaves_of(self, tree: Tree) -> "TeacherLabels":
+        """These count the leaves alone. The result counts all nodes, and each has the sum of its leaves' targets."""
+        examples = []
+        for example in self.examples:
+            targets: dict[int, float] = {}
+            for leaf, target in zip(tree.leaves[example.labels].tolist(), example.targets, strict=True):
+                targets |= {node: min(1, targets.get(node, 0) + target) for node in reversed(tree.paths[leaf])}
+            examples.append(example._replace(labels=list(targets), targets=list(targets.values())))
+        return TeacherLabels(examples, [tree.with_ancestors(tree.leaves[own].tolist()) for own in self.chosen])
+
     @property
     def texts(self) -> pa.Array:
         return pa.array([example.text for example in self.examples], pa.large_string())
 
 
-def score_on_pool(scorer: Scorer, texts: pa.Array, folder: StoragePath, placement: Placement) -> TeacherLabels:
+def score_on_pool(
+    scorer: Scorer,
+    texts: pa.Array,
+    folder: StoragePath,
+    placement: Placement,
+    candidates: list[list[str]] | None = None,
+) -> TeacherLabels:
     """An ordinary scoring run in `folder`, so it uses the actor pool and carries on after a stop."""
     sample = folder / "sample.parquet"
     output = folder / "scores"
     with reading_from(sample):
         has_sample = sample.exists()
     if not has_sample:
-        pq.write_table(pa.table({"id": np.arange(len(texts)), "text": texts}), sink := pa.BufferOutputStream())
+        columns = {"id": np.arange(len(texts)), "text": texts} | ({"candidates": candidates} if candidates else {})
+        pq.write_table(pa.table(columns), sink := pa.BufferOutputStream())
         with writing_to(folder), sample.whole() as partial:
             folder.make()
             partial.write(sink.getvalue())
     settings = ScoreSettings.gather(
-        inputs=sample.uri, labels=scorer.catalog, output=output, **asdict(placement), track=False
+        inputs=sample.uri,
+        labels=scorer.catalog,
+        output=output,
+        **asdict(placement),
+        track=False,
+        candidates_column="candidates" if candidates else None,
     )
     run_scoring(settings, replace(scorer, rule=_rule(scorer)))
     with reading_from(output):
@@ -87,7 +110,11 @@ def _teacher_labels(scorer: Scorer, texts: pa.Array, results: Iterable[pa.Table]
     positions = scorer.catalog.positions
     tasks = scorer.catalog.task_numbers
     for number, row in enumerate(row for table in results for row in table.to_pylist()):
-        if row["scores"]:
+        if scorer.catalog.tree:  # its nodes' scores are no shares of one whole, so only the decision counts
+            path = scorer.catalog.with_ancestors(positions[id_] for id_ in row["labels"])
+            examples.append(Example(number, 0, texts[number].as_py(), path, [1.0] * len(path)))
+            chosen.append(path)
+        elif row["scores"]:
             labels = np.array([positions[score["label"]] for score in row["scores"]])
             targets = np.array([score["score"] for score in row["scores"]])
             for task in np.unique(tasks[labels]):

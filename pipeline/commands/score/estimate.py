@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.commands.score.savings import estimate_savings
-from pipeline.inputs.columns import JOINED_TEXT
+from pipeline.commands.score.savings import Savings, estimate_savings
 from pipeline.inputs.reader import read_batches, sample_texts
 from pipeline.messages import flag
+from pipeline.models.languages import estimate_languages, language_warning
 from pipeline.models.scorer import Scorer
 from pipeline.models.timing import time_scorer
 from pipeline.output.parts import output_rows
@@ -34,7 +34,7 @@ SAMPLE_REACH = 50_000
 LONG_RUN_SECONDS = 600
 SUGGESTED_SHORTLIST = 5
 _DISTILL_SETTINGS = (
-    *("labels", "template", "multi_label", "threshold", "text_column"),
+    *("labels", "template", "multi_label", "threshold", "text_column", "tree"),
     *("shortlist_model", "long_text", "max_length", "encoding"),
 )
 log = logging.getLogger("tars")
@@ -60,7 +60,8 @@ class Estimate(Result):
 
 def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldOutput | None) -> Estimate:
     plan = run.plan
-    result = Estimate(documents=plan.remaining, pairs=plan.remaining * scorer.scored_per_text)
+    whole_rows = sum(unit.rows * run.row_sizes[unit.file].label_share for unit in plan.work)
+    result = Estimate(documents=plan.remaining, pairs=round(whole_rows * scorer.scored_per_text))
     for problem in plan.bad_files.values():
         log.warning("%s", problem)
     if not plan.work:
@@ -72,9 +73,13 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
 
     timing = time_scorer(scorer, texts)
     rate = timing.documents_per_second / usable_share
+    if scorer.model.kind.cost_grows_with_labels:
+        rate *= plan.remaining / whole_rows
+    if not settings.adapt and scorer.classifier("cpu").reads_only_english:
+        _warn_of_languages(scorer, texts)
     if settings.device == "cuda" and timing.device != "cuda":
         log.warning("This estimate is for this machine's CPU, not for GPUs. For theirs, run it on a GPU node.")
-    savings = estimate_savings(scorer, run, settings.output, old)
+    savings = Savings() if settings.candidates_column else estimate_savings(scorer, run, settings.output, old)
     result = replace(
         result,
         pairs=result.pairs - savings.pairs,
@@ -87,6 +92,11 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
     )
     is_long = result.expected_seconds > LONG_RUN_SECONDS
     return replace(result, suggestions=_suggest(settings, scorer)) if is_long else result
+
+
+def _warn_of_languages(scorer: Scorer, texts: pa.Array) -> None:
+    if warning := language_warning(scorer.model.checkpoint.name, estimate_languages(texts)):
+        log.warning("%s", warning)
 
 
 def _sample(run: PlannedRun) -> tuple[pa.Array, int]:
@@ -118,7 +128,7 @@ def _bytes_per_document(layout: str, scorer: Scorer, run: PlannedRun, sample: Sc
     values = (np.nan_to_num(values) * generator.uniform(0.9, 1, values.shape)).astype(np.float32)
     positions = np.stack([generator.choice(labels, width, replace=False) for _ in values]) if width < labels else None
     scores = Scores(scorer.catalog, values, np.zeros(len(table), np.int8), positions)
-    carried = run.columns.documents(table, file, 0).drop_columns(JOINED_TEXT)
+    carried = run.columns.documents(table, file, 0).select(run.columns.carried.names)
     sink = pa.BufferOutputStream()
     pq.write_table(output_rows(carried, decide_chunk(scorer.decider, scores, layout)).table, sink)
     return sink.tell() / len(table)
@@ -134,7 +144,8 @@ def _suggest(settings: ScoreSettings, scorer: Scorer) -> tuple[str, ...]:
     if settings.adapt:
         return ()
     shortlist = settings.shortlist
-    if kind.cost_grows_with_labels and not shortlist and len(scorer.catalog) > 2 * SUGGESTED_SHORTLIST:
+    scores_every_label = not (scorer.shortlist or scorer.catalog.tree or settings.candidates_column)
+    if kind.cost_grows_with_labels and scores_every_label and len(scorer.catalog) > 2 * SUGGESTED_SHORTLIST:
         shortlist = SUGGESTED_SHORTLIST
         flags = {name: value for name, value in given.items() if name not in ("inputs", "dry_run")}
         commands.append(_command("score", inputs, flags | {"shortlist": shortlist}))

@@ -7,6 +7,7 @@ from functools import partial
 
 from pipeline.commands.score.inventory import Inventory
 from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.candidates import CandidateColumn
 from pipeline.inputs.columns import Columns, has_id_column
 from pipeline.models.scorer import RowOptions, Scorer
 from pipeline.output.folder import OutputFolder, fingerprint_parts
@@ -30,6 +31,8 @@ def plan_run(
     binding = stored if any(unit.rows for unit in entries) else None
     rows = settings.row_options(_id_column(settings, inventory, binding))
     columns, carried_schema = _choose_columns(rows, scorer.catalog, inventory, binding)
+    if rows.candidates_column:
+        columns = replace(columns, candidates=CandidateColumn(rows.candidates_column, scorer.catalog))
     recipe = scorer.recipe(rows).model_copy(update={"carried_schema": carried_schema})
     summary = binding and binding.summary
     is_summarised = summary and summary.parts_fingerprint == fingerprint_parts(entries)

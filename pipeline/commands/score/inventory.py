@@ -21,7 +21,7 @@ class Inventory:
     def __init__(self, settings: ScoreSettings) -> None:
         self.settings = settings
         first_text, *other_texts = settings.text_column
-        others = (*other_texts, settings.id_column or "id", *settings.keep)
+        others = (*other_texts, settings.id_column or "id", *settings.keep, *filter(None, [settings.candidates_column]))
         self.request = TableRequest((first_text,), others, settings.encoding)
         left_out = [path for path in (settings.reuse, catalog_file(settings.labels)) if path]
         listed = list_inputs(settings.inputs, Scope(output=settings.output, left_out=left_out))
@@ -102,5 +102,7 @@ class Inventory:
         require_text(file, self.settings.text_column)
         if self.settings.id_column:
             require_column(file, self.settings.id_column, "--id-column")
+        if self.settings.candidates_column:
+            require_column(file, self.settings.candidates_column, "--candidates-column")
         for name in self.settings.keep:
             require_column(file, name, "--keep")

@@ -10,6 +10,7 @@ from pipeline.output.parts import Tally
 from pipeline.planning.plan import Plan
 from pipeline.results import Result
 from pipeline.runners.scoring.work import WorkDone
+from tars_model import Catalog
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +39,13 @@ class ScoreResult(Result):
     def of(cls, output: object, plan: Plan, whole: Tally, work: WorkDone, began: float) -> ScoreResult:
         problems = plan.bad_files | {plan.records[number].name: problem for number, problem in work.unreadable.items()}
         counts = {label["id"]: 0 for label in plan.manifest.catalog} | dict(whole.labels)
+        catalog = Catalog.from_records(plan.manifest.catalog)
+        chosen = set(catalog.with_ancestors(catalog.positions[id_] for id_ in catalog.ids if counts[id_]))
         return cls(
             output=str(output),
             documents=whole.documents,
             labels=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
-            never_chosen=[id_ for id_, count in counts.items() if not count],
+            never_chosen=[id_ for position, id_ in enumerate(catalog.ids) if position not in chosen],
             unlabelled=whole.unlabelled,
             statuses=dict(whole.statuses.most_common()),
             scored=work.tally.documents,

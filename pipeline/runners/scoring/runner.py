@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Generator, Mapping
 from contextlib import AbstractContextManager, closing, suppress
 
 from pipeline.messages import counted
+from pipeline.models.languages import language_warning
 from pipeline.models.scorer import Scorer
 from pipeline.output.folder import OutputFolder
 from pipeline.output.manifest import ScoringRecipe
@@ -21,6 +22,7 @@ from pipeline.runners.scoring.work import PlannedRun, RunLimits, UnitReport, Unr
 from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ScoringJob, TooManyFailures, UnitTask
 from tars_model import EncodedCatalog, TarsError
 
+TEXTS_TO_JUDGE_LANGUAGES = 500
 log = logging.getLogger("tars")
 
 
@@ -117,6 +119,7 @@ class ScoringRunner(ABC):
         )
         reports = self._score_units(tasks, job, encoded, pool)
         shown: list[str] = []
+        has_warned = False
         with Progress("documents", total, done) as progress, closing(reports):
             for report in reports:
                 if isinstance(report, Unreadable):
@@ -124,6 +127,9 @@ class ScoringRunner(ABC):
                     continue
                 self.work.add(report)
                 progress.advance(report.tally.documents, report.seconds)
+                # Early, since the run may take all night, but not on the word of a few small files.
+                if not has_warned and self.work.tally.documents >= min(self.plan.remaining, TEXTS_TO_JUDGE_LANGUAGES):
+                    has_warned = self._warn_of_languages()
                 for failure, details in report.failures[: MOST_FAILURES_SHOWN - len(shown)]:
                     shown.append(failure)
                     log.warning("%s", failure)
@@ -133,6 +139,11 @@ class ScoringRunner(ABC):
                 if report.runtime not in self.work.runtimes:
                     self.work.runtimes.append(report.runtime)
                     self._write_manifest(self.staging, running=True)
+
+    def _warn_of_languages(self) -> bool:
+        if warning := language_warning(self.scorer.model.checkpoint.name, self.work.tally.languages):
+            log.warning("%s", warning)
+        return warning is not None
 
     def _write_manifest(self, staging: Staging, running: bool) -> None:
         changes = {"running": running, "runtimes": self.work.runtimes}

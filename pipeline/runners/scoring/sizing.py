@@ -83,7 +83,8 @@ class UnitSizer:
         self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
 
     def _flops_a_row(self, sizes: RowSizes) -> float:
-        return self.classifier.flops_per_text(self.catalog, tokens=sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS)
+        flops = self.classifier.flops_per_text(self.catalog, tokens=sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS)
+        return flops * sizes.label_share if self.classifier.cost_grows_with_labels else flops
 
     def seconds_a_row(self, sizes: RowSizes) -> float:
         return ROW_SECONDS + UNIT_SECONDS * self._flops_a_row(sizes) / self.flops_per_unit

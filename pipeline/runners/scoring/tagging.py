@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import ray.data
 
+from pipeline.inputs.candidates import CandidateColumn
 from pipeline.inputs.columns import RowSizes, output_names, texts_of
 from pipeline.models.scorer import Scorer
 from pipeline.runners.pools import Pool
@@ -19,7 +20,12 @@ MOST_BLOCK_ROWS = 2048
 
 
 def tag_dataset(
-    dataset: ray.data.Dataset, scorer: Scorer, text_columns: list[str], workers: int | None, rows: int | None = None
+    dataset: ray.data.Dataset,
+    scorer: Scorer,
+    text_columns: list[str],
+    workers: int | None,
+    rows: int | None = None,
+    candidates: CandidateColumn | None = None,
 ) -> ray.data.Dataset:
     """`rows`, where the caller knows it, lets a small dataset spread over every actor."""
     if schema := dataset.schema(fetch_if_missing=False):
@@ -32,7 +38,7 @@ def tag_dataset(
         block_rows = min(block_rows, max(1, rows // (4 * pool.workers)))
     return dataset.repartition(target_num_rows_per_block=block_rows).map_batches(
         TaggingActor,
-        fn_constructor_args=(ActorConfig.pack(scorer, prepare_labels(scorer), pool), text_columns),
+        fn_constructor_args=(ActorConfig.pack(scorer, prepare_labels(scorer), pool), text_columns, candidates),
         batch_size=block_rows,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=pool.workers, max_tasks_in_flight_per_actor=2),
@@ -49,7 +55,8 @@ def _leave_a_cpu_free(pool: Pool, asked: int | None) -> Pool:
 
 
 class TaggingActor:
-    def __init__(self, actor_config: ActorConfig, text_columns: list[str]) -> None:
+    def __init__(self, actor_config: ActorConfig, text_columns: list[str], candidates: CandidateColumn | None) -> None:
+        self.candidates = candidates
         self.text_columns = text_columns
         self.tagger = actor_config.start()
 
@@ -57,6 +64,7 @@ class TaggingActor:
         ours = self.tagger.decider.schema.names
         names = [*output_names(batch.column_names, ours), *ours]
         start = 0
-        for chunk in self.tagger.tag(texts_of(batch, self.text_columns, "The dataset")):
+        id_lists = self.candidates.of_table(batch, "The dataset") if self.candidates else None
+        for chunk in self.tagger.tag(texts_of(batch, self.text_columns, "The dataset"), candidates=id_lists):
             yield pa.table(batch.slice(start, len(chunk.results)).columns + chunk.results.columns, names=names)
             start += len(chunk.results)

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.inputs.base import DescribedInput
-from pipeline.inputs.columns import JOINED_TEXT
+from pipeline.inputs.columns import CANDIDATES, JOINED_TEXT
+from pipeline.models.languages import estimate_languages
 from pipeline.output.manifest import ScoringRecipe
-from pipeline.output.parts import Footer, OutputRows, encode_part, output_rows, part_name
+from pipeline.output.parts import Footer, OutputRows, Tally, encode_part, output_rows, part_name
 from pipeline.output.reuse import StoredScoreReader
 from pipeline.output.staging import Staging
 from pipeline.output.units import Unit
@@ -98,6 +99,8 @@ class Worker:
         rows, failures = self._score(task, documents, attempts)
         with attempts.step("writing"):
             footer = Footer(recipe=self.job.recipe.fingerprint, content=task.content, input=task.input)
+            if self.tagger.classifier.reads_only_english:
+                footer.tally = Tally(languages=estimate_languages(documents[JOINED_TEXT]))
             data, tally = encode_part(self.schema, rows, footer)
             self.job.staging.commit(part_name(task.unit), data)
         attempts.end()
@@ -115,14 +118,14 @@ class Worker:
     ) -> tuple[list[OutputRows], set[Failure]]:
         with attempts.step("on the stored scores of") if task.sources else nullcontext():
             reusable = self.score_reader.read(task.unit, task.content, task.sources)
-        carried = documents.drop_columns(JOINED_TEXT)
+        carried = documents.select(self.job.recipe.carried.names)
         failures: set[Failure] = set()
 
         def score(start: int, stop: int) -> list[OutputRows]:
             rows = []
-            for chunk in self.tagger.tag(
-                documents[JOINED_TEXT][start:stop], self.layout, reusable and reusable.skip(start)
-            ):
+            texts = documents[JOINED_TEXT][start:stop]
+            candidates = documents[CANDIDATES][start:stop] if CANDIDATES in documents.column_names else None
+            for chunk in self.tagger.tag(texts, self.layout, reusable and reusable.skip(start), candidates):
                 rows.append(output_rows(carried[start:stop], chunk))
                 failed = start + chunk.text_rows[0] + np.flatnonzero(chunk.scores.status == Status.FAILED)
                 failures.update(Failure(int(row), "its score is not a number") for row in failed)

@@ -9,7 +9,7 @@ import pytest
 
 import pipeline
 from benchmarks.services import printed_by_tars
-from pipeline.commands.adapt import run
+from pipeline.commands.adapt import corpus, run
 from tars_model import Classifier, InputError
 from tests.learners import learner_for, trained
 from tests.openai_server import openai_server
@@ -38,8 +38,8 @@ def models(tmp_path_factory, encoder, dual_model):
 
 @pytest.fixture
 def given(tmp_path, models):
-    corpus = write_parquet(tmp_path / "corpus/a.parquet", ROWS).parent
-    return {"inputs": corpus, "output": tmp_path / "model", "encoder": models / "encoder", "storage": tmp_path / "kept"}
+    inputs = write_parquet(tmp_path / "corpus/a.parquet", ROWS).parent
+    return {"inputs": inputs, "output": tmp_path / "model", "encoder": models / "encoder", "storage": tmp_path / "kept"}
 
 
 def test_it_learns_says_what_it_found_and_is_an_ordinary_model(given, models):
@@ -84,6 +84,14 @@ def test_training_on_examples_keeps_a_label_that_has_none(given):
     result = pipeline.adapt(**given, labels=LABELS, teacher="none", examples=examples)
     assert list((given["storage"] / "students").iterdir())
     assert accuracy(result.output) > 0.9
+
+
+def test_a_corpus_with_many_texts_a_label_trains_the_encoder_on_its_surest(given, monkeypatch):
+    monkeypatch.setattr(corpus, "FEWEST_TEXTS_TO_TRAIN", 500)
+    monkeypatch.setattr(corpus, "SURE_TEXTS", 300)
+    result = pipeline.adapt(**given, labels=LABELS, teacher="none", dtype="float32")
+    before, after = (Classifier.load(model).embed(["soup"]) for model in (given["encoder"], result.output))
+    assert (np.allclose(before, after, atol=1e-4), accuracy(result.output) > 0.9) == (False, True)
 
 
 def test_tasks_are_learnt_apart_and_twin_labels_are_named(given):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tars_model.training import adaptation
-from tars_model.training.adaptation import Evidence, centred, infer_labels, neighbour_mean, unit
+from tars_model.training.adaptation import centred, infer_labels, neighbour_mean, unit
 from tars_model.training.coverage import choose_covering
 
 
@@ -20,7 +20,7 @@ def clusters(sizes, name_noise=1.5, seed=0):
 
 
 def inferred(texts, names, known=None):
-    nothing = Evidence(np.zeros(0, int), np.zeros((0, len(names)), np.float32))
+    nothing = adaptation.example_evidence(np.zeros(0, int), np.zeros((0, len(names)), np.float32))
     chances = infer_labels(texts, names, neighbour_mean(centred(texts)), known or nothing)
     np.testing.assert_allclose(chances.sum(1), 1, atol=1e-4)
     return chances.argmax(1)

@@ -1,0 +1,50 @@
+"""A list of labels for each text, where only those are to be scored."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tars_model.catalog.labels import Catalog
+from tars_model.errors import InputError
+from tars_model.tables.frames import is_missing
+
+IdLists: TypeAlias = Iterable[Iterable[str] | None] | pa.Array | pa.ChunkedArray
+ID_LISTS = pa.list_(pa.string())
+
+
+class RowLabels:
+    def __init__(
+        self, id_lists: IdLists, catalog: Catalog, source: object = "The candidates", first_row: int = 0
+    ) -> None:
+        """A missing list counts as an empty one. `source` and `first_row` are for the error about an unknown id."""
+        if catalog.tree:
+            raise InputError("Candidates cannot be combined with a tree, whose paths need every score. Give one.")
+        lists = id_lists if isinstance(id_lists, pa.Array | pa.ChunkedArray) else _from_python(id_lists)
+        lists = lists.cast(ID_LISTS)
+        ids = pc.list_flatten(lists)
+        positions = pc.index_in(ids, pa.array(catalog.ids, pa.string()))
+        self.texts = len(lists)
+        self.labels = len(catalog)
+        self.rows = pc.list_parent_indices(lists).to_numpy()
+        if positions.null_count:
+            first = pc.index(positions.is_null(), True).as_py()
+            raise InputError(
+                f"{source}, row {first_row + self.rows[first]:,} (counting from 0): the candidate "
+                f"{ids[first].as_py()!r} is not an id in the catalog. Correct it, or add it to the catalog."
+            )
+        self.positions = positions.to_numpy()
+
+    def mask(self, start: int, count: int) -> np.ndarray:
+        """Texts × labels, for so many texts from `start` on."""
+        own = slice(*np.searchsorted(self.rows, [start, start + count]))
+        is_wanted = np.zeros((count, self.labels), bool)
+        is_wanted[self.rows[own] - start, self.positions[own]] = True
+        return is_wanted
+
+
+def _from_python(id_lists: Iterable[Iterable[str] | None]) -> pa.Array:
+    lists = [[] if is_missing(ids) else [ids] if isinstance(ids, str) else ids for ids in id_lists]
+    return pa.array([list(map(str, ids)) for ids in lists if ids is not None], ID_LISTS)
