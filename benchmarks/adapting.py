@@ -30,7 +30,8 @@ SHOTS = {
     "goemotions": 10,
 }
 OUT_OF_SCOPE = "oos"
-DESCRIPTIONS = Path(__file__).with_name("banking77_descriptions.csv")
+# Model-written from the names alone: a line for each id, in alphabetical order.
+DESCRIPTIONS = Path(__file__).with_name("banking77_descriptions.txt")
 ABSENT_LABELS = 2
 MODES = ["names", "examples", "teacher", "descriptions", "uneven", "uneven-distill"]
 HEADINGS = ["Dataset", "Mode", "Accuracy", "By seed", "Relied on", "Agreement", "Seconds"]
@@ -68,7 +69,9 @@ def learn(given: Namespace, dataset: str, catalog: Catalog, mode: str, seed: int
     if mode == "uneven-distill":
         return pipeline.distill(train.select(["text"]), catalog, dtype=given.dtype, **options)
     if mode == "descriptions":
-        descriptions = {label.id: label.description for label in Catalog.load(DESCRIPTIONS)}
+        descriptions = dict(
+            zip(sorted(catalog.ids, key=str.casefold), DESCRIPTIONS.read_text().splitlines(), strict=True)
+        )
         catalog = Catalog(replace(label, description=descriptions[label.id]) for label in catalog)
     if mode == "examples":
         labelled = in_scope(train, catalog)

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 ENGLISH = "English"
+UNKNOWN = "unknown"
 CHARACTERS_READ = 500
 # Among English texts, up to one in 200 is taken for another language.
 REAL_SHARE = 0.05
+FEWEST_TEXTS = 2
 MOST_LANGUAGES_NAMED = 8
 # CLD2 refuses these.
 _UNREADABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\ufffe-\U0001ffff]")
@@ -19,7 +21,7 @@ def language_of(text: str) -> str | None:
     start = _UNREADABLE.sub(" ", text[:CHARACTERS_READ])
     try:
         # A guess is asked for only beyond ASCII, where it cannot mistake a few English words for something else.
-        is_reliable, _, found = pycld2.detect(start, isPlainText=True, bestEffort=_is_mostly_beyond_ascii(start))
+        is_reliable, _, found = pycld2.detect(start, isPlainText=True, bestEffort=is_mostly_beyond_ascii(start))
     except pycld2.error:
         return None
     name, code, *_ = found[0]
@@ -28,21 +30,19 @@ def language_of(text: str) -> str | None:
     return "Chinese" if code.startswith("zh") else name.replace("_", " ").title()
 
 
-def _is_mostly_beyond_ascii(text: str) -> bool:
+def is_mostly_beyond_ascii(text: str) -> bool:
     return 2 * len(text.encode("ascii", "ignore")) < len(text)
 
 
 def count_languages(texts: Iterable[str]) -> Counter[str]:
-    """Of the texts whose language can be told."""
-    return Counter(filter(None, map(language_of, texts)))
+    return Counter(language_of(text) or UNKNOWN for text in texts)
 
 
 def other_than_english(counts: Counter[str]) -> str | None:
     """How much is not English, and what it is. None where that is so little that it may be all mistakes."""
     total = counts.total()
-    others = Counter({name: count for name, count in counts.items() if name != ENGLISH})
-    is_one_among_english = others.total() == 1 and total > 1
-    if not others or is_one_among_english or others.total() < REAL_SHARE * total:
+    others = Counter({name: count for name, count in counts.items() if name not in (ENGLISH, UNKNOWN)})
+    if others.total() < max(FEWEST_TEXTS, REAL_SHARE * total) and others.total() < max(1, total):
         return None
     commonest = sorted(others.items(), key=lambda item: (-item[1], item[0]))
     shares = [(name, count / total) for name, count in commonest[:MOST_LANGUAGES_NAMED]]

@@ -39,7 +39,8 @@ class TarsPyfunc:
             multi_label=bool(params.get("multi_label")),
         )
         # In pandas' usual types a missing value is NaN, which MLflow would send as it is, though JSON has none.
-        columns = [*RESULT_SCHEMA.names, "path"] if catalog.tree else RESULT_SCHEMA.names
+        columns = [*RESULT_SCHEMA.names, "path"] if self.trained.tree else RESULT_SCHEMA.names
+        rows = [{"path": row["labels"][:1]} | row for row in rows]  # roots alone are no tree, and give no path
         return pd.DataFrame(rows, columns=columns, index=texts.index, dtype=object).astype({"score": "Float64"})
 
     def _catalog(self, ids: list[str]) -> Catalog:

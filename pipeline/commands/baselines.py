@@ -11,6 +11,7 @@ from pipeline.models.scorer import Scorer, shortlist_for_tree
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.registry import source_tags
 from pipeline.tracking.store import mlflow_client
+from tars_model import Catalog
 from tars_model.classifiers.overrides import ModelOverrides
 from tars_model.errors import TarsError, listing
 
@@ -60,7 +61,15 @@ def _asked_like(candidate: Scorer, model: Model, evaluation_set: EvaluationSet) 
         baseline = replace(baseline, picker=candidate.picker, shortlist=candidate.shortlist)
     if not baseline.shortlist and (shortlist := shortlist_for_tree(model, baseline.catalog)):
         baseline = replace(baseline, shortlist=shortlist, picker=Model.resolve(settings.shortlist_model))
-    return replace(baseline, template=settings.template or baseline.template)
+    return _with_taught_names(replace(baseline, template=settings.template or baseline.template))
+
+
+def _with_taught_names(baseline: Scorer) -> Scorer:
+    """A model that was taught a tree's labels by their own names would not know them by their paths."""
+    flat = Catalog(replace(label, parent=None) for label in baseline.catalog)
+    taught = set(baseline.model.checkpoint.card.taught)
+    by_name, by_path = (len(taught.intersection(each.wordings(baseline.template))) for each in (flat, baseline.catalog))
+    return replace(baseline, catalog=flat) if by_name > by_path else baseline
 
 
 def unscorable_ids(scorer: Scorer) -> list[str]:

@@ -77,6 +77,7 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
 
     def measure(model: Scorer, page: str, left_out: Sequence[str] = ()) -> EvaluateResult:
         answers = evaluation_set.answers_without(model, left_out)
+        model = replace(model, catalog=plain)  # it may have been asked without the tree
         if settings.attach_report:
             pages[page] = evaluation_set.page(model, answers)
         return evaluation_set.evaluate(model, answers)

@@ -129,7 +129,7 @@ def _notices(output: StoredOutput, found: FoundTexts) -> list[str]:
     if not output.finished:
         mixed = ", some of them from an earlier model or catalog" if output.manifest.earlier else ""
         notices.append(f"The run is not complete: it has no _SUCCESS. These are the documents scored so far{mixed}.")
-    if warning := language_warning(output.manifest.model.name, output.tally.languages):
+    if warning := language_warning(output.manifest, output.tally.languages):
         notices.append(warning)
     if found.missing:
         notices.append(

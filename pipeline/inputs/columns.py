@@ -159,7 +159,7 @@ class Columns:
 
     def documents(self, table: pa.Table, file: DescribedInput, start: int) -> pa.Table:
         """Rows as a worker takes them: the carried columns, then the text and any candidates."""
-        columns = [_as_valid_utf8(_cast(table[name], field.type)) for name, field in self.sources]
+        columns = [as_valid_utf8(_cast(table[name], field.type)) for name, field in self.sources]
         if self.id is None:
             rows = pa.array(np.arange(start, start + len(table))).cast(pa.string())
             columns.insert(0, pc.binary_join_element_wise(file.name, rows, ":"))
@@ -191,7 +191,7 @@ def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return column if column.type == kind else column.cast(_plain(column.type)).cast(kind)
 
 
-def _as_valid_utf8(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_valid_utf8(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """One broken character in a column of strings would make DuckDB and pandas refuse the whole output."""
     if column.type not in (pa.string(), pa.large_string()):
         return column

@@ -62,7 +62,7 @@ class Spellings:
         parts = [part for part in cell.split(";") if part.strip()]
         if any(self.id_of(part) in self.known for part in parts):
             return [*parts]
-        return [part.strip(" '\"") for part in re.split(r"[;|,]", cell.removeprefix("[").removesuffix("]"))]
+        return [part.strip(" '\"") for part in re.split(r"[;|,]|'\s+'", cell.removeprefix("[").removesuffix("]"))]
 
 
 def _essence(text: str) -> str:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.inputs.base import DescribedInput, Scope
-from pipeline.inputs.columns import require_column, require_text
+from pipeline.inputs.columns import as_valid_utf8, require_column, require_text
 from pipeline.inputs.files import FileSource
 from pipeline.inputs.hub_datasets import with_hub_prefix
 from pipeline.inputs.label_cells import REVIEW_MARK, LabelColumn, Spellings
@@ -119,7 +119,7 @@ class LabelledData:
             unknown.update(id_ for ids in kept.values() for id_ in ids if id_ not in positions)
             if kept and not unknown:
                 if group_column:
-                    values = table[group_column].to_pylist()
+                    values = as_valid_utf8(table[group_column]).to_pylist()
                     self.groups += ["" if is_missing(values[row]) else str(values[row]) for row in kept]
                 labels = [self.catalog.with_ancestors(positions[id_] for id_ in ids) for ids in kept.values()]
                 yield texts.take(list(kept)), labels

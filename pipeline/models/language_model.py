@@ -69,10 +69,11 @@ class LanguageModel:
             server = without_password(str(client.base_url))
             log.info("Asking %s at %s about %s.", self.name, server, counted(len(texts), "text"))
             replies = []
+            began = time.monotonic()
             try:
                 for reply in threads.map(lambda *question: self._reply(client, store, *question), texts, offered):
                     replies.append(reply)
-                    progress.advance(1, 0)
+                    progress.advance(1, time.monotonic() - began)
             except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
                 raise InputError(
                     f"{server} refused {self.name}: {_cause(error)} "

@@ -74,20 +74,20 @@ class Scorer:
     def resolve(cls, options: ScorerOptions, catalog: Catalog, as_in: Manifest | None = None) -> Scorer:
         """With `as_in`, an alias or a branch means what it did when that manifest was written."""
 
-        def find(reference: str, record: ModelRecord | None, overrides: ModelOverrides) -> Model:
-            model = Model.as_recorded(record, reference) if record else Model.resolve(reference)
-            return model.with_overrides(overrides)
+        def find(reference: str, record: ModelRecord | None) -> Model:
+            return Model.as_recorded(record, reference) if record else Model.resolve(reference)
 
         if options.template is not None:
             check_template(options.template)
+        model = find(options.model, as_in.model if as_in else None)
+        shortlist = options.shortlist or shortlist_for_tree(model, catalog)
         # Behind a shortlist, the dual model that the prompts are for is the one that picks.
-        overrides = options.overrides.without_prompts if options.shortlist else options.overrides
-        model = find(options.model, as_in.model if as_in else None, overrides)
+        model = model.with_overrides(options.overrides.without_prompts if shortlist else options.overrides)
         model.checkpoint.require_head()
         picker = None
-        shortlist = options.shortlist or shortlist_for_tree(model, catalog)
         if shortlist:
-            picker = find(options.shortlist_model, as_in.shortlist_model if as_in else None, options.overrides)
+            picker = find(options.shortlist_model, as_in.shortlist_model if as_in else None)
+            picker = picker.with_overrides(options.overrides)
         scorer = cls(
             model=model,
             picker=picker,

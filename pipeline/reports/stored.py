@@ -37,7 +37,10 @@ class StoredOutput:
         self.finished = success and datetime.fromtimestamp(success.modified_ns / 1e9, UTC)
         # Parts that are not yet up to date may have labels that the catalog has since lost.
         labels = {label["id"]: label for label in manifest.catalog}
-        labels |= {label["id"]: label for old in manifest.earlier for label in old.catalog if label["id"] not in labels}
+        lost = [label for old in manifest.earlier for label in old.catalog if label["id"] not in labels]
+        is_tree = any("parent" in label for label in manifest.catalog)
+        cleared = {"parent": None, "task": manifest.catalog[0].get("task")} if is_tree else {"parent": None}
+        labels |= {label["id"]: label | cleared for label in lost}
         rule = DecisionRule(multi_label=manifest.settings["multi_label"], threshold=manifest.settings["threshold"] or 0)
         self.decider = Decider(Catalog.from_records(labels.values()), rule)
 

@@ -6,8 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tars_model.errors import InputError
 from tars_model.tables.base import column_key
+from tars_model.tables.frames import is_missing
 
 FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
 # Only adapting reads these, so they are no part of a catalog's records or its fingerprint.
@@ -17,7 +20,7 @@ TREE_FIELDS = ("parent", "path", "children")
 ID_COLUMNS = ("id", "label", "label_id")
 MOST_LABELS = 500_000
 _WORDING_COLUMNS = ("description", "definition", "title", "text", "wording")
-_NOTE_COLUMNS = (*_WORDING_COLUMNS, "examples", "parent", "path", "owner", "note", "notes", "comment")
+NOTE_COLUMNS = (*_WORDING_COLUMNS, "examples", "parent", "path", "owner", "note", "notes", "comment")
 log = logging.getLogger("tars")
 
 
@@ -53,7 +56,7 @@ def check_not_a_tree(mapping: Mapping[Any, Any], source: object) -> None:
     uses = Counter(key for value in mapping.values() if isinstance(value, Mapping) for key in value)
 
     def is_child(key: Any) -> bool:
-        is_field = column_key(str(key)) in (*ID_COLUMNS, *FIELDS, *_NOTE_COLUMNS) or _field_meant_by(key)
+        is_field = column_key(str(key)) in (*ID_COLUMNS, *FIELDS, *NOTE_COLUMNS) or _field_meant_by(key)
         return uses[key] == 1 and not is_field
 
     for id_, value in mapping.items():
@@ -86,11 +89,19 @@ def warn_of_unused_fields(entries: Sequence[Any], source: object, is_tree: bool)
 
 
 def _warn_of_unused_tree(entries: Sequence[Any], source: object) -> None:
-    used = {key for entry in entries for key, value in fields_named(entry, TREE_FIELDS).items() if value}
+    used = {key for entry in entries for key, value in fields_named(entry, TREE_FIELDS).items() if _is_filled(value)}
     if "children" in used:
         log.warning("%s is a tree, and only its top level is used. --tree would use all of it.", source)
     elif used:
         log.warning("This run does not use the catalog's %s. --tree would.", " or ".join(map(repr, sorted(used))))
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray)
+
+
+def _is_filled(value: Any) -> bool:
+    return len(value) > 0 if is_sequence(value) else not is_missing(value) and value != ""
 
 
 def _field_meant_by(name: Any) -> str | None:

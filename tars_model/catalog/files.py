@@ -13,7 +13,7 @@ import pyarrow as pa
 import yaml
 
 from tars_model.catalog.fields import FIELDS, ID_COLUMNS, check_label_count, check_not_a_tree, field_names
-from tars_model.catalog.parents import unnest
+from tars_model.catalog.nesting import unnest
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import Table, TableRequest, column_key
 from tars_model.tables.documents import YAML_SUFFIXES, read_json_document, read_yaml, yaml_text

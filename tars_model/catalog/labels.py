@@ -11,9 +11,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tars_model.catalog.fields import FIELDS, HINT_FIELDS, check_label_count, known_fields, warn_of_unused_fields
+from tars_model.catalog.fields import (
+    FIELDS,
+    HINT_FIELDS,
+    check_label_count,
+    is_sequence,
+    known_fields,
+    warn_of_unused_fields,
+)
 from tars_model.catalog.files import keyed_entries, numbered_entries, read_entries
-from tars_model.catalog.parents import check_distinct_paths, trace_paths, unnest, with_parents
+from tars_model.catalog.nesting import unnest
+from tars_model.catalog.parents import check_distinct_paths, trace_paths, with_parents
 from tars_model.catalog.tree import Tree
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
@@ -275,7 +283,7 @@ def _texts(value: Any) -> tuple[str, ...]:
     """From a list, or from a cell that has one a line."""
     if is_missing(value):
         return ()
-    items = value if isinstance(value, list | tuple | np.ndarray) else str(value).splitlines()
+    items = value if is_sequence(value) else str(value).splitlines()
     return tuple(text for item in items if not is_missing(item) and (text := str(item).strip()))
 
 

@@ -1,82 +1,18 @@
-"""Each label's parent, from a `parent` column, a `path` column or nesting, and the path that follows from those."""
+"""Each label's parent, from a `parent` or from a `path` column, and the path that follows from those."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tars_model.catalog.fields import FIELDS, HINT_FIELDS, TREE_FIELDS, check_label_count, fields_named, known_fields
+from tars_model.catalog.fields import fields_named, is_sequence, known_fields
 from tars_model.errors import InputError, listing
 from tars_model.tables.frames import is_missing
 
 MOST_LEVELS = 25
 SEPARATOR = " > "
-# In a nested document, any other key that holds a list, a mapping or nothing is a child.
-_OWN_KEYS = (*FIELDS, *HINT_FIELDS, *TREE_FIELDS)
 
 # Where each label stands, and its fields.
 Rows = list[tuple[str, dict[str, Any]]]
-
-
-def unnest(document: Any, source: object) -> Rows:
-    """A label's id is the one that it is given, or its key. A key that is used twice gives way to its path."""
-    nodes = []
-    for node in _walk(document, (), source):
-        nodes.append(node)
-        check_label_count(len(nodes), source)
-    uses = Counter(path[-1] for path, _ in nodes)
-    ids = {}
-    rows = []
-    for number, (path, fields) in enumerate(nodes, 1):
-        own = known_fields(fields)
-        where = f"entry {SEPARATOR.join(path)!r}" if len(path) > 1 else f"entry {number}"
-        if "id" not in own and not (len(path) == 1 and fields_named(fields, TREE_FIELDS).get("path")):
-            is_unique = uses[path[-1]] == 1 or len(path) == 1
-            own_name = {} if is_unique or "name" in own else {"name": path[-1]}
-            fields = {"id": path[-1] if is_unique else SEPARATOR.join(path), **own_name, **fields}
-        ids[path] = known_fields(fields).get("id")
-        rows.append((where, fields | {"parent": ids[path[:-1]]} if len(path) > 1 else fields))
-    return rows
-
-
-def _walk(level: Any, above: tuple[str, ...], source: object) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
-    for key, fields, children in _siblings(level):
-        if len(above) >= MOST_LEVELS:
-            raise InputError(f"{source} is over the limit of {MOST_LEVELS} levels for a tree. Flatten it.")
-        yield (*above, key), fields
-        yield from _walk(children, (*above, key), source)
-
-
-def _siblings(level: Any) -> Iterator[tuple[str, dict[str, Any], Any]]:
-    """Each one's key, its own fields, and its children."""
-    if isinstance(level, Mapping) and "children" in level:
-        level = [level]
-    if isinstance(level, Mapping):
-        yield from ((str(key), *_fields_and_children(value)) for key, value in level.items())
-        return
-    for item in [level] if isinstance(level, str) else level or ():
-        if not isinstance(item, Mapping):
-            yield str(item), {}, None
-            continue
-        own = known_fields(item) | fields_named(item, TREE_FIELDS)
-        if named := [own[key] for key in ("id", "name", "path") if key in own]:
-            fields = {key: value for key, value in item.items() if str(key).casefold() != "children"}
-            yield str(named[0]), fields, own.get("children")
-        else:
-            yield from ((str(key), *_fields_and_children(value)) for key, value in item.items())
-
-
-def _fields_and_children(value: Any) -> tuple[dict[str, Any], Any]:
-    if isinstance(value, list | tuple):
-        return {}, value
-    if not isinstance(value, Mapping):
-        return {} if is_missing(value) else {"name": value}, None
-    if not any(key in _OWN_KEYS for key in value):
-        return {}, value
-    others = {key: inner for key, inner in value.items() if key not in _OWN_KEYS}
-    children = {key: inner for key, inner in others.items() if inner is None or isinstance(inner, list | Mapping)}
-    fields = {key: inner for key, inner in value.items() if key not in (*children, "children")}
-    return fields, value.get("children") or children
 
 
 def with_parents(written: Rows, source: object) -> Rows:
@@ -84,8 +20,8 @@ def with_parents(written: Rows, source: object) -> Rows:
     entries = [(where, entry if isinstance(entry, Mapping) else {"id": entry}) for where, entry in written]
     rows = [(where, known_fields(entry) | fields_named(entry, ("parent", "path"))) for where, entry in entries]
     if any(_text(fields.get("parent")) for _, fields in rows):
-        return _by_parent(rows)
-    if any(len(_steps(fields.get("path"))) > 1 for _, fields in rows):
+        return _by_parent(rows, source)
+    if any(len(steps_of(fields.get("path"))) > 1 for _, fields in rows):
         return _by_path(rows, source)
     raise InputError(
         f"{source} is not a tree: no label has a parent. Add a column 'parent' with the parent's id, or a column "
@@ -93,10 +29,12 @@ def with_parents(written: Rows, source: object) -> Rows:
     )
 
 
-def _by_parent(rows: Rows) -> Rows:
+def _by_parent(rows: Rows, source: object) -> Rows:
     ids = {_text(fields.get("id", fields.get("name"))) for _, fields in rows}
-    for _, fields in rows:
+    for where, fields in rows:
         parent = _text(fields.get("parent"))
+        if not parent and len(steps_of(fields.get("path"))) > 1:
+            raise InputError(f"{source}, {where}: the label has a path but no parent, as others do. Give it one.")
         # pandas makes floats of integers that have gaps, as the roots' parents are.
         fields["parent"] = parent.removesuffix(".0") if parent not in ids else parent
     return rows
@@ -105,7 +43,7 @@ def _by_parent(rows: Rows) -> Rows:
 def _by_path(rows: Rows, source: object) -> Rows:
     by_path: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
     for where, fields in rows:
-        steps = _steps(fields.get("path"))
+        steps = steps_of(fields.get("path"))
         if not steps:
             raise InputError(f"{source}, {where}: the label has no path. Give it one; a root's is its own name.")
         if steps in by_path:
@@ -114,6 +52,8 @@ def _by_path(rows: Rows, source: object) -> Rows:
         fields.setdefault("id", SEPARATOR.join(steps))
         fields["name"] = _text(fields.get("name")) or steps[-1]
     for steps, (where, fields) in by_path.items():
+        if ">" in steps[-1] and (*steps[:-1], steps[-1].split(">")[0].strip()) in by_path:
+            raise InputError(f"{source}, {where}: {steps[-1]!r} looks like two steps. Put a blank on each side of '>'.")
         if len(steps) > 1 and steps[:-1] not in by_path:
             raise InputError(
                 f"{source}, {where}: the parent {SEPARATOR.join(steps[:-1])!r} is unknown, since no row has that path. "
@@ -127,8 +67,8 @@ def _text(value: Any) -> str:
     return "" if is_missing(value) else str(value).strip()
 
 
-def _steps(path: Any) -> tuple[str, ...]:
-    steps = path if isinstance(path, list | tuple) else re.split(r"\s+>\s+", _text(path))
+def steps_of(path: Any) -> tuple[str, ...]:
+    steps = path if is_sequence(path) else re.split(r"\s+>\s+", _text(path))
     return tuple(filter(None, map(_text, steps)))
 
 

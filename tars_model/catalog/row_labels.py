@@ -1,7 +1,7 @@
 """A list of labels for each text, where only those are to be scored."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +22,9 @@ class RowLabels:
         """A missing list counts as an empty one. `source` and `first_row` are for the error about an unknown id."""
         if catalog.tree:
             raise InputError("Candidates cannot be combined with a tree, whose paths need every score. Give one.")
-        lists = id_lists if isinstance(id_lists, pa.Array | pa.ChunkedArray) else _from_python(id_lists)
-        lists = lists.cast(ID_LISTS)
+        is_arrow = isinstance(id_lists, pa.Array | pa.ChunkedArray)
+        arrow: Any = id_lists
+        lists = arrow if is_arrow and arrow.type == ID_LISTS else _from_python(arrow.to_pylist() if is_arrow else arrow)
         ids = pc.list_flatten(lists)
         positions = pc.index_in(ids, pa.array(catalog.ids, pa.string()))
         self.texts = len(lists)
@@ -45,6 +46,7 @@ class RowLabels:
         return is_wanted
 
 
-def _from_python(id_lists: Iterable[Iterable[str] | None]) -> pa.Array:
-    lists = [[] if is_missing(ids) else [ids] if isinstance(ids, str) else ids for ids in id_lists]
-    return pa.array([list(map(str, ids)) for ids in lists if ids is not None], ID_LISTS)
+def _from_python(cells: Iterable[Any]) -> pa.Array:
+    """A lone id stands for a list of one."""
+    lists = (cell if isinstance(cell, Iterable) and not isinstance(cell, str) else [cell] for cell in cells)
+    return pa.array([[str(id_) for id_ in ids if not is_missing(id_)] for ids in lists], ID_LISTS)

@@ -42,7 +42,8 @@ def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[st
     names = [name for fields in written.values() for name in fields]
     spellings = field_names(names) | fields_named({name: name for name in names}, ["parent"])
     records = catalog.records()
-    if names and "parent" not in spellings:  # their paths say it
+    paths = [fields_named(fields, ["path"]).get("path") for fields in written.values()]
+    if paths and "parent" not in spellings and all(isinstance(path, str) for path in paths):  # these say it already
         records = [{key: value for key, value in record.items() if key != "parent"} for record in records]
     return encode([_as_written(record, written.get(record["id"], {}), spellings) for record in records])
 

@@ -68,15 +68,12 @@ class Candidates:
 
     @classmethod
     def on_paths(cls, tags: Tags, true: Sequence[Sequence[int]], catalog: Catalog, multi_label: bool) -> Candidates:
-        """In a tree: the nodes on the chosen path, or with several labels all. Those below a true one are unknown."""
-        assert catalog.tree
+        """In a tree: the nodes on the chosen path, or with several labels all."""
         is_judged = np.zeros(len(tags.scored.rows), bool)
         bounds = np.searchsorted(tags.scored.rows, np.arange(len(true) + 1))
         for row, chosen in enumerate(tags.label_lists()):
             own = slice(bounds[row], bounds[row + 1])
-            nodes = tags.scored.positions[own]
-            is_on_path = multi_label or np.isin(nodes, catalog.with_ancestors(chosen))
-            is_judged[own] = is_on_path & ~np.isin(nodes, catalog.tree.below(true[row]))
+            is_judged[own] = multi_label or np.isin(tags.scored.positions[own], catalog.with_ancestors(chosen))
         return cls.of(Cells(*(column[is_judged] for column in tags.scored)), true, catalog, multi_label=True)
 
     def within(self, rows: np.ndarray) -> Candidates:

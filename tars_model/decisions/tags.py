@@ -50,7 +50,8 @@ class Tags:
         table = table.append_column("row", [np.repeat(np.arange(len(counts)), counts)]).drop_null()
         scored = Cells(table["row"].to_numpy(), _positions(table["label"], decider.ids), table["score"].to_numpy())
         is_chosen = table["selected"].to_numpy()
-        return cls(status, scored, Cells(*(column[is_chosen] for column in scored)), is_chosen)
+        chosen = Cells(*(column[is_chosen] for column in scored))
+        return cls(status, scored, _implied_last(chosen, decider), is_chosen)
 
     def as_rivals(self, decider: Decider) -> Tags:
         """Where one node of a tree is chosen it comes first, and the nodes above and below it are no rivals."""
@@ -75,6 +76,16 @@ class Tags:
     def label_lists(self) -> list[list[int]]:
         starts = np.searchsorted(self.chosen.rows, np.arange(1, len(self)))
         return [labels.tolist() for labels in np.split(self.chosen.positions, starts)]
+
+
+def _implied_last(chosen: Cells, decider: Decider) -> Cells:
+    """As the column `labels` has them."""
+    if not (tree := decider.catalog.tree):
+        return chosen
+    starts = chosen.rows * (len(decider.catalog) + 1)
+    is_implied = np.isin(starts + chosen.positions, starts + tree.parents[chosen.positions])
+    order = np.lexsort((is_implied, chosen.rows))
+    return Cells(*(column[order] for column in chosen))
 
 
 def _positions(values: pa.ChunkedArray, known: pa.Array) -> np.ndarray:

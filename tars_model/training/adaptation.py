@@ -22,6 +22,8 @@ TEACHER_WEIGHT = 0.3
 # Divergences from equal shares. Up to the first the shares are taken to be equal, and from the second as estimated.
 NEARLY_EVEN = 0.15
 CLEARLY_UNEVEN = 0.3
+# Among more labels than this, some names attract far more than their due.
+MANY_LABELS = 30
 TEXTS_AT_ONCE = 1000
 # A smoothed chance is raised to this power where it has to stand for a decision.
 DECISIVENESS = 4
@@ -92,7 +94,8 @@ def infer_labels(vectors_ND: np.ndarray, names_CD: np.ndarray, neighbours: csr_a
     shares_C = likely_shares(decisive(chances_NC).mean(0))
     for _ in range(ROUNDS):
         centres_CD = unit(anchors_CD + unit(chances_NC.T @ texts_ND))
-        chances_NC = neighbours @ with_shares(chances(texts_ND, centres_CD), shares_C)
+        chances_NC = chances(texts_ND, centres_CD)
+        chances_NC = neighbours @ (chances_NC if shares_C is None else with_shares(chances_NC, shares_C))
     return decisive(chances_NC)
 
 
@@ -107,9 +110,11 @@ def decisive(chances_NC: np.ndarray) -> np.ndarray:
     return raised_NC / raised_NC.sum(1, keepdims=True).clip(1e-30)
 
 
-def likely_shares(estimated_C: np.ndarray) -> np.ndarray:
-    """Small differences come from the names, some of which attract more than their due. Large ones are the corpus's."""
+def likely_shares(estimated_C: np.ndarray) -> np.ndarray | None:
+    """Large differences are the corpus's. Small ones among many labels are the names', and among few may be either."""
     unevenness = xlogy(estimated_C, estimated_C * len(estimated_C)).sum()
+    if len(estimated_C) <= MANY_LABELS and unevenness < CLEARLY_UNEVEN:
+        return None
     shares_C = estimated_C ** np.clip((unevenness - NEARLY_EVEN) / (CLEARLY_UNEVEN - NEARLY_EVEN), 0, 1)
     return shares_C / shares_C.sum()
 

@@ -11,10 +11,10 @@ from pipeline.settings.training import AdaptSettings
 from tars_model import Catalog, Classifier
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, MULTILINGUAL_DUAL_MODEL
 from tars_model.engines.runtime import Runtime
-from tars_model.languages import ENGLISH, count_languages, language_of, other_than_english
+from tars_model.languages import ENGLISH, count_languages, is_mostly_beyond_ascii, language_of, other_than_english
 
-# A few short names can look like any language.
-FEWEST_LABEL_CHARACTERS = 40
+# In Latin letters, a short list of names can look like any language.
+FEWEST_LABEL_CHARACTERS = 150
 log = logging.getLogger("tars")
 
 
@@ -24,7 +24,9 @@ class CorpusLanguages:
     def __init__(self, texts: pa.Array, catalog: Catalog) -> None:
         self.of_texts = other_than_english(count_languages(texts[: 8 * TEXTS_READ].to_pylist()))
         words = " ".join(f"{label.name} {label.description}".strip() for label in catalog)
-        language = language_of(words) if len(words) >= FEWEST_LABEL_CHARACTERS or not words.isascii() else None
+        language = (
+            language_of(words) if len(words) >= FEWEST_LABEL_CHARACTERS or is_mostly_beyond_ascii(words) else None
+        )
         self.of_labels = f"the labels are in {language}" if language not in (None, ENGLISH) else None
         self.others = " and ".join(filter(None, [self.of_texts, self.of_labels])) or None
 

@@ -191,7 +191,7 @@ class Adaptation:
         report = compare(trainer, teacher, dual, student, pa.concat_arrays([self.texts, further]))
         return model, report | {
             "kind": student.model.checkpoint.card.kind,
-            "sample": len(dual.taught) + len(dual.held_out),
+            "sample": len({example.text for example in [*dual.taught.examples, *dual.held_out.examples]}),
             "relied_on": dual.relied_on,
             "corpus_agreement": corpus_agreement,
             "static_agreement": static_agreement,

@@ -13,6 +13,7 @@ from pipeline.commands.score.inventory import Inventory
 from pipeline.commands.score.result import ScoreResult
 from pipeline.commands.score.run import run_scoring
 from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.candidates import CandidateColumn
 from pipeline.models.folder import ModelFolder
 from pipeline.models.scorer import Scorer
 from pipeline.models.timing import time_scorer
@@ -52,6 +53,9 @@ def run_adapted_scoring(settings: ScoreSettings) -> AdaptedScoreResult | Estimat
     if settings.overwrite or not ModelFolder(learning.output).record():
         _check_may_change(settings, stored)
         files = _sound_inputs(settings, stored)
+        if settings.candidates_column and not settings.skip_bad_files:
+            for file in filter(lambda file: file.rows, files):
+                CandidateColumn(settings.candidates_column, catalog).check(file)
         if settings.dry_run:
             return _estimate_with_learning(settings, learning, catalog, files)
         adapted = adapt_to(learning, files, settings.track)

@@ -18,6 +18,7 @@ from pipeline.models.scorer import Scorer
 from pipeline.runners.training.spec import Examples, TrainingSpec
 from pipeline.runners.training.trainer import train
 from pipeline.settings.training import AdaptSettings
+from pipeline.storage.errors import writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog
 from tars_model import Catalog, Classifier, DecisionRule
@@ -90,7 +91,12 @@ class StudentTrainer:
                 train=Examples([pa.Table.from_pylist([row._asdict() for row in rows], EXAMPLE_SCHEMA)], len(rows)),
                 validation=Examples([], 0),
             )
-            kept.install(train(spec, self.settings.worker_options, self.location, self.run, self.scratch).model, {})
+            # A run may train twice, and neither must find the other's checkpoints.
+            location = self.location / key
+            with writing_to(location):
+                location.make()
+            (self.scratch / key).mkdir()
+            kept.install(train(spec, self.settings.worker_options, location, self.run, self.scratch / key).model, {})
         return Checkpoint.open(kept.local_copy())
 
     def fit_faster(

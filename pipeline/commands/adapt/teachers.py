@@ -88,6 +88,9 @@ def teacher_for_languages(teacher: Teacher | None, languages: CorpusLanguages, t
         log.info("%s reads only English, so it is asked only about the English texts.", teacher.name)
         return teacher
     cause = f"The teacher {teacher.name} reads only English, but {languages.others}."
+    if teacher.settings.rely_on == "teacher" and len(teacher.judgeable(texts)) >= FEWEST_TO_JUDGE:
+        log.warning("%s Check the result with `tars evaluate`.", cause)
+        return teacher
     if teacher.settings.rely_on == "teacher":
         raise InputError(f"{cause} Give a multilingual --teacher, or leave out --rely-on.")
     log.warning("%s So nothing checks the corpus's clusters: read the typical texts, or give a few --examples.", cause)

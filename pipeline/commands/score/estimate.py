@@ -76,7 +76,7 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
     if scorer.model.kind.cost_grows_with_labels:
         rate *= plan.remaining / whole_rows
     if not settings.adapt and scorer.classifier("cpu").reads_only_english:
-        _warn_of_languages(scorer, texts)
+        _warn_of_languages(run, texts)
     if settings.device == "cuda" and timing.device != "cuda":
         log.warning("This estimate is for this machine's CPU, not for GPUs. For theirs, run it on a GPU node.")
     savings = Savings() if settings.candidates_column else estimate_savings(scorer, run, settings.output, old)
@@ -94,8 +94,8 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
     return replace(result, suggestions=_suggest(settings, scorer)) if is_long else result
 
 
-def _warn_of_languages(scorer: Scorer, texts: pa.Array) -> None:
-    if warning := language_warning(scorer.model.checkpoint.name, estimate_languages(texts)):
+def _warn_of_languages(run: PlannedRun, texts: pa.Array) -> None:
+    if warning := language_warning(run.plan.manifest, estimate_languages(texts)):
         log.warning("%s", warning)
 
 

@@ -141,7 +141,7 @@ class ScoringRunner(ABC):
                     self._write_manifest(self.staging, running=True)
 
     def _warn_of_languages(self) -> bool:
-        if warning := language_warning(self.scorer.model.checkpoint.name, self.work.tally.languages):
+        if warning := language_warning(self.plan.manifest, self.work.tally.languages):
             log.warning("%s", warning)
         return warning is not None
 

@@ -86,10 +86,13 @@ def test_training_on_examples_keeps_a_label_that_has_none(given):
     assert accuracy(result.output) > 0.9
 
 
-def test_a_corpus_with_many_texts_a_label_trains_the_encoder_on_its_surest(given, monkeypatch):
+@pytest.mark.parametrize("shots", [0, 3])
+def test_a_corpus_with_many_texts_a_label_trains_the_encoder_on_its_surest(given, monkeypatch, shots):
     monkeypatch.setattr(corpus, "FEWEST_TEXTS_TO_TRAIN", 500)
     monkeypatch.setattr(corpus, "SURE_TEXTS", 300)
-    result = pipeline.adapt(**given, labels=LABELS, teacher="none", dtype="float32")
+    examples = [{"text": text, "label": topic_of(text)} for text in ROWS["text"][: 3 * shots]]
+    result = pipeline.adapt(**given, labels=LABELS, teacher="none", dtype="float32", examples=examples)
+    assert len(list((given["storage"] / "students").iterdir())) == (2 if shots else 1)
     before, after = (Classifier.load(model).embed(["soup"]) for model in (given["encoder"], result.output))
     assert (np.allclose(before, after, atol=1e-4), accuracy(result.output) > 0.9) == (False, True)
 

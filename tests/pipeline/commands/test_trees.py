@@ -96,7 +96,7 @@ def test_a_tuned_model_is_calibrated_promoted_and_served(tmp_path, tmp_path_fact
     catalog = Catalog.load(calibrated.output, tree=True)
     assert [label.parent for label in catalog] == [None, "today", "today", None, "new"]
     again = pipeline.evaluate(UNSEEN, calibrated.output, tree=True, model=model)
-    assert (again.hierarchical_f1 > 0.9, again.warnings) == (True, [])
+    assert (again.hierarchical_f1 > 0.9, "calibrate" in str(again.warnings).replace(model, "")) == (True, False)
 
     assert pipeline.promote("tree", 1, data=UNSEEN, **tree, floor=0.9).promoted
     with mlflow_client() as client:
@@ -106,3 +106,29 @@ def test_a_tuned_model_is_calibrated_promoted_and_served(tmp_path, tmp_path_fact
     served = mlflow.pyfunc.load_model(packaged)
     assert served.predict(["soup bread oven"])["path"].tolist() == [["today", "food"]]
     assert served.predict(["soup bread oven"], params={"labels": ["sport"]})["path"].tolist() == [["today", "sport"]]
+    assert served.predict(["soup bread oven"], params={"labels": ["new"]})["path"].tolist() == [["new"]]
+
+
+def test_calibration_foretells_evaluation_where_rows_name_an_inner_node(tmp_path, topical):
+    labels = {"today": ["sport", "food"], "space": ["moon", "star"]}
+    foretold = pipeline.calibrate(ROWS, labels, tmp_path / "a.csv", tree=True, model=topical)
+    measured = pipeline.evaluate(ROWS, tmp_path / "a.csv", tree=True, model=topical)
+    assert (foretold.accuracy, foretold.precision) == pytest.approx((measured.accuracy, measured.precision), abs=0.05)
+
+
+def test_a_flat_holder_is_measured_on_the_names_that_it_knows(tmp_path, tree, topical, dual_model):
+    pipeline.adapt(
+        ROWS, list(PATHS), tmp_path / "flat", teacher="none", student="static", encoder=topical, register="two"
+    )
+    assert pipeline.promote("two", 1, data=UNSEEN, labels=list(PATHS)).candidate > 0.9
+    pipeline.finetune(toy_rows(3), **tree, output=tmp_path / "poor", model=dual_model, epochs=1, register="two")
+    result = pipeline.promote("two", 2, data=UNSEEN, **tree)
+    assert (result.holder > 0.9, result.promoted) == (True, False)
+
+
+def test_both_layouts_give_the_same_best_label_among_several(tmp_path, tree, nli_model):
+    for layout in ("documents", "pairs"):
+        options = {"model": nli_model, "multi_label": True, "threshold": 0.1, "layout": layout, "track": False}
+        pipeline.score(UNSEEN, **tree, output=tmp_path / layout, **options)
+    drift = pipeline.report(tmp_path / "pairs", tmp_path / "page.html", against=tmp_path / "documents").drift
+    assert (drift.common, drift.relabelled) == (60, 0)

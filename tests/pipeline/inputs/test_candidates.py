@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -31,13 +32,15 @@ def test_a_classifier_and_a_table_get_the_scores_of_a_full_run(request, kind):
     assert (scores.computed, np.isfinite(np.asarray(scores)).tolist()) == (8, IS_WANTED.tolist())
     check(classifier.predict(ROWS["text"], LABELS, candidates=LISTS), model)
     check(pipeline.tag(pd.DataFrame(ROWS), LABELS, model=model, candidates_column="allowed").to_dict("records"), model)
+    lone = classifier.predict(ROWS["text"][:2], LABELS, candidates=pa.array(["food", None]))
+    assert [row["label"] for row in lone] == ["food", None]
     with pytest.raises(InputError, match="6 texts and 5 lists"):
         classifier.score(ROWS["text"], LABELS, candidates=LISTS[:5])
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.jsonl"])
 def test_a_run_computes_only_those_pairs_and_a_full_run_the_rest(tmp_path, nli_model, name):
-    frame = pd.DataFrame(ROWS)
+    frame = pa.table(ROWS).to_pandas()
     writers = {"a.parquet": frame.to_parquet, "a.csv": frame.to_csv}
     writers.get(name, lambda path: frame.to_json(path, orient="records", lines=True))(tmp_path / name)
 

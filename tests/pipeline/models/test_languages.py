@@ -1,12 +1,13 @@
 """A model that reads only English says so when it meets other text, and `adapt` takes another."""
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import pipeline
 from benchmarks.random_models import save_random_dual
 from pipeline.commands.adapt import defaults
-from tars_model import Classifier, InputError
+from tars_model import Catalog, Classifier, InputError
 from tars_model.languages import count_languages, other_than_english
 from tars_model.tokens import english
 from tests.tiny import LABELS, SHAPE, WORDS
@@ -30,6 +31,8 @@ def multilingual(tmp_path_factory):
 
 def test_short_questions_odd_characters_and_a_stray_text_are_no_other_language():
     texts = ["who won", "ok", "C3PO?", "\x00\x7f\ufffe 🙂", "", *ENGLISH[:8], GERMAN[0]]
+    assert other_than_english(count_languages([*["x1"] * 90, *ENGLISH[:6], *GERMAN[:4]])) is None
+    assert defaults.CorpusLanguages(pa.array(ENGLISH), Catalog.load("résumé,pizza,tiramisu,panna cotta")).others is None
     assert other_than_english(count_languages(texts)) is None
     assert other_than_english(count_languages([*ENGLISH, *GERMAN, *HINDI])) == SHARES
 

@@ -35,6 +35,11 @@ def test_the_corpus_corrects_rough_names(sizes):
     assert np.mean(inferred(texts, names) == true) > max(0.85, by_name + 0.05)
 
 
+def test_a_few_labels_that_are_a_little_uneven_are_not_made_even():
+    texts, names, _ = clusters([720, 280], name_noise=0.5)
+    assert np.mean(inferred(texts, names) == 1) == pytest.approx(0.28, abs=0.03)
+
+
 def test_examples_correct_names_that_say_nothing_and_other_labels_keep_theirs():
     texts, names, true = clusters([100] * 6)
     names[:2] = names[:2].mean(0)
