@@ -45,7 +45,7 @@ def accuracies(given: Namespace, dataset: str, rows: int, is_uneven: bool) -> di
 
     def inferred(constants: dict[str, int], known: adaptation.Evidence) -> np.ndarray:
         with patch.multiple(adaptation, **constants) if constants else nullcontext():  # type: ignore[call-overload]
-            neighbours = adaptation.neighbour_mean(adaptation.centred(vectors))
+            neighbours = adaptation.neighbour_mean(adaptation.centred(vectors), len(catalog))
             return adaptation.infer_labels(vectors, names, neighbours, known)
 
     chances = {"names alone": vectors @ names.T, "names, centred": closeness}

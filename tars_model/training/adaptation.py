@@ -50,10 +50,10 @@ def centred(vectors: np.ndarray) -> np.ndarray:
     return unit(vectors - vectors.mean(0))
 
 
-def neighbour_mean(texts_ND: np.ndarray) -> csr_array:
+def neighbour_mean(texts_ND: np.ndarray, labels: int) -> csr_array:
     """A matrix that replaces each text's row with the mean over itself and its nearest neighbours."""
-    # In a tiny corpus, a text's tenth neighbour is about something else.
-    count = 1 + min(NEIGHBOURS, len(texts_ND) // 50)
+    # Where a label has few texts, a text's tenth neighbour is about something else.
+    count = 1 + min(NEIGHBOURS, len(texts_ND) // max(50, 6 * labels))
     nearest = [
         np.argpartition(texts_ND[start : start + TEXTS_AT_ONCE] @ texts_ND.T, -count)[:, -count:].copy()
         for start in range(0, len(texts_ND), TEXTS_AT_ONCE)

@@ -11,8 +11,9 @@ from tars_model.catalog.tree import Tree
 from tars_model.training.adaptation import SHARPNESS, Evidence, centred, unit
 
 ROUNDS = 4
-# How far its texts move a node from its name, and how many of them it takes to move it half of that.
-TEXTS_WEIGHT = 4
+# How far its texts move a leaf from its name, and any other node, and how many it takes to move one half of that.
+LEAF_TEXTS_WEIGHT = 2
+INNER_TEXTS_WEIGHT = 20
 TEXTS_HALFWAY = 3
 
 
@@ -27,7 +28,7 @@ def infer_leaves(
         # Halfway to equal shares, so that a name which attracts everything gives some of it up.
         chances_NL /= np.sqrt(chances_NL.mean(0)).clip(1e-9)
         chances_NL = _with_evidence(neighbours @ (chances_NL / chances_NL.sum(1, keepdims=True)), known)
-        centres_CD = _centres(texts_ND, names_CD, tree.summed_upward(chances_NL))
+        centres_CD = _centres(texts_ND, names_CD, tree.summed_upward(chances_NL), tree)
     return chances_NL
 
 
@@ -36,13 +37,15 @@ def _with_evidence(chances_NL: np.ndarray, known: Evidence) -> np.ndarray:
     return chances_NL
 
 
-def _centres(texts_ND: np.ndarray, names_CD: np.ndarray, chances_NC: np.ndarray) -> np.ndarray:
+def _centres(texts_ND: np.ndarray, names_CD: np.ndarray, chances_NC: np.ndarray, tree: Tree) -> np.ndarray:
     means_CD = chances_NC.T @ texts_ND / (chances_NC.sum(0)[:, None] + TEXTS_HALFWAY)
-    return unit(centred(names_CD) + TEXTS_WEIGHT * means_CD)
+    weights_C1 = np.full((len(names_CD), 1), INNER_TEXTS_WEIGHT, np.float32)
+    weights_C1[tree.leaves] = LEAF_TEXTS_WEIGHT
+    return unit(centred(names_CD) + weights_C1 * means_CD)
 
 
-def node_vectors(vectors_ND: np.ndarray, names_CD: np.ndarray, chances_NC: np.ndarray) -> np.ndarray:
+def node_vectors(vectors_ND: np.ndarray, names_CD: np.ndarray, chances_NC: np.ndarray, tree: Tree) -> np.ndarray:
     """The centres, at right angles to the corpus's mean, so that they score texts as if those were centred too."""
-    centres_CD = _centres(centred(vectors_ND), names_CD, chances_NC)
+    centres_CD = _centres(centred(vectors_ND), names_CD, chances_NC, tree)
     mean_D = unit(vectors_ND.mean(0))
     return unit(centres_CD - np.outer(centres_CD @ mean_D, mean_D))

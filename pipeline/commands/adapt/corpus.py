@@ -108,7 +108,7 @@ class CorpusLearner:
         weights = np.ones(len(self.texts))
         weights[self.unlabelled :] = EXAMPLE_WEIGHT
         if self.catalog.tree:  # a fitted vector would forget its name, which is all that most leaves have
-            nodes = node_vectors(corpus.vectors, corpus.names, chances)
+            nodes = node_vectors(corpus.vectors, corpus.names, chances, self.catalog.tree)
             labels, head = label_vectors.fit_head_alone(corpus.vectors, chances, weights, nodes, seed)
         else:
             labels, head = label_vectors.fit_label_vectors(corpus.vectors, chances, weights, corpus.names, seed)

@@ -21,7 +21,7 @@ def clusters(sizes, name_noise=1.5, seed=0):
 
 def inferred(texts, names, known=None):
     nothing = adaptation.example_evidence(np.zeros(0, int), np.zeros((0, len(names)), np.float32))
-    chances = infer_labels(texts, names, neighbour_mean(centred(texts)), known or nothing)
+    chances = infer_labels(texts, names, neighbour_mean(centred(texts), len(names)), known or nothing)
     np.testing.assert_allclose(chances.sum(1), 1, atol=1e-4)
     return chances.argmax(1)
 
