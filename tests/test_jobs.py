@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pyarrow.parquet as pq
+import pytest
 
 import pipeline
 from benchmarks.services import free_port, local_cluster
@@ -14,6 +15,7 @@ from tests.services import BIN, CHECKOUT, mlflow_server, tars, tars_json
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 
+@pytest.mark.slow
 def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypatch, dual_model):
     rows, labels, port = toy_rows(60), ["--labels", ",".join(LABELS)], free_port()
     good, test = (

@@ -95,6 +95,7 @@ def test_training_in_this_process_gives_the_same_model_and_leaves_torch_as_it_wa
     np.testing.assert_allclose(scores(result.output), scores(reference.output), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_workers_on_two_nodes_match_one(reference, data, tmp_path):
     result = pipeline.finetune(**data | {"workers": 2}, output=tmp_path / "model")
     assert sorted(result.nodes) == sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])
@@ -104,6 +105,7 @@ def test_two_workers_on_two_nodes_match_one(reference, data, tmp_path):
     np.testing.assert_allclose(scores(result.output), scores(reference.output), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_killed_run_and_a_killed_worker_carry_on_to_the_very_same_model(cluster, reference, data, tmp_path, caplog):
     settings = data | {"output": tmp_path / "model", "storage": tmp_path / "storage", "checkpoint_steps": 7}
 

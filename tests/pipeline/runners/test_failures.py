@@ -92,6 +92,7 @@ def test_many_failures_stop_the_job_and_are_tried_again(node, tmp_path, nli_mode
     }
 
 
+@pytest.mark.slow
 def test_workers_that_wait_for_nodes_do_not_hold_up_those_that_have_one(node, tmp_path, nli_model):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(400))
     result = pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, workers=16)
@@ -135,6 +136,7 @@ def test_the_pool_grows_from_nothing_as_nodes_arrive(cluster, tmp_path, nli_mode
             cluster.remove_node(node)
 
 
+@pytest.mark.slow
 def test_gpus_that_the_autoscaler_can_bring_are_waited_for(cluster, tmp_path, nli_model):
     # Where `ray up` leaves the config on a head; the cluster fixture has given this process a home of its own.
     shutil.copy(CHECKOUT / "cluster.yaml", Path.home() / "ray_bootstrap_config.yaml")
