@@ -23,10 +23,12 @@ def accuracy_after_review(given: Namespace, dataset: str, pick: Pick) -> float:
     corpus = train.select(["id", "text"])
     work = given.work / f"picks-{dataset}"
     pipeline.score(corpus, catalog, work / "scores", model=DEFAULT_DUAL_MODEL, dtype=given.dtype, runner="local")
-    pipeline.report(work / "scores", review=work / f"{pick}.csv", pick=pick, review_rows=REVIEWED, inputs=corpus)
+    pipeline.report(
+        work / "scores", review=work / f"{pick}.csv", pick=pick, review_rows=REVIEWED, inputs=corpus, overwrite=True
+    )
     ids = csv.read_csv(work / f"{pick}.csv", parse_options=csv.ParseOptions(newlines_in_values=True))["id"].to_pylist()
     reviewed = train.filter([id_ in ids for id_ in train["id"].to_pylist()])
-    model = pipeline.adapt(corpus, catalog, work / pick, examples=[reviewed], runner="local").output
+    model = pipeline.adapt(corpus, catalog, work / pick, examples=[reviewed], runner="local", overwrite=True).output
     return pipeline.evaluate(test, catalog, model=model, dtype=given.dtype).accuracy
 
 

@@ -3,13 +3,16 @@
 import warnings
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from tars_model.training.adaptation import centred
+from tars_model.training.adaptation import centred, neighbour_mean
 
 CLUSTERING_STEPS = 20
+# That of a text whose neighbours all have its guess.
+LEAST_WEIGHT = 0.01
 
 
-def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int) -> np.ndarray:
+def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int, weights_N: np.ndarray | None = None) -> np.ndarray:
     """The most typical text of each of so many clusters, the largest first."""
     from sklearn.cluster import KMeans  # it takes a while to import
     from sklearn.exceptions import ConvergenceWarning
@@ -17,17 +20,22 @@ def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int) -> np.ndarr
     if count >= len(texts_ND):
         return np.arange(len(texts_ND))
     texts_ND = centred(texts_ND)
+    weights_N = np.ones(len(texts_ND)) if weights_N is None else weights_N
     clustering = KMeans(count, init="random", n_init=1, max_iter=CLUSTERING_STEPS, random_state=seed)
     # Texts that embed alike only make for fewer clusters.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return _most_typical(texts_ND, clustering.fit_predict(texts_ND))
+        return _most_typical(texts_ND, clustering.fit_predict(texts_ND, sample_weight=weights_N), weights_N)
 
 
 def choose_covering(texts_ND: np.ndarray, guesses_N: np.ndarray, count: int) -> np.ndarray:
-    """The most typical text of each cluster, and of each guessed label that those would leave out."""
-    of_clusters = typical_of_clusters(texts_ND, count, seed=0)
+    """The most typical text of each cluster, and of each guessed label that those would leave out.
+
+    Clusters are finer where neighbours have different guesses, since a true label settles most there.
+    """
     texts_ND = centred(texts_ND)
-    of_labels = _most_typical(texts_ND, guesses_N)
+    weights_N = _disagreement(texts_ND, guesses_N) ** 2 + LEAST_WEIGHT
+    of_clusters = typical_of_clusters(texts_ND, count, 0, weights_N)
+    of_labels = _most_typical(texts_ND, guesses_N, weights_N)
     # A label's first text comes before any label's second, and a large cluster before a small one.
     candidates = np.concatenate([of_clusters, of_labels])
     firsts = np.sort(np.unique(guesses_N[candidates], return_index=True)[1])
@@ -35,11 +43,19 @@ def choose_covering(texts_ND: np.ndarray, guesses_N: np.ndarray, count: int) -> 
     return np.array(list(dict.fromkeys(in_order))[:count])
 
 
-def _most_typical(texts_ND: np.ndarray, groups_N: np.ndarray) -> np.ndarray:
-    """One for each group, the largest first."""
-    groups, sizes = np.unique(groups_N, return_counts=True)
+def _disagreement(texts_ND: np.ndarray, guesses_N: np.ndarray) -> np.ndarray:
+    """The share of each text's neighbourhood that lacks its commonest guess."""
+    rows_N = np.arange(len(guesses_N))
+    is_guessed_NC = csr_array((np.ones(len(rows_N), np.float32), (rows_N, guesses_N)))
+    return 1 - (neighbour_mean(texts_ND, labels=1) @ is_guessed_NC).max(axis=1).toarray().ravel()
+
+
+def _most_typical(texts_ND: np.ndarray, groups_N: np.ndarray, weights_N: np.ndarray) -> np.ndarray:
+    """One for each group, the weightiest first."""
+    groups = np.unique(groups_N)
     chosen = []
-    for group in groups[np.argsort(-sizes, kind="stable")]:
+    for group in groups[np.argsort(-np.bincount(groups_N, weights_N)[groups], kind="stable")]:
         members = np.flatnonzero(groups_N == group)
-        chosen.append(members[np.argmax(texts_ND[members] @ texts_ND[members].mean(0))])
+        centre_D = weights_N[members] @ texts_ND[members]
+        chosen.append(members[np.argmax(texts_ND[members] @ centre_D)])
     return np.array(chosen)
