@@ -66,6 +66,8 @@ def _asked_like(candidate: Scorer, model: Model, evaluation_set: EvaluationSet) 
 
 def _with_taught_names(baseline: Scorer) -> Scorer:
     """A model that was taught a tree's labels by their own names would not know them by their paths."""
+    if not baseline.catalog.tree:
+        return baseline
     flat = Catalog(replace(label, parent=None) for label in baseline.catalog)
     taught = set(baseline.model.checkpoint.card.taught)
     by_name, by_path = (len(taught.intersection(each.wordings(baseline.template))) for each in (flat, baseline.catalog))

@@ -110,7 +110,7 @@ class EvaluationSet:
 
     def answers_without(self, scorer: Scorer, ids: Sequence[str]) -> pa.Table:
         """As `answers`, from a model that is never asked about these labels."""
-        if {label.id for label in scorer.catalog if not label.parent}.difference(ids):
+        if set(scorer.catalog.roots).difference(ids):
             return self.answers(replace(scorer, catalog=scorer.catalog.without(ids)))
         values = np.full((len(self.texts), len(ids)), np.nan, np.float32)
         return scorer.decider.decide(Scores(scorer.catalog, values, np.full(len(values), Status.FAILED, np.int8)))

@@ -81,7 +81,7 @@ class Catalog:
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, Any]]) -> Catalog:
         """From what `records` gave, parents included."""
-        return cls(replace(_label(record), parent=record.get("parent")) for record in records)
+        return cls(_label(record, record.get("parent")) for record in records)
 
     @classmethod
     def load(cls, source: CatalogSource, encoding: str | None = None, tree: bool = False) -> Catalog:
@@ -143,6 +143,11 @@ class Catalog:
         for number, members in enumerate(self.tasks.values()):
             numbers[members] = number
         return numbers
+
+    @cached_property
+    def roots(self) -> list[str]:
+        """The ids that have no parent: all of them, unless it is a tree."""
+        return [label.id for label in self.labels if not label.parent]
 
     @cached_property
     def choices(self) -> list[np.ndarray]:
@@ -259,7 +264,7 @@ def _tree_labels(written: list[tuple[str, Any]], source: str) -> list[Label]:
     return labels
 
 
-def _label(entry: Any) -> Label:
+def _label(entry: Any, parent: str | None = None) -> Label:
     if isinstance(entry, Label):
         return entry
     fields = entry if isinstance(entry, Mapping) else {"id": entry}
@@ -276,6 +281,7 @@ def _label(entry: Any) -> Label:
         calibrated_for=mark.strip() or None,
         description=" ".join(_texts(fields.get("description"))),
         examples=_texts(fields.get("examples")),
+        parent=parent,
     )
 
 

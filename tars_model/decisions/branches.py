@@ -33,11 +33,6 @@ def _with_ancestors(tree: Tree, is_marked: np.ndarray) -> np.ndarray:
     return (tree.descendants @ is_marked.T.astype(np.float32)).T > 0
 
 
-def is_implied(tree: Tree, is_chosen: np.ndarray) -> np.ndarray:
-    """Whether a node is above another that is chosen."""
-    return (tree.descendants @ is_chosen.T.astype(np.float32)).T > 1
-
-
 def promising_nodes(tree: Tree, scores: np.ndarray, id_ranks: np.ndarray, count: int) -> np.ndarray:
     """For each text, `count` nodes: the path to its best leaf, then that to its second, and so on."""
     by_id = np.argsort(id_ranks[tree.leaves])

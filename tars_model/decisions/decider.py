@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tars_model.catalog import Catalog
 from tars_model.catalog.tree import Tree
-from tars_model.decisions.branches import choose_every_path, choose_one_path, is_implied
+from tars_model.decisions.branches import choose_every_path, choose_one_path
 from tars_model.decisions.scores import STATUS_NAMES, Scores
 from tars_model.errors import InputError
 
@@ -152,13 +152,11 @@ class Decider:
             choice = choose_every_path(tree, values, self.thresholds)
         else:
             choice = choose_one_path(tree, values, self.thresholds, self.id_ranks)
-        comes_last = is_implied(tree, choice.is_chosen) if self.rule.multi_label else np.zeros_like(choice.is_chosen)
-        shown = self._cells(choice.is_shown, values, np.zeros_like(comes_last))
-        return self._cells(choice.is_chosen, values, comes_last), shown
+        return implied_last(self._cells(choice.is_chosen, values), tree), self._cells(choice.is_shown, values)
 
-    def _cells(self, is_wanted: np.ndarray, values: np.ndarray, comes_last: np.ndarray) -> Cells:
+    def _cells(self, is_wanted: np.ndarray, values: np.ndarray) -> Cells:
         rows, positions = np.nonzero(is_wanted)
-        order = np.lexsort((self.id_ranks[positions], -values[is_wanted], comes_last[is_wanted], rows))
+        order = np.lexsort((self.id_ranks[positions], -values[is_wanted], rows))
         return Cells(rows[order], positions[order], values[is_wanted][order])
 
     def _also_keeping(self, best: Cells, chosen: Cells) -> Cells:
@@ -200,6 +198,17 @@ class Decider:
         chosen_values = values[rows, columns]
         order = np.lexsort((self.id_ranks[chosen], -chosen_values, rows))
         return best, Cells(scored[rows], chosen[order], chosen_values[order])
+
+
+def implied_last(chosen: Cells, tree: Tree | None) -> Cells:
+    """In each row, the labels that have a chosen child follow the others."""
+    if not tree:
+        return chosen
+    # One more than the nodes, so that a root's parent, -1, is no node of the row before.
+    starts = chosen.rows * (len(tree.paths) + 1)
+    is_implied = np.isin(starts + chosen.positions, starts + tree.parents[chosen.positions])
+    order = np.lexsort((is_implied, chosen.rows))
+    return Cells(*(column[order] for column in chosen))
 
 
 def best_first(values: np.ndarray, ranks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

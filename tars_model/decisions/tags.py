@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tars_model.decisions.decider import Cells, Decider
+from tars_model.decisions.decider import Cells, Decider, implied_last
 from tars_model.decisions.scores import STATUS_NAMES
 
 
@@ -51,7 +51,7 @@ class Tags:
         scored = Cells(table["row"].to_numpy(), _positions(table["label"], decider.ids), table["score"].to_numpy())
         is_chosen = table["selected"].to_numpy()
         chosen = Cells(*(column[is_chosen] for column in scored))
-        return cls(status, scored, _implied_last(chosen, decider), is_chosen)
+        return cls(status, scored, implied_last(chosen, decider.catalog.tree), is_chosen)
 
     def as_rivals(self, decider: Decider) -> Tags:
         """Where one node of a tree is chosen it comes first, and the nodes above and below it are no rivals."""
@@ -76,16 +76,6 @@ class Tags:
     def label_lists(self) -> list[list[int]]:
         starts = np.searchsorted(self.chosen.rows, np.arange(1, len(self)))
         return [labels.tolist() for labels in np.split(self.chosen.positions, starts)]
-
-
-def _implied_last(chosen: Cells, decider: Decider) -> Cells:
-    """As the column `labels` has them."""
-    if not (tree := decider.catalog.tree):
-        return chosen
-    starts = chosen.rows * (len(decider.catalog) + 1)
-    is_implied = np.isin(starts + chosen.positions, starts + tree.parents[chosen.positions])
-    order = np.lexsort((is_implied, chosen.rows))
-    return Cells(*(column[order] for column in chosen))
 
 
 def _positions(values: pa.ChunkedArray, known: pa.Array) -> np.ndarray:

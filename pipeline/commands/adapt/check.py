@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipeline.commands.adapt.embedded import EmbeddedCorpus
 from pipeline.commands.adapt.sample import texts_of_examples, without_texts
-from pipeline.commands.adapt.teacher_labels import HELD_OUT_SHARE, MOST_HELD_OUT
+from pipeline.commands.adapt.teacher_labels import held_out_count
 from pipeline.commands.adapt.teachers import Teacher
 from tars_model import Catalog
 from tars_model.training import adaptation
@@ -25,8 +25,7 @@ CLEARLY_BETTER = 0.05
 
 
 def usual_questions(catalog: Catalog) -> int:
-    roots = sum(not label.parent for label in catalog)
-    return min(max(QUESTIONS_PER_LABEL * roots, FEWEST_QUESTIONS), MOST_QUESTIONS)
+    return min(max(QUESTIONS_PER_LABEL * len(catalog.roots), FEWEST_QUESTIONS), MOST_QUESTIONS)
 
 
 class TeacherCheck:
@@ -42,7 +41,7 @@ class TeacherCheck:
         tested = teacher.judgeable(shuffled)[: int(EXAMPLES_SHARE * most)]
         unlabelled = teacher.judgeable(without_texts(corpus.texts, given))
         count = min(most - len(tested), len(unlabelled))
-        held = min(MOST_HELD_OUT, int(HELD_OUT_SHARE * count))
+        held = held_out_count(count)
         others = unlabelled[held:]
         vectors = corpus.vectors[corpus.rows_of(others.to_pylist())]
         typical = others.take(typical_of_clusters(vectors, count - held, seed))

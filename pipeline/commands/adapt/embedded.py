@@ -34,8 +34,7 @@ class EmbeddedCorpus:
         self.row_of = {text: row for row, text in enumerate(texts.to_pylist())}
         self.vectors = embed_texts(scorer, texts, settings.placement, open_storage(settings.storage) / "vectors")
         self.names = _name_vectors(scorer.load_on_driver(), self.catalog)
-        roots = sum(not label.parent for label in self.catalog)
-        self.neighbours = adaptation.neighbour_mean(adaptation.centred(self.vectors), roots)
+        self.neighbours = adaptation.neighbour_mean(adaptation.centred(self.vectors), len(self.catalog.roots))
         if untrained:  # a trained encoder's neighbours share its mistakes
             self.neighbours = (self.neighbours + untrained.neighbours) / 2
 

@@ -31,7 +31,7 @@ class Findings:
 
 
 def examine(student: Scorer, sample: pa.Array) -> Findings:
-    texts = sample[: max(FEWEST_TEXTS, TEXTS_PER_LABEL * sum(not label.parent for label in student.catalog))]
+    texts = sample[: max(FEWEST_TEXTS, TEXTS_PER_LABEL * len(student.catalog.roots))]
     rows = [row for table in results_here(student, texts) for row in table.to_pylist()]
     scored: dict[str, list[tuple[float, str]]] = {id_: [] for id_ in student.catalog.ids}
     for row, text in zip(rows, texts.to_pylist(), strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.commands.adapt.sample import texts_of_examples
 from pipeline.commands.score.run import run_scoring
 from pipeline.models.scorer import Scorer
 from pipeline.output.folder import OutputFolder
@@ -25,6 +26,10 @@ MOST_HELD_OUT = 2000
 SMALLEST_TARGET = 0.02
 
 
+def held_out_count(answers: int) -> int:
+    return min(MOST_HELD_OUT, int(HELD_OUT_SHARE * answers))
+
+
 @dataclass(frozen=True)
 class TeacherLabels:
     examples: list[Example]
@@ -39,7 +44,7 @@ class TeacherLabels:
 
     def split(self) -> tuple["TeacherLabels", "TeacherLabels"]:
         """Those to hold out, and those to learn from."""
-        held = min(MOST_HELD_OUT, int(HELD_OUT_SHARE * len(self)))
+        held = held_out_count(len(self))
         return self[:held], self[held:]
 
     def from_leaves_of(self, tree: Tree) -> "TeacherLabels":
@@ -54,7 +59,7 @@ class TeacherLabels:
 
     @property
     def texts(self) -> pa.Array:
-        return pa.array([example.text for example in self.examples], pa.large_string())
+        return texts_of_examples(self.examples)
 
 
 def score_on_pool(

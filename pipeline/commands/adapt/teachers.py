@@ -84,11 +84,12 @@ def teacher_for_languages(teacher: Teacher | None, languages: CorpusLanguages, t
     if not (teacher and languages.others and teacher.reads_only_english):
         return teacher
     teacher.keeps_to_english = True
-    if not languages.of_labels and len(teacher.judgeable(texts)) >= FEWEST_TO_JUDGE:
+    has_enough_english = len(teacher.judgeable(texts)) >= FEWEST_TO_JUDGE
+    if has_enough_english and not languages.of_labels:
         log.info("%s reads only English, so it is asked only about the English texts.", teacher.name)
         return teacher
     cause = f"The teacher {teacher.name} reads only English, but {languages.others}."
-    if teacher.settings.rely_on == "teacher" and len(teacher.judgeable(texts)) >= FEWEST_TO_JUDGE:
+    if teacher.settings.rely_on == "teacher" and has_enough_english:
         log.warning("%s Check the result with `tars evaluate`.", cause)
         return teacher
     if teacher.settings.rely_on == "teacher":
