@@ -71,6 +71,6 @@ def _drop_unused(root: Path) -> None:
     """Nightly training would otherwise leave an export behind for every model."""
     for entry in root.iterdir():
         with suppress(OSError):
-            is_ours = entry.is_dir() and entry.name.startswith(("onnx-", "tokeniser-", "model-"))
+            is_ours = entry.is_dir() and entry.name.startswith(("onnx-", "tokeniser-", "model-", "check-"))
             if is_ours and time.time() - entry.stat().st_mtime > UNUSED_SECONDS:
                 shutil.rmtree(entry)

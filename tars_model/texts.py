@@ -1,5 +1,6 @@
 """Whatever a text column holds, turned into strings and a status for each row."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ from tars_model.tables.frames import Frame, as_arrow, is_missing, is_table
 Texts: TypeAlias = Iterable[Any] | Frame | pa.Array | pa.ChunkedArray
 TEXT_COLUMN = "text"
 MOST_TEXT_BYTES = 256 << 20
+DIGEST = np.dtype("S16")
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
@@ -69,6 +71,14 @@ def join_texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array | pa.C
         part = pc.if_else(pc.equal(pc.binary_length(column), 0), nothing, column)
         joined = pc.coalesce(pc.binary_join_element_wise(joined, part, newline), joined, part)
     return joined
+
+
+def text_digests(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """A hash of each, by which a text is known again in another row."""
+    raw = _as_bytes(texts).fill_null(b"").to_pylist()
+    return np.frombuffer(
+        b"".join([hashlib.blake2b(text, digest_size=DIGEST.itemsize).digest() for text in raw]), DIGEST
+    )
 
 
 def _as_bytes(column: pa.Array | pa.ChunkedArray) -> pa.Array:

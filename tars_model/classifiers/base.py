@@ -34,6 +34,7 @@ from tars_model.tokens.tokeniser import MOST_CHARACTERS, Tokeniser
 from tars_model.tokens.windows import MOST_WINDOWS, LongText
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.hyperparameters import TrainingMethod
+from tars_model.vectors import TextVectors
 
 ModelSource = str | os.PathLike[str] | Checkpoint
 log = logging.getLogger("tars")
@@ -138,6 +139,11 @@ class Classifier(ABC):
         """False where that is not known."""
         return False
 
+    @property
+    def vector_maker(self) -> Classifier | None:
+        """The model whose `text_vectors` it can take in place of reading the texts, if there is one."""
+        return None
+
     def score(
         self,
         texts: Texts,
@@ -205,6 +211,7 @@ class Classifier(ABC):
         encoded: EncodedCatalog,
         recall: ReusableScores | None = None,
         candidates: IdLists | None = None,
+        vectors: TextVectors | None = None,
     ) -> Iterator[Scores]:
         """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk.
 
@@ -218,7 +225,12 @@ class Classifier(ABC):
 
         def tokenise(start: int) -> Any:
             usable = status[start : start + step] <= Status.TRUNCATED
-            return self._tokenise(strings.slice(start, step).filter(usable)) if usable.any() else None
+            if not usable.any():
+                return None
+            own = strings.slice(start, step) if usable.all() else strings.slice(start, step).filter(usable)
+            if vectors is None:
+                return self._tokenise(own)
+            return self._tokenise_beside(own, vectors.take(start + np.flatnonzero(usable)))
 
         # The next chunk is tokenised while this one is in the model.
         with ThreadPoolExecutor(1) as helper:
@@ -289,6 +301,10 @@ class Classifier(ABC):
         """A unit vector for the start of each text, from a dual or static model."""
         raise InputError(f"{self.checkpoint.name} gives no vector for a text. Load a dual or static model.")
 
+    def text_vectors(self, texts: Texts) -> TextVectors:
+        """As `embed`, for `stream` to take. Only a `vector_maker` has them."""
+        raise NotImplementedError
+
     def failed(self, catalog: Catalog) -> Scores:
         """The scores of one text that the model could not be run on."""
         values = np.full((1, self.scored_per_text(catalog)), np.nan, np.float32)
@@ -313,6 +329,10 @@ class Classifier(ABC):
         """A rough cost of a text of that length, which sizes work and never affects a result."""
         return 0
 
+    def output_shape(self, encoded: EncodedCatalog) -> tuple[int, ...] | None:
+        """Of its engine's answer to one input. None unless all inputs can be made before any is answered."""
+        return None
+
     def unscorable(self, wordings: Sequence[str]) -> list[str]:
         """Those of the wordings that it cannot judge."""
         return []
@@ -330,6 +350,10 @@ class Classifier(ABC):
     def _tokenise(self, texts: pa.Array) -> Any:
         """Whatever `_score` takes. It runs in another thread, ahead of the scoring."""
         return texts
+
+    def _tokenise_beside(self, texts: pa.Array, vectors: TextVectors) -> Any:
+        """As `_tokenise`, for texts that the `vector_maker` has already read."""
+        return vectors
 
     def _label_readings(self, wordings: list[str]) -> Sequence[Hashable]:
         """What the model sees of each."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +10,16 @@ from safetensors.numpy import load_file
 
 from tars_model.catalog import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
+from tars_model.classifiers.base import Classifier, EncodedCatalog
 from tars_model.classifiers.transformer import TransformerClassifier
-from tars_model.decisions.scores import sigmoid
+from tars_model.decisions.scores import Status, sigmoid
 from tars_model.texts import Texts, clean_texts
 from tars_model.tokens.prompts import Prompter
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
 from tars_model.training.hyperparameters import TrainingMethod
 from tars_model.training.methods import DualTraining
+from tars_model.vectors import TextVectors
 
 
 class DualClassifier(TransformerClassifier):
@@ -31,13 +33,37 @@ class DualClassifier(TransformerClassifier):
     def prompter(self) -> Prompter:
         return Prompter(self.tokeniser, self.checkpoint.card.dual)
 
+    @property
+    def vector_maker(self) -> Classifier | None:
+        return self
+
+    def output_shape(self, encoded: EncodedCatalog) -> tuple[int, ...] | None:
+        return encoded.labels.shape[1:]
+
     def embed(self, texts: Texts) -> np.ndarray:
-        strings, _ = clean_texts(texts)
+        return self._first_windows(clean_texts(texts)[0]).vectors
+
+    def text_vectors(self, texts: Texts) -> TextVectors:
+        strings, status = clean_texts(texts)
+        is_usable = status == Status.OK
+        found = self._first_windows(strings.filter(is_usable))
+        vectors = np.zeros((len(strings), found.vectors.shape[1]), np.float32)
+        truncated = np.zeros(len(strings), bool)
+        vectors[is_usable] = found.vectors
+        truncated[is_usable] = found.truncated
+        return TextVectors(vectors, truncated)
+
+    def _first_windows(self, strings: pa.Array) -> TextVectors:
+        if not len(strings):
+            return self._first_windows(pa.array([""], pa.large_string())).take(np.arange(0))
         vectors = []
+        truncated = []
         for start in range(0, len(strings), self.chunk_rows):
-            windows, of_windows = self._embed(self._tokenise(strings.slice(start, self.chunk_rows)))
+            tokens = self._tokenise(strings.slice(start, self.chunk_rows))
+            windows, of_windows = self._embed(tokens)
             vectors.append(of_windows[np.unique(windows.owners, return_index=True)[1]])
-        return np.concatenate(vectors) if vectors else self.embed([""])[:0]
+            truncated.append(self._is_cut(tokens))
+        return TextVectors(np.concatenate(vectors), np.concatenate(truncated))
 
     def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
         """A unit vector per label: the one learnt for its wording if there is one, else the wording's embedding."""
@@ -66,9 +92,12 @@ class DualClassifier(TransformerClassifier):
         return self.engine.run(self.prompter.labels(wordings))
 
     def _tokenise(self, texts: pa.Array) -> TokenLists:
-        return self.prompter.tokens(texts.to_pylist(), self.windows)
+        return self.prompter.tokens(texts, self.windows)
 
-    def _truncated(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+    def _truncated(self, tokens: TokenLists | TextVectors, labels: Any, positions: np.ndarray | None) -> np.ndarray:
+        return tokens.truncated if isinstance(tokens, TextVectors) else self._is_cut(tokens)
+
+    def _is_cut(self, tokens: TokenLists) -> np.ndarray:
         prompt = self.prompter.prompt_length
         return windows_needed(tokens.lengths - prompt, self.tokeniser.room_alone - prompt) > self.windows
 
@@ -76,7 +105,11 @@ class DualClassifier(TransformerClassifier):
         windows, inputs = self.prompter.windows(tokens, self.windows)
         return windows, self.engine.run(inputs)
 
-    def _score(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
-        windows, vectors = self._embed(tokens)
+    def _score(self, tokens: TokenLists | TextVectors, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+        cosines = tokens.vectors @ labels.T if isinstance(tokens, TextVectors) else self._cosines(tokens, labels)
         head = self.checkpoint.card.dual
-        return sigmoid(windows.pool((head.scale * vectors) @ labels.T) + head.bias)
+        return sigmoid(head.scale * cosines + head.bias)
+
+    def _cosines(self, tokens: TokenLists, labels: np.ndarray) -> np.ndarray:
+        windows, vectors = self._embed(tokens)
+        return windows.pool(vectors @ labels.T)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 KINDS = {
     "pair": "tars_model.classifiers.pair:PairClassifier",
     "dual": "tars_model.classifiers.dual:DualClassifier",
+    "split": "tars_model.classifiers.split:SplitClassifier",
     "static": "tars_model.classifiers.static:StaticClassifier",
     # It cannot score until training has given it a pair model's head.
     "encoder": "tars_model.classifiers.pair:PairClassifier",

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tars_model.catalog import Catalog
+from tars_model.classifiers.base import EncodedCatalog
 from tars_model.classifiers.transformer import TransformerClassifier
 from tars_model.decisions.scores import sigmoid
 from tars_model.tokens.sequences import TokenLists
@@ -19,6 +20,9 @@ class PairClassifier(TransformerClassifier):
     faster_kind = "dual"
     chunk_cells = 1 << 17
 
+    def output_shape(self, encoded: EncodedCatalog) -> tuple[int, ...] | None:
+        return ()
+
     def _encode_labels(self, catalog: Catalog, template: str) -> TokenLists:
         return self.tokeniser.encode_labels(catalog.wordings(template), in_pairs=True)
 
@@ -26,7 +30,7 @@ class PairClassifier(TransformerClassifier):
         return self.tokeniser.encode(wordings).as_tuples()
 
     def _tokenise(self, texts: pa.Array) -> TokenLists:
-        return self.tokeniser.encode(texts.to_pylist(), self.windows)
+        return self.tokeniser.encode_array(texts, self.windows)
 
     def _truncated(self, tokens: TokenLists, labels: TokenLists, positions: np.ndarray | None) -> np.ndarray:
         room = self.tokeniser.room_beside(labels)

@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from tars_model.catalog import Catalog
 from tars_model.catalog.tree import Tree
-from tars_model.classifiers.base import Classifier
+from tars_model.classifiers.base import Classifier, EncodedCatalog
 from tars_model.classifiers.pair import PairClassifier
 from tars_model.decisions.branches import promising_nodes
 from tars_model.decisions.decider import best_first
 from tars_model.errors import InputError
 from tars_model.tokens.sequences import TokenLists
+from tars_model.vectors import TextVectors
 
 
 class _Labels(NamedTuple):
@@ -49,6 +50,10 @@ class ShortlistClassifier(PairClassifier):
     def reads_only_english(self) -> bool:
         return super().reads_only_english or self.picker.reads_only_english
 
+    @property
+    def vector_maker(self) -> Classifier | None:
+        return self.picker.vector_maker
+
     def export(self) -> None:
         super().export()
         self.picker.export()
@@ -59,6 +64,9 @@ class ShortlistClassifier(PairClassifier):
 
     def scored_per_text(self, catalog: Catalog) -> int:
         return sum(min(len(members), self._size_for(catalog.tree)) for members in catalog.tasks.values())
+
+    def output_shape(self, encoded: EncodedCatalog) -> None:
+        """Its pairs depend on the picker's answers."""
 
     def _size_for(self, tree: Tree | None) -> int:
         """In a tree, at least one whole path."""
@@ -79,6 +87,9 @@ class ShortlistClassifier(PairClassifier):
 
     def _tokenise(self, texts: pa.Array) -> Any:
         return super()._tokenise(texts), self.picker._tokenise(texts)
+
+    def _tokenise_beside(self, texts: pa.Array, vectors: TextVectors) -> Any:
+        return super()._tokenise(texts), vectors
 
     def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
         if labels.vectors is None:

@@ -17,7 +17,6 @@ from tars_model.engines.runtime import Runtime
 from tars_model.errors import InputError, listing
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
-from tars_model.tokens.wordwise import encode_wordwise
 from tars_model.training.examples import Example, LabelSpace
 
 
@@ -42,6 +41,10 @@ class StaticClassifier(DualClassifier):
         if "weights" in weights:
             table = table * weights["weights"].astype(np.float32)[:, None]
         return table
+
+    @property
+    def vector_maker(self) -> None:
+        """It embeds a text faster than a stored vector is read."""
 
     def export(self) -> None:
         _ = self.tokeniser
@@ -81,11 +84,11 @@ class StaticClassifier(DualClassifier):
         return [tuple(sorted(tokens)) for tokens in self.tokeniser.encode(prompted).as_tuples()]
 
     def _tokenise(self, texts: pa.Array) -> TokenLists:
-        if (prompt := self.checkpoint.card.dual.text_prompt) or self.windows > 1:
-            return self.tokeniser.encode([prompt + text for text in texts.to_pylist()], self.windows)
-        return encode_wordwise(self.tokeniser, texts)
+        if prompt := self.checkpoint.card.dual.text_prompt:
+            texts = pa.array([prompt + text for text in texts.to_pylist()], pa.large_string())
+        return self.tokeniser.encode_array(texts, self.windows)
 
-    def _truncated(self, tokens: TokenLists, labels: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+    def _is_cut(self, tokens: TokenLists) -> np.ndarray:
         return windows_needed(tokens.lengths, self.tokeniser.max_length) > self.windows
 
     def _embed(self, tokens: TokenLists) -> tuple[Windows, np.ndarray]:
@@ -96,7 +99,7 @@ class StaticClassifier(DualClassifier):
         from scipy.sparse import csr_array  # the other kinds of model run without SciPy
 
         ids = tokens.flat()
-        bounds = np.concatenate([[0], np.cumsum(tokens.lengths)])
+        bounds = np.concatenate([[0], np.cumsum(tokens.lengths)]).astype(ids.dtype)  # or SciPy would widen the ids
         counts = csr_array((np.ones(len(ids), np.float32), ids, bounds), shape=(len(tokens), len(self.table)))
         sums = counts @ self.table
         sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-12)[:, None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +12,9 @@ from tars_model.catalog.row_labels import IdLists
 from tars_model.decisions.decider import Decider, DecisionRule
 from tars_model.decisions.reuse import ReusableScores
 from tars_model.decisions.scores import Scores
+from tars_model.decisions.wide import widen
 from tars_model.texts import Texts
+from tars_model.vectors import TextVectors
 
 if TYPE_CHECKING:
     from tars_model.classifiers.base import Classifier, EncodedCatalog
@@ -23,6 +25,17 @@ class TaggedChunk(NamedTuple):
     results: pa.Table
     # For each row of `results`, the number of its text. In the pairs layout, a text has several rows.
     text_rows: np.ndarray
+
+    @staticmethod
+    def concatenate(chunks: Sequence[TaggedChunk]) -> TaggedChunk:
+        scores, results, text_rows = zip(*chunks, strict=True)
+        return TaggedChunk(Scores.concatenate(scores), pa.concat_tables(results), np.concatenate(text_rows))
+
+    def between(self, start: int, stop: int) -> TaggedChunk:
+        """Those texts of a chunk that starts with text 0, numbered from 0 again."""
+        first, beyond = np.searchsorted(self.text_rows, [start, stop])
+        results = self.results.slice(first, beyond - first)
+        return TaggedChunk(self.scores.between(start, stop), results, self.text_rows[first:beyond] - start)
 
 
 class Tagger:
@@ -37,10 +50,11 @@ class Tagger:
         layout: str = "documents",
         reusable: ReusableScores | None = None,
         candidates: IdLists | None = None,
+        vectors: TextVectors | None = None,
     ) -> Iterator[TaggedChunk]:
         """Consecutive chunks of the texts, in bounded memory. There is always at least one."""
         start = 0
-        for scores in self.classifier.stream(texts, self.encoded, reusable, candidates):
+        for scores in self.classifier.stream(texts, self.encoded, reusable, candidates, vectors):
             yield decide_chunk(self.decider, scores, layout, start)
             start += len(scores)
 
@@ -49,4 +63,5 @@ def decide_chunk(decider: Decider, scores: Scores, layout: str, start: int = 0) 
     if layout == "pairs":
         rows, results = decider.decide_pairs(scores)
         return TaggedChunk(scores, results, start + rows)
-    return TaggedChunk(scores, decider.decide(scores), start + np.arange(len(scores)))
+    results = widen(decider.decide(scores), decider) if layout == "wide" else decider.decide(scores)
+    return TaggedChunk(scores, results, start + np.arange(len(scores)))

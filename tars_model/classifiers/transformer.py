@@ -10,6 +10,7 @@ from tars_model.catalog.labels import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
 from tars_model.classifiers.base import Classifier
 from tars_model.engines.onnx_engine import exported
+from tars_model.engines.runtime import ONNX_DTYPES
 from tars_model.tokens.english import has_english_vocabulary
 
 
@@ -22,7 +23,8 @@ class TransformerClassifier(Classifier):
         return has_english_vocabulary(self.tokeniser.backend)
 
     def export(self) -> None:
-        exported(self.checkpoint, self.tokeniser)
+        if self.runtime.dtype in ONNX_DTYPES:
+            exported(self.checkpoint, self.tokeniser, self.runtime.dtype)
 
     def warm_up(self) -> None:
         _ = self.engine

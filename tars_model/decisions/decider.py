@@ -90,8 +90,10 @@ class Decider:
 
     def decide(self, scores: Scores) -> pa.Table:
         """One row of `schema` per text."""
-        best, chosen = self._kept_and_chosen(scores)
-        starts = _offsets(chosen.rows, len(scores))
+        return self.results(scores.status, *self._kept_and_chosen(scores))
+
+    def results(self, status: np.ndarray, best: Cells, chosen: Cells) -> pa.Table:
+        starts = _offsets(chosen.rows, len(status))
         first = _firsts(starts)
         labels = self.ids.take(chosen.positions)
         ranked = pa.StructArray.from_arrays([self.ids.take(best.positions), best.values], fields=list(SCORE_TYPE))
@@ -99,13 +101,13 @@ class Decider:
             labels.take(first),
             pa.array(chosen.values).take(first),
             pa.ListArray.from_arrays(starts, labels),
-            pa.ListArray.from_arrays(_offsets(best.rows, len(scores)), ranked),
-            pa.array(STATUS_NAMES).take(scores.status),
+            pa.ListArray.from_arrays(_offsets(best.rows, len(status)), ranked),
+            pa.array(STATUS_NAMES).take(status),
         ]
         for number, task in enumerate(self.catalog.tasks):
             if task is not None:
                 own = self.task_numbers[chosen.positions] == number
-                columns.append(labels.filter(own).take(_firsts(_offsets(chosen.rows[own], len(scores)))))
+                columns.append(labels.filter(own).take(_firsts(_offsets(chosen.rows[own], len(status)))))
         if self.catalog.tree:
             columns.append(self._paths.take(pa.array(chosen.positions).take(first).fill_null(len(self.ids))))
         return pa.Table.from_arrays(columns, schema=self.schema)
@@ -228,4 +230,4 @@ def _firsts(offsets: np.ndarray) -> pa.Array:
 
 
 def _offsets(rows: np.ndarray, count: int) -> np.ndarray:
-    return np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)
+    return np.concatenate([[0], np.bincount(rows, minlength=count).cumsum()]).astype(np.int32)

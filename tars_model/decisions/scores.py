@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tars_model.catalog import Catalog
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Status(IntEnum):
@@ -66,6 +69,20 @@ class Scores:
         dense = np.full((len(self), len(self.catalog)), np.nan, dtype or np.float32)
         np.put_along_axis(dense, self.positions, self.values, axis=1)
         return dense
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each text, and a column for each label's id."""
+        import pandas as pd
+
+        return pd.DataFrame(np.asarray(self), columns=list(self.catalog.ids))
+
+    def _repr_html_(self) -> str:
+        return self.to_pandas().to_html(max_rows=20, max_cols=20, float_format="{:.3f}".format)
+
+    def between(self, start: int, stop: int) -> Scores:
+        """Some of the texts, where none of the values were recalled."""
+        positions = None if self.positions is None else self.positions[start:stop]
+        return replace(self, values=self.values[start:stop], status=self.status[start:stop], positions=positions)
 
     @staticmethod
     def concatenate(chunks: Sequence[Scores]) -> Scores:

@@ -1,6 +1,6 @@
 """bfloat16 on a CPU that computes in it: one single-threaded stream per core, and weights laid out once for oneDNN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import Runtime
 from tars_model.engines.torch_engine import TorchEngine
-from tars_model.tokens.sequences import Sequences
+from tars_model.tokens.sequences import Batch
 
 ROW_STEP = 64
 
@@ -30,10 +30,10 @@ class Bfloat16Engine(TorchEngine):
                 packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), self.token_budget)
                 layer.forward = partial(_linear, packed, layer.bias)  # type: ignore[method-assign]
 
-    def _run(self, network: nn.Module, sequences: Sequences, batches: list[np.ndarray]) -> np.ndarray:
-        def run_batch(rows: np.ndarray) -> np.ndarray:
+    def _run(self, network: nn.Module, batches: Iterable[Batch]) -> np.ndarray:
+        def run_batch(batch: Batch) -> np.ndarray:
             with torch.inference_mode():
-                return self._forward(network, sequences, rows).numpy()
+                return self._forward(network, batch).numpy()
 
         try:
             with ThreadPoolExecutor(self.threads, initializer=torch.set_num_threads, initargs=(1,)) as streams:

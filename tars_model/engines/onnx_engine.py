@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from tars_model.cache import cached_folder
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.engines.probes import probe_batch
 from tars_model.engines.runtime import in_order
 from tars_model.tokens.sequences import Batch, Sequences
 from tars_model.tokens.tokeniser import Tokeniser
@@ -45,9 +47,9 @@ class OnnxEngine:
         self.threads = threads
 
     @classmethod
-    def start(cls, checkpoint: Checkpoint, tokeniser: Tokeniser, threads: int) -> OnnxEngine | None:
+    def start(cls, checkpoint: Checkpoint, tokeniser: Tokeniser, threads: int, dtype: str) -> OnnxEngine | None:
         """None for a model that does not export faithfully."""
-        folder = exported(checkpoint, tokeniser)
+        folder = exported(checkpoint, tokeniser, dtype)
         if (folder / REFUSAL_FILE).exists():
             log.debug("%s runs in torch: %s", checkpoint.name, (folder / REFUSAL_FILE).read_text())
             return None
@@ -56,10 +58,13 @@ class OnnxEngine:
         except Exception:  # ONNX Runtime's errors share no base class
             log.debug("The export in %s is damaged, and is made again.", folder, exc_info=True)
             shutil.rmtree(folder, ignore_errors=True)
-            return cls(exported(checkpoint, tokeniser) / GRAPH_FILE, threads)
+            return cls(exported(checkpoint, tokeniser, dtype) / GRAPH_FILE, threads)
 
     def forward(self, batch: Batch) -> np.ndarray:
         return self.session.run(None, {name: getattr(batch, name) for name in self.inputs})[0]
+
+    def run_batches(self, batches: Sequence[Batch]) -> np.ndarray:
+        return np.concatenate([self.forward(Batch(*(array.astype(np.int64) for array in each))) for each in batches])
 
     def run(self, sequences: Sequences) -> np.ndarray:
         batches = list(sequences.plan(TOKEN_BUDGET))
@@ -68,10 +73,19 @@ class OnnxEngine:
         return in_order(batches, np.concatenate(outputs))
 
 
-def exported(checkpoint: Checkpoint, tokeniser: Tokeniser) -> Path:
+def exported(checkpoint: Checkpoint, tokeniser: Tokeniser, dtype: str = "float32") -> Path:
     def build(folder: Path) -> None:
         from tars_model.engines.onnx_export import export
 
         export(checkpoint, tokeniser, folder)
 
-    return cached_folder(f"onnx-{checkpoint.fingerprint}-{version('onnxruntime')}-{EXPORT_VERSION}", build)
+    plain = cached_folder(f"onnx-{checkpoint.fingerprint}-{version('onnxruntime')}-{EXPORT_VERSION}", build)
+    if dtype != "int8" or (plain / REFUSAL_FILE).exists():
+        return plain
+    from tars_model.engines.int8 import quantise, weight_levels
+
+    levels = weight_levels()
+    sample = probe_batch(checkpoint, tokeniser, [20] * 4)
+    return cached_folder(
+        f"{plain.name}-int8-{levels}", lambda folder: quantise(plain / GRAPH_FILE, folder / GRAPH_FILE, sample, levels)
+    )

@@ -12,24 +12,23 @@ import torch
 
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.onnx_engine import GRAPH_FILE, REFUSAL_FILE, OnnxEngine
+from tars_model.engines.probes import probe_batches
 from tars_model.errors import first_line
 from tars_model.networks.loading import load_network
 from tars_model.quiet import quiet_libraries
-from tars_model.tokens.sequences import Batch, TokenLists
+from tars_model.tokens.sequences import Batch
 from tars_model.tokens.tokeniser import Tokeniser
 
 # A score moves by at most a quarter of what its logit does.
 TOLERANCE = 4e-4
-LONGEST_PROBE = 1024
 FULL_DISK_BYTES = 1 << 20
-_PROBE_TEXT = "The quick review of 12 orders found that two parcels arrived late, and one was damaged. "
 
 log = logging.getLogger("tars")
 
 
 def export(checkpoint: Checkpoint, tokeniser: Tokeniser, folder: Path) -> None:
     network = load_network(checkpoint)
-    probes = _probes(checkpoint, tokeniser)
+    probes = probe_batches(checkpoint, tokeniser)
     with torch.no_grad(), quiet_libraries():
         expected = [network(*map(torch.from_numpy, probe)).numpy() for probe in probes]
         network.make_lean(tokeniser.max_length)
@@ -74,21 +73,3 @@ def _optimise(traced: Path, folder: Path) -> None:
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     onnxruntime.InferenceSession(str(traced), options, providers=["CPUExecutionProvider"])
     shutil.rmtree(traced.parent)
-
-
-def _probes(checkpoint: Checkpoint, tokeniser: Tokeniser) -> list[Batch]:
-    """The batch to trace, then other shapes: tracing can freeze a length, or a branch taken only with padding."""
-    longest = min(tokeniser.max_length, LONGEST_PROBE)
-    words = np.resize(tokeniser.encode([_PROBE_TEXT]).flat(), longest)
-    batches = []
-    for lengths in [[9, 4], [1], [6, 6, 6], [3, 27, 14, 8, 20], [longest]]:
-        if tokeniser.pad_id is None:
-            lengths = [max(lengths)] * len(lengths)
-        texts = TokenLists.of([np.roll(words, row)[:length].tolist() for row, length in enumerate(lengths)])
-        if checkpoint.card.pair:
-            labels = TokenLists.of([words[:2].tolist()] * len(lengths))
-            sequences, _ = tokeniser.pairs(texts, labels, checkpoint.card.pair.label_first)
-        else:
-            sequences, _ = tokeniser.singles(texts)
-        batches.append(sequences.batch(np.arange(len(lengths))))
-    return batches

@@ -1,5 +1,6 @@
 """Where and how a model runs, and the choice of engine that follows."""
 
+import math
 import os
 import shutil
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from tars_model.tokens.sequences import Sequences
 from tars_model.tokens.tokeniser import Tokeniser
 
 Device = Literal["auto", "cpu", "cuda"]
-Dtype = Literal["auto", "float32", "float16", "bfloat16"]
+Dtype = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 EngineName = Literal["auto", "torch", "stock"]
+ONNX_DTYPES = ("float32", "int8")
+GPU_TOKEN_BUDGET = 32_768
 
 
 class Engine(Protocol):
@@ -39,6 +42,8 @@ class Runtime:
         on_gpu = device != "cpu" and has_cuda()
         if device == "cuda" and not on_gpu:
             raise no_gpu()
+        if on_gpu and dtype == "int8":
+            raise InputError("--dtype int8 is for CPUs, and this would run on a GPU. Add --device cpu.")
         return cls(
             device="cuda" if on_gpu else "cpu",
             dtype=("float16" if on_gpu else "float32") if dtype == "auto" else dtype,
@@ -65,11 +70,13 @@ def usable_cores() -> int:
 
 
 def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime) -> Engine:
-    if (runtime.engine, runtime.device, runtime.dtype) == ("auto", "cpu", "float32"):
+    if (runtime.engine, runtime.device) == ("auto", "cpu") and runtime.dtype in ONNX_DTYPES:
         from tars_model.engines.onnx_engine import OnnxEngine
 
-        if engine := OnnxEngine.start(checkpoint, tokeniser, runtime.threads):
+        if engine := OnnxEngine.start(checkpoint, tokeniser, runtime.threads, runtime.dtype):
             return engine
+    if runtime.dtype == "int8":
+        raise InputError(f"{checkpoint.name} runs in torch, and int8 needs ONNX Runtime. Leave out --dtype.")
     if (runtime.engine, runtime.device, runtime.dtype) == ("auto", "cpu", "bfloat16"):
         from tars_model.engines.bfloat16_engine import Bfloat16Engine, cpu_has_bfloat16
 
@@ -78,6 +85,11 @@ def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime)
     from tars_model.engines.torch_engine import TorchEngine
 
     return TorchEngine(checkpoint, tokeniser.max_length, runtime)
+
+
+def gpu_width_step(max_length: int) -> int:
+    """Inputs are padded to a multiple of this, so that a GPU sees few shapes, and none past the model's limit."""
+    return math.gcd(8, max_length)
 
 
 def in_order(batches: list[np.ndarray], outputs: np.ndarray) -> np.ndarray:

@@ -14,11 +14,13 @@ from tars_model.quiet import quiet_libraries
 
 
 class DualNetwork(nn.Module):
+    kind = "dual"
+
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
         """`layers` keeps only that many of the encoder's first layers. A plain encoder gets mean pooling."""
         super().__init__()
         card = checkpoint.card
-        self.card = card if card.kind == "dual" else ModelCard(kind="dual", dual=card.dual)
+        self.card = card if card.kind == self.kind else ModelCard(kind=self.kind, dual=card.dual)
         self.model = load_stock(checkpoint, classifier=False, layers=layers)
         self.projections = nn.Sequential(*(_Step(step, checkpoint.folder) for step in self.card.dual.projections))
         self.lean: nn.Module | None = None
@@ -36,7 +38,10 @@ class DualNetwork(nn.Module):
             states = packed_pass(self.model, ids_BL, segments_BL, mask_BL, first_only=False)
         else:
             states = call_stock(self.model, ids_BL, segments_BL, mask_BL).last_hidden_state
-        pooled = torch.cat([_pool(mode, states.float(), mask_BL, skip_B) for mode in self.card.dual.pooling], -1)
+        return self.vectors_of(states, mask_BL, skip_B)
+
+    def vectors_of(self, states_BLD: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
+        pooled = torch.cat([_pool(mode, states_BLD.float(), mask_BL, skip_B) for mode in self.card.dual.pooling], -1)
         return nn.functional.normalize(self.projections(pooled).float(), dim=-1)
 
     def save_weights(self, folder: Path) -> None:

@@ -10,10 +10,15 @@ from typing import Any
 # gets another too, so that taking one off always gives the original.
 FORMULA = r"'*[=+\-@]"
 WIDEST_COLUMN = 100
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def to_cell(text: str) -> str:
     return f"'{text}" if re.match(FORMULA, text) else text
+
+
+def workbook_text(text: str) -> str:
+    return _NOT_IN_XML.sub(" ", text)
 
 
 def from_cell(cell: str) -> str:
@@ -57,12 +62,10 @@ def encode_workbook(
 
 
 def _fill_with_text(sheet: Any, rows: Iterable[Sequence[str]]) -> None:
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-
     for row_number, row in enumerate(rows, 1):
         for column_number, text in enumerate(row, 1):
             # A cell's type guards it. Only text that looks guarded needs the apostrophe that reading takes off.
             written = to_cell(text) if text.startswith("'") else text
-            cell = sheet.cell(row_number, column_number, ILLEGAL_CHARACTERS_RE.sub(" ", written))
+            cell = sheet.cell(row_number, column_number, workbook_text(written))
             cell.data_type = "s"
             cell.number_format = "@"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from tars_model.checkpoints.card import DualHead
 from tars_model.tokens.sequences import Sequences, TokenLists
@@ -19,10 +20,12 @@ class Prompter:
 
     def texts(self, texts: Sequence[str]) -> tuple[Sequences, np.ndarray]:
         """An input per text, and whether it was cut."""
-        return self._inputs(self.tokens(texts), self.head.text_prompt)
+        return self._inputs(self.tokens(pa.array(texts, pa.large_string())), self.head.text_prompt)
 
-    def tokens(self, texts: Sequence[str], windows: int = 1) -> TokenLists:
-        return self.tokeniser.encode(self._prompted(self.head.text_prompt, texts), windows)
+    def tokens(self, texts: pa.Array, windows: int = 1) -> TokenLists:
+        if self.head.text_prompt or self.head.lower_case:
+            texts = pa.array(self._prompted(self.head.text_prompt, texts.to_pylist()), pa.large_string())
+        return self.tokeniser.encode_array(texts, windows)
 
     @cached_property
     def prompt_length(self) -> int:

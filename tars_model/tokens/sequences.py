@@ -35,11 +35,18 @@ class TokenLists:
     def cut(self, most: int | np.ndarray) -> TokenLists:
         return TokenLists(self.ids, self.starts, np.minimum(self.lengths, most))
 
+    def followed_by(self, other: TokenLists) -> TokenLists:
+        starts = np.concatenate([self.starts, len(self.ids) + other.starts])
+        return TokenLists(np.concatenate([self.ids, other.ids]), starts, np.concatenate([self.lengths, other.lengths]))
+
     def as_tuples(self) -> list[tuple[int, ...]]:
         bounds = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
         return [tuple(self.ids[start:stop].tolist()) for start, stop in bounds]
 
     def flat(self) -> np.ndarray:
+        ends = np.cumsum(self.lengths)
+        if np.array_equal(self.starts, ends - self.lengths):
+            return self.ids[: self.lengths.sum()]
         return self.ids[spans(self.starts, self.lengths)]
 
 
@@ -62,6 +69,13 @@ class Batch(NamedTuple):
     # For each row, how many leading tokens are a prompt that pooling leaves out.
     skip: np.ndarray
 
+    def narrowed(self) -> Batch:
+        """In small types, to travel between processes."""
+        return Batch(self.ids.astype(np.int32), self.segments.astype(np.int8), self.mask.astype(np.int8), self.skip)
+
+    def halves(self) -> list[Batch]:
+        return [Batch(*arrays) for arrays in zip(*(np.array_split(array, 2) for array in self), strict=True)]
+
 
 @dataclass(frozen=True)
 class Sequences:
@@ -75,14 +89,16 @@ class Sequences:
     def lengths(self) -> np.ndarray:
         return np.sum([part.lengths for part in self.parts], axis=0) + len(self.layout) - len(self.parts)
 
-    def plan(self, token_budget: int, shortest_share: float = SHORTEST_SHARE) -> Iterator[np.ndarray]:
+    def plan(
+        self, token_budget: int, shortest_share: float = SHORTEST_SHARE, width_step: int = 1
+    ) -> Iterator[np.ndarray]:
         """The rows of each batch, longest first, so that running out of memory shows at once."""
         lengths = self.lengths
         order = np.argsort(-lengths, kind="stable")
         negated = -lengths[order]
         start = 0
         while start < len(order):
-            longest = max(1, -negated[start])
+            longest = max(1, -negated[start] + negated[start] % width_step)
             alike = negated[start] if self.pad_id is None else negated[start] * shortest_share + 1
             stop = min(start + max(1, token_budget // longest), int(np.searchsorted(negated, alike, "right")))
             yield order[start:stop]
@@ -91,10 +107,13 @@ class Sequences:
     def take(self, rows: np.ndarray) -> Sequences:
         return replace(self, parts=[part.take(rows) for part in self.parts])
 
-    def batch(self, rows: np.ndarray) -> Batch:
+    def batch(self, rows: np.ndarray, width_step: int = 1) -> Batch:
+        """Padded to a multiple of `width_step`, where the model can take padding."""
         taken = self.take(rows)
         lengths = taken.lengths
         width = int(lengths.max())
+        if self.pad_id is not None:
+            width += -width % width_step
         ids = np.full(len(rows) * width, self.pad_id or 0, np.int64)
         segments = np.zeros_like(ids)
         cursor = np.arange(len(rows)) * width

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
 from tars_model.cache import cached_folder
@@ -15,12 +18,15 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError
 from tars_model.fingerprints import fingerprint_json
 from tars_model.tokens.sequences import LayoutSlot, Sequences, TokenLists
+from tars_model.tokens.wordpiece import FastWordPiece, is_plain_wordpiece
 
 _FORMAT = 1
 # Only the start of a long text is tokenised: few tokens are as long as this.
 CHARACTERS_PER_TOKEN = 16
 MOST_CHARACTERS = 2_000_000
 FEWEST_TEXT_TOKENS = 4
+# Fewer texts would not earn back the time that the fast tokeniser takes to load.
+FEWEST_FAST_TEXTS = 256
 
 
 class Tokeniser:
@@ -40,6 +46,23 @@ class Tokeniser:
 
         key = fingerprint_json([checkpoint.fingerprint, version("transformers"), version("tokenizers"), _FORMAT])
         return cls(cached_folder(f"tokeniser-{key}", lambda folder: extract_tokeniser(checkpoint, folder)))
+
+    @cached_property
+    def _fast(self) -> FastWordPiece | None:
+        return FastWordPiece(self.backend) if is_plain_wordpiece(self.backend) else None
+
+    def encode_array(self, texts: pa.Array, windows: int = 1) -> TokenLists:
+        """The same tokens as `encode`, with no Python for each text where the fast tokeniser can read it."""
+        if len(texts) < FEWEST_FAST_TEXTS or self._fast is None:
+            return self.encode(texts.to_pylist(), windows)
+        most_bytes = self.max_length * CHARACTERS_PER_TOKEN
+        is_fast = (pc.binary_length(texts).to_numpy() <= most_bytes) & self._fast.can_encode(texts)
+        fast_texts = texts if is_fast.all() else texts.filter(is_fast)
+        tokens = self._fast.encode(fast_texts.to_pylist()).cut(windows * self.max_length + 1)
+        if is_fast.all():
+            return tokens
+        others = self.encode(texts.filter(~is_fast).to_pylist(), windows)
+        return tokens.followed_by(others).take(np.argsort(np.argsort(~is_fast, kind="stable")))
 
     def encode(self, texts: Sequence[str], windows: int = 1) -> TokenLists:
         """Without special tokens, and at most one more than `windows` can hold, which tells that a text was cut.

@@ -15,6 +15,7 @@ from tars_model.checkpoints.card import LABEL_VECTORS_FILE, ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.networks.dual import DualNetwork
 from tars_model.tokens.prompts import Prompter
+from tars_model.tokens.sequences import Sequences
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.negatives import SimilarLabels
@@ -35,13 +36,14 @@ class DualMicroBatch(NamedTuple):
 
 
 class DualObjective(Objective):
+    network_class = DualNetwork
     network: DualNetwork
     remembered: Tensor
     remembered_labels: Tensor
 
     def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
         super().__init__(base, space, hyperparameters)
-        self.adopt(DualNetwork(base, hyperparameters.layers))
+        self.adopt(self.network_class(base, hyperparameters.layers))
         # Words that the examples lack would be left behind by those that they have.
         self.network.model.get_input_embeddings().requires_grad_(False)
         head = self.network.card.dual
@@ -83,8 +85,8 @@ class DualObjective(Objective):
         indices = list(range(len(micro_batch.batch))[rank::workers]) or [0]
         share = float(rank < len(micro_batch.batch))
         mine = [micro_batch.batch[index] for index in indices]
-        texts_BD = self.run(self.prompter.texts([example.text for example in mine])[0])
-        labels_CD = self.run(self.labels.take(micro_batch.candidates))
+        texts = self.prompter.texts([example.text for example in mine])[0]
+        texts_BD, cosines = self.compare(texts, self.labels.take(micro_batch.candidates))
 
         targets, weights = np.zeros((2, len(mine), len(micro_batch.candidates)), np.float32)
         columns = {label: column for column, label in enumerate(micro_batch.candidates)}
@@ -95,13 +97,19 @@ class DualObjective(Objective):
         truth_weights = [1 if self.space.multi_label[e.dataset] else SINGLE_LABEL_TRUTH_WEIGHT for e in mine]
 
         with torch.autocast(self.device.type, enabled=False):
-            cosines = texts_BD @ labels_CD.T
             losses = ranking_loss(cosines, targets_BC, weights_BC)
             losses = losses + cosines.new_tensor(truth_weights) * truth_loss(self.head(cosines), targets_BC, weights_BC)
             if not self.hyperparameters.student:  # a teacher's labels are too noisy to tie texts together
                 self._remember(micro_batch.batch, micro_batch.step, indices, share * texts_BD.detach())
                 losses = losses + self._neighbour_loss(mine, texts_BD)
         return share * losses.sum() / len(micro_batch.batch)
+
+    def compare(self, texts: Sequences, labels: Sequences, vectors_CD: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The texts' vectors, and their cosine with each label's: its embedding, unless `vectors_CD` is given."""
+        texts_BD = self.run(texts)
+        labels_CD = self.run(labels) if vectors_CD is None else vectors_CD
+        with torch.autocast(self.device.type, enabled=False):
+            return texts_BD, texts_BD @ labels_CD.T
 
     def _only_labels(self, examples: Sequence[Example]) -> Tensor:
         labels = [-1 if self.space.multi_label[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
@@ -142,8 +150,9 @@ class DualObjective(Objective):
 
     def scorer(self, dataset: int) -> Callable[[Sequence[str]], Tensor]:
         rows, vectors = self.label_vectors()
-        labels = vectors[[rows[self.space.wordings[label]] for label in self.space.of_dataset(dataset)]]
-        return lambda texts: self.head(self.run(self.prompter.texts(texts)[0]) @ labels.T)
+        own = self.space.of_dataset(dataset)
+        learnt = vectors[[rows[self.space.wordings[label]] for label in own]]
+        return lambda texts: self.head(self.compare(self.prompter.texts(texts)[0], self.labels.take(own), learnt)[1])
 
     def card(self) -> ModelCard:
         card = self.network.card

@@ -26,7 +26,7 @@ SMALLEST_TOKEN_BUDGET = 32
 
 def mixed_precision_type(device: torch.device, dtype: Dtype = "auto") -> torch.dtype | None:
     if dtype != "auto":
-        return None if dtype == "float32" else getattr(torch, dtype)
+        return None if dtype in ("float32", "int8") else getattr(torch, dtype)
     if device.type != "cuda":
         return None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

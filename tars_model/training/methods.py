@@ -1,10 +1,11 @@
-"""How pair and dual models are trained."""
+"""How pair, dual and split models are trained."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
+from tars_model.checkpoints.foreign import read_json
 from tars_model.errors import InputError
 from tars_model.training.hyperparameters import Defaults, TrainingMethod
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 FEW_ROWS = 2000
 BASE_SHARE = 0.2
+SPLIT_MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert")
 
 
 class PairTraining(TrainingMethod):
@@ -66,6 +68,24 @@ class DualTraining(TrainingMethod):
             learning_rate=1.25e-4,
             negatives=256,
         )
+
+
+class SplitTraining(DualTraining):
+    architecture = "split"
+
+    def objective(self) -> type[Objective]:
+        from tars_model.training.split import SplitObjective
+
+        return SplitObjective
+
+    def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        model_type = read_json(base.encoder_folder / "config.json").get("model_type")
+        if model_type not in SPLIT_MODEL_TYPES:
+            raise InputError(
+                f"{base.name} is a {model_type} model, and --architecture split needs a BERT or RoBERTa one. "
+                f"Give another --model, such as {DEFAULT_DUAL_MODEL}."
+            )
+        return super().defaults(base, rows, student)
 
 
 def _by_rows(rows: int, value_above: dict[int, int]) -> int:

@@ -1,7 +1,7 @@
 """What the pair and dual models each give the training loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -89,13 +89,13 @@ class Objective(nn.Module, ABC):
         packs = self.network.packs and self.network.lean is None
         return sequences.plan(self.token_budget, PACKED_SHORTEST_SHARE if packs else shortest_share)
 
-    def run(self, sequences: Sequences) -> Tensor:
-        """The network's outputs in the order of the sequences."""
+    def run(self, sequences: Sequences, forward: Callable[..., Tensor] | None = None) -> Tensor:
+        """The outputs of the network, or of `forward`, in the order of the sequences."""
         batches = list(self.plan(sequences))
-        forward: Any = self.network
+        forward = forward or self.network
         if self.halvings and torch.is_grad_enabled():
             # Smaller batches save nothing while all are held for one backward pass, so each is computed again there.
-            forward = partial(checkpoint, self.network, use_reentrant=False)
+            forward = partial(checkpoint, forward, use_reentrant=False)
         outputs = torch.cat([forward(*to_tensors(sequences.batch(rows), self.device)) for rows in batches])
         return outputs[np.argsort(np.concatenate(batches))]
 

@@ -23,6 +23,9 @@ EPOCHS = 3
 FEWEST_STEPS = 300
 TOKEN_RATE = 3e-3
 LABEL_RATE = 3e-3
+# Adding up token vectors is much of a static model's cost, so they are no wider than its labels need.
+NARROWEST = 64
+WIDTH_PER_LABEL = 3
 
 
 class DualTeacher(NamedTuple):
@@ -38,11 +41,13 @@ def fit_static(dual: DualTeacher, examples: Sequence[Example], space: LabelSpace
     tokeniser = dual.tokeniser
     taught = dual.taught
     tokens = tokeniser.encode([example.text for example in examples]).cut(tokeniser.max_length)
-    table = nn.EmbeddingBag.from_pretrained(_token_vectors(dual, tokens), freeze=False, mode="sum", sparse=True)
+    token_vectors = _token_vectors(dual, tokens)
+    basis = _narrow_basis(token_vectors, tokens, dual.label_vectors)
+    table = nn.EmbeddingBag.from_pretrained(token_vectors @ basis, freeze=False, mode="sum", sparse=True)
     rows = {wording: row for row, wording in enumerate(taught)}
     row_of_label = np.array([rows[wording] for wording in space.wordings])
     labels = nn.Parameter(torch.zeros(len(taught), table.embedding_dim))
-    labels.data[row_of_label] = torch.from_numpy(dual.label_vectors)
+    labels.data[row_of_label] = torch.from_numpy(dual.label_vectors) @ basis
     head = CosineHead(10.0, 0.4)
     optimisers: list[torch.optim.Optimizer] = [
         torch.optim.SparseAdam(table.parameters(), TOKEN_RATE),
@@ -96,3 +101,13 @@ def _token_vectors(dual: DualTeacher, corpus: TokenLists) -> torch.Tensor:
     weights = 1e-3 / (1e-3 + shares)
     centre = np.average(vectors, axis=0, weights=shares * weights + 1e-12)
     return torch.from_numpy(((vectors - centre) * weights[:, None]).astype(np.float32))
+
+
+def _narrow_basis(token_vectors: torch.Tensor, corpus: TokenLists, label_vectors: np.ndarray) -> torch.Tensor:
+    """Orthonormal columns: the labels' own directions, and then those in which the corpus's tokens differ most."""
+    width = max(NARROWEST, WIDTH_PER_LABEL * len(label_vectors))
+    if width >= token_vectors.shape[1]:
+        return torch.eye(token_vectors.shape[1])
+    counts = torch.from_numpy(np.bincount(corpus.flat(), minlength=len(token_vectors))).float()
+    directions = torch.linalg.eigh((token_vectors.T * counts) @ token_vectors).eigenvectors.flip(1)
+    return torch.linalg.qr(torch.cat([torch.from_numpy(label_vectors).T, directions], 1)[:, :width]).Q

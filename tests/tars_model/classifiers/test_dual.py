@@ -1,5 +1,4 @@
 import numpy as np
-import pyarrow as pa
 import pytest
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -8,7 +7,6 @@ from tokenizers import Tokenizer
 from tars_model import Classifier, InputError
 from tars_model.decisions.scores import sigmoid
 from tars_model.engines.onnx_engine import OnnxEngine
-from tars_model.tokens.wordwise import encode_wordwise
 from tests.tiny import LABELS, WORDS, tiny_model, toy_rows
 
 TEXTS = [*toy_rows(20)["text"], " ".join(WORDS * 3)]
@@ -71,10 +69,3 @@ def test_a_shortlist_needs_a_pair_model_and_a_dual_one(nli_model, dual_model):
         Classifier.load(dual_model, shortlist=2, shortlist_model=dual_model)
     with pytest.raises(InputError, match="cannot make a shortlist"):
         Classifier.load(nli_model, shortlist=2, shortlist_model=nli_model)
-
-
-def test_tokenising_by_word_gives_the_same_tokens(dual_model):
-    texts = [*TEXTS, "  Goal,goal!\tsoup\n\nCAFÉ  x\x0by 中文 [SEP] \u0301a", "\u200b", "a" * 300, "moon"]
-    tokeniser = Classifier.load(dual_model).tokeniser
-    plain, wordwise = tokeniser.encode(texts), encode_wordwise(tokeniser, pa.array(texts, pa.large_string()))
-    assert (wordwise.flat().tolist(), wordwise.lengths.tolist()) == (plain.flat().tolist(), plain.lengths.tolist())

@@ -1,0 +1,38 @@
+"""Engines for CPU workers whose network runs on another process's GPU.
+
+A first pass over some texts records the network's inputs. Once the GPU has answered, a second pass replays that.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tars_model.engines.runtime import GPU_TOKEN_BUDGET, gpu_width_step, in_order
+from tars_model.tokens.sequences import Batch, Sequences
+
+
+def _plan(sequences: Sequences, max_length: int) -> list[np.ndarray]:
+    return list(sequences.plan(GPU_TOKEN_BUDGET, width_step=gpu_width_step(max_length)))
+
+
+@dataclass
+class RecordingEngine:
+    max_length: int
+    output_shape: tuple[int, ...]
+    # For each call.
+    batches: list[list[Batch]] = field(default_factory=list)
+
+    def run(self, sequences: Sequences) -> np.ndarray:
+        step = gpu_width_step(self.max_length)
+        self.batches.append([sequences.batch(rows, step).narrowed() for rows in _plan(sequences, self.max_length)])
+        return np.zeros((len(sequences.lengths), *self.output_shape), np.float32)
+
+
+class ReplayingEngine:
+    def __init__(self, max_length: int, outputs: Iterable[np.ndarray]) -> None:
+        self.max_length = max_length
+        self.outputs = iter(outputs)
+
+    def run(self, sequences: Sequences) -> np.ndarray:
+        return in_order(_plan(sequences, self.max_length), next(self.outputs))
