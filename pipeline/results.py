@@ -4,16 +4,47 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, is_dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The exit code of a command that did its work, and found the outcome not good enough.
 REFUSED = 3
+MOST_ROWS_SHOWN = 40
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
     # Each warning that the command logged.
     warnings: list[str] = field(default_factory=list)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each label where it has figures for them, and otherwise one row of its own figures."""
+        import pandas as pd
+
+        return self._by_label() if getattr(self, "labels", None) else pd.DataFrame([self._figures()])
+
+    def _figures(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, str | int | float)}
+
+    def _by_label(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        labels = getattr(self, "labels", {})
+        rows = [asdict(each) if is_dataclass(each) else {"documents": each} for each in labels.values()]  # type: ignore[arg-type]
+        frame = pd.DataFrame(rows, index=pd.Index(list(labels), name="label"))
+        thresholds = getattr(self, "thresholds", None)
+        return frame.assign(threshold=pd.Series(thresholds)) if thresholds else frame
+
+    def _repr_html_(self) -> str:
+        """For notebooks. pandas escapes the text."""
+        import pandas as pd
+
+        figures = self._figures() | {f"warning {number}": text for number, text in enumerate(self.warnings, 1)}
+        tables = [pd.Series(figures, name=type(self).__name__, dtype=object).to_frame(), self._by_label()]
+        return "".join(table.to_html(max_rows=MOST_ROWS_SHOWN) for table in tables if len(table))
 
 
 @contextmanager

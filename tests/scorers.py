@@ -1,5 +1,7 @@
 """Scoring runs whose actors load their model in some special way."""
 
+import ray
+
 from pipeline.commands.score.run import run_scoring
 from pipeline.models.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings
@@ -9,7 +11,8 @@ class OnLogicalGpus(Scorer):
     """For GPUs that only Ray believes in."""
 
     def classifier(self, device, threads=None, local=None):
-        assert device == ("cuda" if local else "cpu")  # only actors have their own copies
+        holds_gpu = bool(local and ray.get_gpu_ids())  # only actors have their own copies
+        assert device == ("cuda" if holds_gpu else "cpu")
         return super().classifier("cpu", threads, local)
 
 

@@ -20,7 +20,7 @@ from pipeline.cli.terminal import show_log
 from pipeline.results import collected_warnings
 from pipeline.settings.base import Settings
 from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, PromoteSettings, RollbackSettings
-from pipeline.settings.reports import ReportSettings
+from pipeline.settings.reports import ExportSettings, ReportSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings
 from pipeline.settings.training import AdaptSettings, DistillSettings, FinetuneSettings, ImportFlairSettings
 from tars_model.errors import TarsError, first_line
@@ -79,6 +79,7 @@ def _fail(message: str, code: int, as_json: bool, warnings: list[str]) -> None:
 _add(pipeline.score, ScoreSettings, summaries.show_scoring)
 _add(pipeline.predict, PredictSettings, summaries.show_predictions)
 _add(pipeline.report, ReportSettings, summaries.show_report)
+_add(pipeline.export, ExportSettings, summaries.show_export)
 _add(pipeline.adapt, AdaptSettings, summaries.show_adaptation)
 _add(pipeline.finetune, FinetuneSettings, summaries.show_training)
 _add(pipeline.distill, DistillSettings, summaries.show_distillation)

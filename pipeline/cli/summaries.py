@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pipeline.commands.adapt.run import AdaptResult, DistillResult
     from pipeline.commands.calibrate import CalibrateResult
     from pipeline.commands.evaluation_set import EvaluateResult
+    from pipeline.commands.export import ExportResult
     from pipeline.commands.finetune import FinetuneResult
     from pipeline.commands.import_flair import ImportResult
     from pipeline.commands.model_run import ModelResult
@@ -252,6 +253,10 @@ def show_report(result: ReportResult) -> None:
     if result.review:
         rows = counted(result.review_rows, "document")
         say(f"Review: {result.review} ({rows}). Correct its labels, then give it to `tars adapt --examples`.")
+
+
+def show_export(result: ExportResult) -> None:
+    say(f"Wrote {counted(result.documents, 'document')} to {result.output}, in {listing(result.columns)}.")
 
 
 def show_promotion(result: PromoteResult) -> None:

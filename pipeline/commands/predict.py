@@ -1,15 +1,27 @@
 """`tars predict`: a few texts in this process, with no Ray."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pipeline.results import Result
+from pipeline.results import MOST_ROWS_SHOWN, Result
 from pipeline.settings.scoring import PredictSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class PredictResult(Result):
     predictions: list[dict[str, Any]]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each text."""
+        import pandas as pd
+
+        return pd.DataFrame(self.predictions)
+
+    def _repr_html_(self) -> str:
+        return self.to_pandas().to_html(max_rows=MOST_ROWS_SHOWN)
 
 
 def run_prediction(settings: PredictSettings) -> PredictResult:

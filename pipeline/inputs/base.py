@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.output.manifest import Snapshot
 from pipeline.storage.path import StoragePath
 from tars_model.tables.base import BadFile, Table, TableRequest
 
@@ -39,6 +40,8 @@ class Input(ABC):
     size: int
     modified_ns: int
     role: Role = Role.MEANT
+    # For a file of a Delta or Iceberg table.
+    snapshot: Snapshot | None = None
 
     @abstractmethod
     def open(self, request: TableRequest) -> Table: ...

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 JOINED_TEXT = "_text"
 CANDIDATES = "_candidates"
+FEW_ROWS = 4
 OUR_COLUMNS = frozenset({"id", *RESULT_SCHEMA.names, *PAIR_SCHEMA.names})
 # Few readers, and few of Arrow's own functions, take view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
@@ -35,6 +36,8 @@ class RowSizes(NamedTuple):
     whole: float = 500
     # With labels for each row, their share of the catalog.
     label_share: float = 1
+    # Whether each row's vector is stored, which spares the encoder.
+    has_vectors: bool = False
 
 
 def require_column(file: DescribedInput, name: str, option: str) -> pa.DataType:
@@ -148,6 +151,8 @@ class Columns:
 
     def row_sizes(self, file: DescribedInput) -> RowSizes:
         """Judged by its first rows."""
+        if file.rows <= FEW_ROWS and not self.candidates:  # reading them would cost as much as scoring them
+            return RowSizes()
         for _, table in read_batches(file, self.needed, 0, min(file.rows, 256)):
             documents = self.documents(table, file, 0)
             sizes = RowSizes(documents[JOINED_TEXT].nbytes / len(table), documents.nbytes / len(table))

@@ -13,12 +13,12 @@ from pipeline.inputs.base import Input, Scope, Source
 from pipeline.inputs.memory import MemoryInput, pick_split
 from tars_model import InputError, TarsError
 from tars_model.checkpoints.hub import is_outage, refuse_if_gated
-from tars_model.errors import first_line
+from tars_model.errors import first_line, listing
 from tars_model.tables.formats import FORMATS
 from tars_model.tables.text_files import suffix_of
 
 HUB_PREFIX = "hf://datasets/"
-_HUB_DATASET = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<config>[^:]+)(?=:))?(:(?P<split>[^:]+))?")
+_HUB_DATASET = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<config>[^:]+)(?=:))?(:(?P<split>[^:/]+))?")
 
 
 class DatasetSource(Source):
@@ -26,9 +26,12 @@ class DatasetSource(Source):
         if not isinstance(given, str):
             return False
         is_saved = any(os.path.exists(_folder(given) / name) for name in ("dataset_info.json", "dataset_dict.json"))
-        return given.startswith(HUB_PREFIX) or (is_saved and any(_folder(given).rglob("*.arrow")))
+        return _with_prefix_if_split(given).startswith(HUB_PREFIX) or (
+            is_saved and any(_folder(given).rglob("*.arrow"))
+        )
 
     def list_inputs(self, given: Sequence[str], scope: Scope) -> list[Input]:
+        given = list(map(_with_prefix_if_split, given))
         with _quiet_datasets() as datasets:
             return [MemoryInput.of(_load(datasets, each, scope.split), each.removeprefix(HUB_PREFIX)) for each in given]
 
@@ -39,6 +42,11 @@ def with_hub_prefix(given: str) -> str:
         return given
     is_file_name = suffix_of(given) in FORMATS.keys() - {""} or given.lower().endswith((".gz", ".xls"))
     return given if is_file_name or ("/" in given and os.path.isdir(given.split("/")[0])) else HUB_PREFIX + given
+
+
+def _with_prefix_if_split(given: str) -> str:
+    """A corpus needs its split to be taken for a dataset, or a folder that was not mounted might fetch a stranger's."""
+    return with_hub_prefix(given) if ":" in given and not given.startswith("iceberg:") else given
 
 
 def _folder(given: str) -> Path:
@@ -59,13 +67,16 @@ def _load_from_hub(datasets: Any, reference: str, split: str | None) -> Any:
     if hub is None:
         raise InputError(f"{reference} does not name a Hub dataset. Write NAME[:CONFIG][:SPLIT].")
     try:
-        return datasets.load_dataset(hub["name"], hub["config"], split=hub["split"] or split)
+        loaded = datasets.load_dataset(hub["name"], hub["config"], split=hub["split"] or split)
     except Exception as error:
         refuse_if_gated(error, hub["name"])
         raise (TarsError if is_outage(error) else InputError)(
             f"{reference} is not a file here, and could not be loaded as a Hub dataset ({first_line(error)}). "
             "Check the path, or the name, the split and the network."
         ) from error
+    if isinstance(loaded, dict) and len(loaded) > 1:
+        raise InputError(f"{reference} has the splits {listing(loaded)}. Name one, as in {reference}:{min(loaded)}.")
+    return next(iter(loaded.values())) if isinstance(loaded, dict) else loaded
 
 
 @contextmanager

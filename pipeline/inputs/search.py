@@ -21,13 +21,18 @@ _TABLE_FORMATS = {
     "Hudi": re.compile(r"/\.hoodie(/|$)"),
     "Iceberg": re.compile(r"/metadata/[^/]+\.metadata\.json(\.gz)?$"),
 }
+_TABLE_REMEDIES = {
+    "Delta Lake": "Give that folder itself, which is then read through its log.",
+    "Hudi": "Export its present rows to Parquet, and give that.",
+    "Iceberg": "Give it as iceberg:NAMESPACE.TABLE, or give the newest .metadata.json file in its folder metadata.",
+}
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?:ing)?(?![a-z])")
 
 
 def search(path: StoragePath, is_folder: bool, scope: Scope) -> tuple[StoragePath, dict[StoragePath, Entry]]:
     """The folder where the search starts, and the files that it finds, by their real paths."""
     if not is_folder and not glob.has_magic(path.path):
-        raise InputError(f"The input {path} does not exist. Check the path.")
+        raise InputError(f"The input {path} does not exist. Check the path. For a Hub dataset, write NAME:SPLIT.")
     fixed_parts = takewhile(lambda part: not glob.has_magic(part), path.path.split("/"))
     root = path if is_folder else path.at("/".join(fixed_parts) or "/")
     with reading_from(path):
@@ -66,7 +71,7 @@ def _refuse_table_formats(entries: Iterable[Entry], folders_read: Collection[Sto
         if table and any(map(table.holds, folders_read)):
             raise InputError(
                 f"{table} is a table of {name}, whose files also hold deleted and replaced rows. "
-                "Export its present rows to Parquet, and give that."
+                + _TABLE_REMEDIES[name]
             )
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -15,12 +15,14 @@ from pipeline.storage.retries import with_retries
 from pipeline.storage.threads import in_parallel
 from tars_model import InputError
 from tars_model.errors import listing
-from tars_model.tables.base import BadFile, TableRequest, WrongKindOfFile
+from tars_model.tables.base import BadFile, Table, TableRequest, WrongKindOfFile
 
 # The first that accepts an input lists it. Any text is a path, so files come last.
 SOURCES = [
     "pipeline.inputs.memory:MemorySource",
     "pipeline.inputs.hub_datasets:DatasetSource",
+    "pipeline.inputs.iceberg:IcebergSource",
+    "pipeline.inputs.delta:DeltaSource",
     "pipeline.inputs.files:FileSource",
 ]
 MOST_NOTICES = 10
@@ -65,10 +67,17 @@ def find_inputs(given: Sequence[Any], request: TableRequest, scope: Scope) -> li
     return [described for described in inputs if described.rows] or inputs
 
 
-def describe_inputs(listed: Sequence[Input], request: TableRequest, known: Collection[str] = ()) -> Described:
-    """`known` names the inputs that held documents on earlier runs."""
+def describe_inputs(
+    listed: Sequence[Input],
+    request: TableRequest,
+    known: Collection[str] = (),
+    opened: Mapping[str, Table] | None = None,
+) -> Described:
+    """`known` names the inputs that held documents on earlier runs. Some may have been `opened` elsewhere."""
 
     def attempt(each: Input) -> DescribedInput | InputError:
+        if opened and each.name in opened:
+            return DescribedInput(each, opened[each.name])
         try:
             with each.explaining_errors():
                 return DescribedInput(each, with_retries(each.open, request))

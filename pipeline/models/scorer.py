@@ -10,7 +10,9 @@ from typing import Any
 
 from pipeline.models.model import Model
 from pipeline.output.manifest import Manifest, ModelRecord, ScoringRecipe
-from tars_model import Catalog, Classifier, DecisionRule
+from pipeline.output.vectors import VectorStore
+from pipeline.storage.path import StoragePath
+from tars_model import Catalog, Classifier, DecisionRule, InputError
 from tars_model.catalog.labels import check_template
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, Checkpoint
 from tars_model.classifiers.overrides import ModelOverrides
@@ -48,6 +50,7 @@ class RowOptions:
     text_column: Sequence[str] = ("text",)
     id_column: str | None = None
     keep: Sequence[str] = ()
+    keep_all: bool = False
     encoding: str | None = None
     candidates_column: str | None = None
 
@@ -123,6 +126,7 @@ class Scorer:
             "id_column": rows.id_column,
             "keep": list(rows.keep),
             # Only if it is given, so that an output from before the setting keeps its fingerprint.
+            **({"keep_all": True} if rows.keep_all else {}),
             **({"encoding": rows.encoding} if rows.encoding else {}),
             **({"candidates_column": rows.candidates_column} if rows.candidates_column else {}),
         }
@@ -165,6 +169,20 @@ class Scorer:
         shortlisting: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
         return Classifier.load(
             model, device=device, threads=threads, dtype=self.dtype, long_text=self.long_text, **shortlisting
+        )
+
+    def vector_store(self, root: StoragePath | None, text_columns: Sequence[str]) -> VectorStore | None:
+        if root is None:
+            return None
+        if encoder := self.classifier("cpu").vector_maker:
+            return VectorStore.open(root, encoder, text_columns)
+        checkpoint = self.model.checkpoint
+        if self.model.kind.embeds_texts or self.picker:
+            log.warning("--vectors is not used: a static model embeds a text faster than its vector is read.")
+            return None
+        raise InputError(
+            f"{checkpoint.name} is a {checkpoint.card.kind} model, which has no vector for a text. "
+            "Leave out --vectors, or give --adapt, a dual --model, or a pair model's --shortlist."
         )
 
     def load(self, device: Device | None = None) -> Tagger:

@@ -8,13 +8,14 @@
 4. `_SUCCESS` is written once a listing shows that the parts cover every row once.
 """
 
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 
 from pipeline.output.manifest import START_AGAIN, Manifest, check_no_overlap
 from pipeline.output.parts import Footer, part_name, unit_of
 from pipeline.output.staging import PREFIX, Staging
 from pipeline.output.units import Unit, unfinished
-from pipeline.storage.errors import reading_from, writing_to
+from pipeline.storage.errors import cleaning_up, reading_from, writing_to
 from pipeline.storage.path import Entry, StoragePath, is_hidden
 from pipeline.storage.threads import in_parallel
 from tars_model.errors import InputError, TarsError, listing
@@ -31,6 +32,7 @@ class OutputFolder:
         self.manifest_path = path / "_manifest.json"
         self.success = path / "_SUCCESS"
         self.lock = path / "_lock"
+        self.replaced = path / "_replaced"
         with reading_from(path):
             entry = path.entry()
         if entry and not entry.is_folder:
@@ -71,13 +73,30 @@ class OutputFolder:
             if entry.location.name.startswith(PREFIX):
                 Staging(entry.location).close()
 
-    def begin(self, staging: Staging, manifest: Manifest, discarded: Iterable[Unit]) -> None:
-        """The caller holds the lock."""
+    def begin(
+        self, staging: Staging, manifest: Manifest, discarded: Iterable[Unit], set_aside: Sequence[Unit] = ()
+    ) -> None:
+        """The caller holds the lock. Some of the discarded parts may be `set_aside`, for their scores."""
         with writing_to(self.path):
             staging.check_open()
             self.success.delete()
+            if set_aside:
+                self.replaced.make()
+                in_parallel(self._set_aside, set_aside)
         self.discard(staging, discarded)
         self.write_manifest(staging, manifest)
+
+    def _set_aside(self, unit: Unit) -> None:
+        # Under another suffix, so that a reader of `**/*.parquet` does not see its rows.
+        (self.path / part_name(unit)).move_to(self.replaced / f"{uuid.uuid4().hex}.part")
+
+    def replaced_parts(self) -> list[StoragePath]:
+        with reading_from(self.replaced):
+            return [entry.location for entry in self.replaced.entries()]
+
+    def drop_replaced(self) -> None:
+        with cleaning_up(self.replaced):
+            self.replaced.delete_folder()
 
     def discard(self, staging: Staging, units: Iterable[Unit]) -> None:
         with writing_to(self.path):

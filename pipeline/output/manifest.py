@@ -16,7 +16,7 @@ from pipeline.output.parts import Tally, part_name
 from pipeline.output.units import Unit
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog
-from tars_model.decisions.decider import PAIR_SCHEMA, result_schema
+from tars_model.decisions.layouts import layout_schema
 from tars_model.errors import InputError, first_line, listing
 from tars_model.fingerprints import fingerprint_json
 
@@ -57,6 +57,18 @@ class InputRecord(BaseModel):
     kept: bool = False
     # Why it was skipped partway through. It is not tried again until it changes.
     problem: str | None = None
+    # The name of the Delta or Iceberg table that it is a file of.
+    table: str = ""
+
+
+class Snapshot(BaseModel):
+    """The state of a Delta or Iceberg table that a run read."""
+
+    table: str
+    # What names it as an input.
+    reference: str
+    # Delta's version, or Iceberg's snapshot id. None for an Iceberg table that has never had rows.
+    version: int | None
 
 
 class ScoringRecipe(BaseModel):
@@ -82,16 +94,7 @@ class ScoringRecipe(BaseModel):
 
     @property
     def output_schema(self) -> pa.Schema:
-        return pa.schema(
-            [
-                *self.carried,
-                *(
-                    PAIR_SCHEMA
-                    if self.settings["layout"] == "pairs"
-                    else result_schema(Catalog.from_records(self.catalog))
-                ),
-            ]
-        )
+        return pa.schema([*self.carried, *layout_schema(self.settings["layout"], Catalog.from_records(self.catalog))])
 
     def changes(self, new: ScoringRecipe) -> list[str]:
         """What would make the new run's rows differ from these."""
@@ -137,6 +140,9 @@ class Manifest(ScoringRecipe):
     # Each device and dtype that has written parts. They differ by rounding only, so they may be mixed.
     runtimes: list[dict[str, str]] = []
     inputs: list[InputRecord] = []
+    snapshots: list[Snapshot] = []
+    # How the inputs spell the id column, where the settings spell it otherwise.
+    id_spelling: str | None = None
     # Those of parts that are not yet up to date.
     earlier: list[ScoringRecipe] = []
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,9 +21,12 @@ from tars_model.classifiers.tagger import TaggedChunk
 from tars_model.decisions.decider import PAIR_SCHEMA, Decider
 from tars_model.decisions.scores import STATUS_NAMES, Status
 from tars_model.decisions.tags import Tags
+from tars_model.decisions.wide import score_lists
+from tars_model.texts import DIGEST
 
 _NAME = re.compile(r"part-(\d{6,})-(\d{12})-(\d{12})\.parquet")
 _FOOTER_KEY = b"tars"
+_DIGESTS_KEY = b"tars_texts"
 PART_ERRORS = (OSError, ValueError, LookupError, TypeError)
 
 
@@ -113,7 +117,7 @@ class OutputRows(NamedTuple):
 def output_rows(carried: pa.Table, chunk: TaggedChunk) -> OutputRows:
     """`carried` has the id and kept columns of all the texts that the chunk is from."""
     scores, results, text_rows = chunk
-    if "selected" in results.column_names:
+    if "selected" in results.schema.names:
         chosen = results["label"].filter(results["selected"])
         labelled = pc.count_distinct(pa.array(text_rows).filter(results["selected"])).as_py()
         document_rows = np.unique(text_rows, return_counts=True)[1]
@@ -128,7 +132,9 @@ def output_rows(carried: pa.Table, chunk: TaggedChunk) -> OutputRows:
         unlabelled=int((scores.status <= Status.TRUNCATED).sum() - labelled),
     )
     schema = pa.schema([*carried.schema, *results.schema])
-    columns = carried.take(text_rows).columns + results.columns
+    is_row_for_row = len(text_rows) == len(scores) > 0
+    own = carried.slice(text_rows[0], len(text_rows)) if is_row_for_row else carried.take(text_rows)
+    columns = own.columns + results.columns
     return OutputRows(pa.Table.from_arrays(columns, schema=schema), tally, document_rows)
 
 
@@ -141,19 +147,38 @@ def read_tags(parquet: pq.ParquetFile, footer: Footer, decider: Decider) -> Tags
     if footer.document_rows:
         table = parquet.read(PAIR_SCHEMA.names, use_threads=False)
         return Tags.of_pairs(table, footer.rows_per_document, decider)
+    if "scores" not in parquet.schema_arrow.names:
+        wide = parquet.read(use_threads=False)
+        return Tags.of_documents(wide.append_column("scores", score_lists(wide, decider)), decider)
     return Tags.of_documents(parquet.read(["labels", "scores", "status"], use_threads=False), decider)
 
 
-def encode_part(schema: pa.Schema, pieces: Sequence[OutputRows], footer: Footer) -> tuple[pa.Buffer, Tally]:
+def read_digests(part: StoragePath) -> np.ndarray:
+    """Of each document's text. Only the parts of a Delta or Iceberg table have them."""
+    with part.open() as file:
+        return np.frombuffer(base64.b64decode(pq.read_metadata(file).metadata.get(_DIGESTS_KEY, b"")), DIGEST)
+
+
+def _repeating_columns(schema: pa.Schema) -> list[str]:
+    plain = [field.name for field in schema if field.name != "id" and not pa.types.is_floating(field.type)]
+    return [*plain, "labels.list.element", "scores.list.element.label", "path.list.element"]
+
+
+def encode_part(
+    schema: pa.Schema, pieces: Sequence[OutputRows], footer: Footer, digests: np.ndarray | None = None
+) -> tuple[pa.Buffer, Tally]:
     """`footer` is completed from the pieces."""
     tally = Tally.of([footer.tally, *(piece.tally for piece in pieces)])
     counts = np.hstack([[], *(p.document_rows for p in pieces)])
     starts = np.flatnonzero(np.diff(counts, prepend=0))
     runs = [(int(rows), int(n)) for rows, n in zip(counts[starts], np.diff(starts, append=len(counts)), strict=True)]
     sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, schema) as writer:
+    # Looking for repeats among scores and ids would take longer than all the rest of the writing.
+    with pq.ParquetWriter(sink, schema, use_dictionary=_repeating_columns(schema)) as writer:
         if pieces:
             writer.write_table(pa.concat_tables(piece.table for piece in pieces))
         completed = footer.model_copy(update={"tally": tally, "document_rows": runs})
         writer.add_key_value_metadata({_FOOTER_KEY: completed.model_dump_json()})
+        if digests is not None:
+            writer.add_key_value_metadata({_DIGESTS_KEY: base64.b64encode(digests.tobytes())})
     return sink.getvalue(), tally

@@ -11,11 +11,13 @@ import numpy as np
 from pipeline.output.folder import OutputFolder
 from pipeline.output.manifest import Manifest, ScoringRecipe
 from pipeline.output.parts import PART_ERRORS, open_part, part_name, read_tags, unit_of
+from pipeline.output.replaced import MovedRows
 from pipeline.output.units import Unit, overlapping
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog, DecisionRule, InputError
 from tars_model.decisions.decider import Cells, Decider
 from tars_model.decisions.reuse import LabelMapping, ReusableScores, StoredScores
+from tars_model.tokens.sequences import spans
 
 log = logging.getLogger("tars")
 
@@ -68,24 +70,36 @@ class StoredScoreReader:
         self.decider = decider
         self.mappings: dict[str, LabelMapping] = {}
 
-    def read(self, unit: Unit, content: str, parts: Sequence[StoragePath]) -> ReusableScores | None:
-        stored = [found for part in parts if (found := self._read(part, unit, content))]
+    def read(
+        self, unit: Unit, content: str, parts: Sequence[StoragePath], moved: Sequence[MovedRows] = ()
+    ) -> ReusableScores | None:
+        found = [*(self._read_same_rows(part, unit, content) for part in parts), *map(self._read_moved_rows, moved)]
+        stored = list(filter(None, found))
         return ReusableScores(self.decider, stored) if stored else None
 
-    def _read(self, part: StoragePath, unit: Unit, content: str) -> StoredScores | None:
+    def _read_same_rows(self, part: StoragePath, unit: Unit, content: str) -> StoredScores | None:
+        old = unit_of(part.name)
+        if old is None or (stored := self._read(part, content)) is None:
+            return None
+        shift = old.start - unit.start
+        scores, chosen = (cells._replace(rows=cells.rows + shift) for cells in (stored.scores, stored.chosen))
+        return StoredScores(stored.mapping, scores, chosen)
+
+    def _read_moved_rows(self, moved: MovedRows) -> StoredScores | None:
+        if (stored := self._read(moved.part, content=None)) is None:
+            return None
+        return StoredScores(stored.mapping, _move(stored.scores, moved), _move(stored.chosen, moved))
+
+    def _read(self, part: StoragePath, content: str | None) -> StoredScores | None:
         try:
             parquet, footer = open_part(part)
-            old = unit_of(part.name)
-            if old is None or footer.content != content or footer.recipe not in self.recipes:
+            if content not in (None, footer.content) or footer.recipe not in self.recipes:
                 return None
             mapping = self._mapping(footer.recipe)
             tags = read_tags(parquet, footer, mapping.decider)
         except PART_ERRORS:
             return None  # it is gone or damaged, so its documents are scored afresh
-        shift = old.start - unit.start
-        scored = tags.scored._replace(rows=tags.scored.rows + shift)
-        chosen = Cells(tags.chosen.rows + shift, tags.chosen.positions, np.zeros(len(tags.chosen.rows)))
-        return StoredScores(mapping, scored, chosen)
+        return StoredScores(mapping, tags.scored, tags.chosen._replace(values=np.zeros(len(tags.chosen.rows))))
 
     def _mapping(self, fingerprint: str) -> LabelMapping:
         if fingerprint not in self.mappings:
@@ -104,6 +118,13 @@ class StoredScoreReader:
                 is_complete=_scored_all_that_is_asked(old, new),
             )
         return self.mappings[fingerprint]
+
+
+def _move(cells: Cells, moved: MovedRows) -> Cells:
+    starts = np.searchsorted(cells.rows, moved.old_rows)
+    counts = np.searchsorted(cells.rows, moved.old_rows, "right") - starts
+    taken = spans(starts, counts)
+    return Cells(np.repeat(moved.new_rows, counts), cells.positions[taken], cells.values[taken])
 
 
 def _scored_all_that_is_asked(old: ScoringRecipe, new: ScoringRecipe) -> bool:

@@ -8,12 +8,16 @@ needs no rename and no clock, and so holds in an object store too.
 from __future__ import annotations
 
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
+from pipeline.storage.durable import commit_in_folder
 from pipeline.storage.errors import cleaning_up, writing_to
 from pipeline.storage.path import StoragePath
+from pipeline.storage.threads import in_parallel
 from tars_model.errors import TarsError
 
 PREFIX = "_staging-"
@@ -37,12 +41,19 @@ class Staging:
 
     def commit(self, name: str, data: bytes | pa.Buffer) -> None:
         """The file appears whole or not at all, and committing it twice leaves it there once."""
-        partial = self.location / f"{uuid.uuid4().hex}.partial"
-        with writing_to(self.location.parent):
+        self.commit_all({name: data})
+
+    def commit_all(self, files: Mapping[str, bytes | pa.Buffer]) -> None:
+        partials = {name: self.location / f"{uuid.uuid4().hex}.partial" for name in files}
+        folder = self.location.parent
+        with writing_to(folder):
             try:
-                partial.write(data)
+                in_parallel(lambda name: partials[name].write(files[name]), list(files), folder.is_local)
                 self.check_open()
-                partial.move_to(self.location.parent / name)
+                if folder.is_local:
+                    commit_in_folder({Path(partials[name].path): name for name in files}, Path(folder.path))
+                else:
+                    in_parallel(lambda name: partials[name].move_to(folder / name), list(files))
             except OSError:  # each store has its own error for a file that a closing took away
                 self.check_open()
                 raise

@@ -35,5 +35,5 @@ def unfinished(wanted: Mapping[int, int], finished: Iterable[Unit]) -> list[Unit
     for unit in [*sorted(unit for unit in finished if unit.file in wanted), *ends]:
         if unit.start > reached[unit.file]:
             gaps.append(Unit(unit.file, reached[unit.file], unit.start))
-        reached[unit.file] = unit.stop
+        reached[unit.file] = max(reached[unit.file], unit.stop)
     return sorted(gaps)

@@ -9,6 +9,8 @@ from pipeline.output.units import Unit
 
 OVERSIZE = 4
 UNITS_PER_READ = 16
+SMALL_SHARE = 1 / 16
+MOST_PACKED = 256
 
 
 def oversize_parts(outdated: Mapping[Unit, str], most_rows: Mapping[int, int], ample: Container[str]) -> list[Unit]:
@@ -55,3 +57,19 @@ def group_reads(units: Sequence[Unit], row_groups: Mapping[int, Sequence[int]]) 
         read.append(unit)
     if read:
         yield read
+
+
+def pack_reads(reads: Sequence[list[Unit]], most_rows: Mapping[int, int], workers: int) -> list[list[list[Unit]]]:
+    """Reads of one small unit each are packed together, up to a unit's work, and are scored as one."""
+    most_reads = min(MOST_PACKED, math.ceil(len(reads) / (4 * workers)))
+    packs: list[list[list[Unit]]] = []
+    room = 0.0
+    for read in reads:
+        share = read[0].rows / most_rows[read[0].file]
+        is_small = len(read) == 1 and read[0].start == 0 and share <= SMALL_SHARE
+        if not is_small or share > room or len(packs[-1]) == most_reads:
+            packs.append([])
+            room = float(is_small)
+        packs[-1].append(read)
+        room -= share
+    return packs

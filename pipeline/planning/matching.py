@@ -17,6 +17,8 @@ class FileFacts:
     size: int
     modified_ns: int
     location: str = ""
+    # The Delta or Iceberg table that it is a file of.
+    table: str = ""
     # Its fingerprint; empty until it has been read through.
     content: str = ""
     # None until it has been opened. A file that matches no record must have been.
@@ -111,6 +113,7 @@ def _record(file: FileFacts, number: int, same: InputRecord | None) -> InputReco
         number=number,
         name=file.name,
         location=file.location,
+        table=file.table,
         size=file.size,
         modified_ns=file.modified_ns,
         rows=same.rows if same and (file.rows is None or file.problem) else file.rows or 0,

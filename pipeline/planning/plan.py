@@ -26,6 +26,8 @@ class Plan:
     # Parts to delete, and parts that stay as they are.
     discarded: list[Unit]
     kept: list[Unit]
+    # Those of the discarded parts whose rows a table may have moved to another file.
+    rewritten: list[Unit]
     # Those of the kept parts that are outdated too, but whose input is gone.
     stranded: list[Unit]
     missing_files: list[str]
@@ -79,17 +81,21 @@ def make_plan(
     }
     outdated = {unit: old for unit, old in stale.items() if unit.file in wanted}
     stranded = {unit: old for unit, old in stale.items() if unit.file in missing}
-    recipes = binding.recipes if binding else {}
+    recipes = stored.recipes if stored else {}
     _check_stranded(stranded, records, recipes, recipe, output)
 
     kept = (whole.keys() - stale.keys()) | stranded.keys()
     held = kept | outdated.keys()
     gaps = unfinished(wanted, held)
     discarded = sorted(parts.keys() - held)
+    of_tables = {record.number for record in binding.inputs if record.table} if binding else set()
     warnings = list(inputs.warnings)
     if lost := sum(unit.rows for unit in discarded if unit.file in missing):
         warnings.append(f"Dropping {lost:,} rows: their parts are damaged, and their input files are gone.")
-    in_use = {*outdated.values(), *stranded.values()} - {current}
+    rewritten = {footer.recipe for unit in discarded if unit.file in of_tables and (footer := parts[unit])}
+    if stored and stored.running and stored.snapshots:  # a stopped run may have set parts aside
+        rewritten |= recipes.keys()
+    in_use = {*outdated.values(), *stranded.values(), *rewritten} - {current}
     manifest = Manifest(
         **dict(recipe),
         running=True,
@@ -106,6 +112,7 @@ def make_plan(
         outdated=outdated,
         discarded=discarded,
         kept=sorted(kept),
+        rewritten=[unit for unit in discarded if unit.file in of_tables],
         stranded=sorted(stranded),
         missing_files=sorted(records[number].name for number in missing),
         bad_files=inputs.bad,
@@ -136,7 +143,10 @@ def _settle_missing(
     inputs: Reconciled, scored: set[int], settings: PlanSettings, output: object
 ) -> dict[int, InputRecord]:
     """The records that stay. That of a missing file goes if it has no rows here, or they are to be pruned."""
-    dropped = inputs.missing if settings.prune else inputs.missing - scored
+    # A table's snapshot says which rows there are, so a file that it lacks is no accident.
+    tables = {inputs.records[number].table for number in inputs.present} - {""}
+    superseded = {number for number in inputs.missing if inputs.records[number].table in tables}
+    dropped = inputs.missing if settings.prune else (inputs.missing - scored) | superseded
     records = {number: record for number, record in inputs.records.items() if number not in dropped}
     unsettled = sorted(number for number in inputs.missing - dropped if not records[number].kept)
     if settings.keep_missing:

@@ -1,6 +1,5 @@
 """Some documents as a spreadsheet, which a person corrects and `tars adapt` or `tars finetune` reads."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
@@ -11,11 +10,10 @@ from pipeline.inputs.label_cells import REVIEW_MARK, join_ids
 from pipeline.output.units import Unit
 from pipeline.reports.stored import StoredOutput
 from pipeline.reports.texts import DocumentKey, keys_of
-from tars_model.tables.formulas import encode_csv, encode_workbook
+from tars_model.tables.formulas import encode_csv, encode_workbook, workbook_text
 
 # A spreadsheet's cell holds 32,767 UTF-16 units, and a character may take two.
 MOST_CELL_CHARACTERS = 16_000
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[DocumentKey, str], name: str) -> bytes:
@@ -47,7 +45,7 @@ def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[DocumentK
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else _CONTROL.sub(" ", str(value)[:MOST_CELL_CHARACTERS])
+    return "" if value is None else workbook_text(str(value)[:MOST_CELL_CHARACTERS])
 
 
 def _stored(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.output.folder import OutputFolder
 from pipeline.output.parts import PART_ERRORS, Tally, is_damage, open_part, part_name, read_tags
@@ -16,6 +17,7 @@ from pipeline.storage.path import StoragePath
 from tars_model import Catalog, DecisionRule, InputError
 from tars_model.decisions.decider import Decider
 from tars_model.decisions.tags import Tags
+from tars_model.decisions.wide import widen
 from tars_model.errors import first_line
 
 
@@ -56,6 +58,23 @@ class StoredOutput:
     def tags(self, unit: Unit) -> Tags:
         with self._reading(unit) as part:
             return read_tags(*open_part(part), self.decider)
+
+    def wide_rows(self, unit: Unit) -> pa.Table:
+        """A row for each document, whatever the layout. A kept column that an outdated part lacks is null."""
+        with self._reading(unit) as part:
+            parquet, footer = open_part(part)
+            tags = read_tags(parquet, footer, self.decider)
+            stored = parquet.read([name for name in self.manifest.carried.names if name in parquet.schema_arrow.names])
+        if footer.document_rows:
+            stored = stored.take(np.cumsum(footer.rows_per_document) - footer.rows_per_document)
+        carried = [
+            stored[field.name].cast(field.type)
+            if field.name in stored.column_names
+            else pa.nulls(len(tags), field.type)
+            for field in self.manifest.carried
+        ]
+        results = widen(self.decider.results(tags.status, tags.scored, tags.chosen), self.decider)
+        return pa.table(carried + results.columns, self.manifest.carried.names + results.column_names)
 
     def carried(self, unit: Unit, rows: list[int]) -> list[dict[str, object]]:
         """The id and the kept columns. `rows` count from the start of the input file."""

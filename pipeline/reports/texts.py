@@ -1,6 +1,7 @@
 """Documents' texts, read again from the inputs of a run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -35,7 +36,7 @@ def keys_of(picks: np.ndarray) -> list[DocumentKey]:
 def read_texts(output: StoredOutput, lengths: dict[DocumentKey, int], inputs: Sequence[Any]) -> FoundTexts:
     """Each text up to its length. `inputs` is where to look first, for a corpus that has moved."""
     elsewhere: dict[int, list[Input]] = {}
-    for listed in list_inputs(inputs, Scope(output=output.path)):
+    for listed in [*list_inputs(inputs, Scope(output=output.path)), *_files_of_tables(output)]:
         elsewhere.setdefault(listed.size, []).append(listed)
     wanted: dict[int, list[int]] = {}
     for number, row in sorted(lengths):
@@ -57,6 +58,15 @@ def read_texts(output: StoredOutput, lengths: dict[DocumentKey, int], inputs: Se
         else:
             found.missing.append(record.name)
     return found
+
+
+def _files_of_tables(output: StoredOutput) -> list[Input]:
+    """As each table is now. A file that it has rewritten since counts as missing."""
+    files = []
+    for snapshot in output.manifest.snapshots:
+        with suppress(TarsError):
+            files += list_inputs([snapshot.reference], Scope())
+    return files
 
 
 def _find(

@@ -71,12 +71,9 @@ def ray_session() -> Iterator[None]:
 def _start(options: dict[str, Any]) -> None:
     import ray
 
-    # Ray puts the working folder first on its workers' path, where a user's own `pipeline` would hide this one.
-    ours = Path(__file__).parents[2]
-    is_hidden = Path.cwd() != ours and (Path("pipeline.py").exists() or Path("pipeline/__init__.py").exists())
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
-        with contextlib.chdir(ours) if is_hidden else contextlib.nullcontext():
+        with _hiding_other_pipelines():
             ray.init(**options)
     except Exception as error:  # Ray raises many kinds, with no common base
         if options["address"] == "local":
@@ -88,6 +85,24 @@ def _start(options: dict[str, Any]) -> None:
     finally:
         if threading.current_thread() is threading.main_thread() and on_terminate is not None:
             signal.signal(signal.SIGTERM, on_terminate)
+
+
+@contextlib.contextmanager
+def _hiding_other_pipelines() -> Iterator[None]:
+    """Ray puts the working folder and the script's first on its workers' path, where a user's `pipeline` hides ours."""
+    ours = Path(__file__).resolve().parents[2]
+
+    def hides_ours(folder: str) -> bool:
+        has_one = Path(folder, "pipeline.py").exists() or Path(folder, "pipeline/__init__.py").exists()
+        return has_one and Path(folder).resolve() != ours
+
+    before = list(sys.path)
+    sys.path[:] = [folder for folder in before if not hides_ours(folder)]
+    try:
+        with contextlib.chdir(ours) if hides_ours(".") else contextlib.nullcontext():
+            yield
+    finally:
+        sys.path[:] = before
 
 
 @contextlib.contextmanager

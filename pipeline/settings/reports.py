@@ -36,3 +36,18 @@ class ReportSettings(Settings):
                 f"--review cannot be {self.review}: it must be a file of its own that ends with .csv or .xlsx."
             )
         return self
+
+
+class ExportSettings(Settings):
+    folder: AnyPath = setting("DIR", default=REQUIRED, kw_only=False, is_argument=True)
+    """An output of `tars score`."""
+    output: AnyPath = setting("FILE", default=REQUIRED, kw_only=False)
+    """The .csv, .xlsx or .parquet file to write."""
+    overwrite: bool = False
+    """Replace a file that exists."""
+
+    @model_validator(mode="after")
+    def _has_known_format(self) -> Self:
+        if not self.output.name.lower().endswith((".csv", ".xlsx", ".parquet")):
+            raise ValueError(f"--output cannot be {self.output}: it must end with .csv, .xlsx or .parquet.")
+        return self

@@ -6,7 +6,9 @@ from pipeline.models.scorer import RowOptions
 from pipeline.planning.matching import PlanSettings
 from pipeline.settings.base import REQUIRED, Settings, setting
 from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath, OptionalText
-from pipeline.settings.shared import CorpusSettings, DocumentSettings, ExampleSettings, ScorerSettings
+from pipeline.settings.shared import CorpusSettings, ExampleSettings, RunnerSettings, ScorerSettings, VectorSettings
+from tars_model.decisions.layouts import Layout
+from tars_model.decisions.wide import MOST_WIDE_LABELS
 
 
 class _TextsFirst(Settings):
@@ -18,14 +20,20 @@ class PredictSettings(ScorerSettings, _TextsFirst):
     pass
 
 
-class _DatasetFirst(DocumentSettings):
+class _DatasetFirst(RunnerSettings):
     dataset: Any = setting(default=REQUIRED, kw_only=False, config_only=True)
-    """A Ray dataset, or a pandas, Polars, Arrow or `datasets` table."""
+    """A Ray dataset; a pandas, Polars, Arrow or `datasets` table; or a list or Series of texts."""
 
 
 class _RowLabelSettings(ScorerSettings):
     candidates_column: str | None = setting("C", default=None)
     """A column with a list of label ids for each row. Only those are scored."""
+    layout: Layout = "documents"
+    """A row per document, a row per document and label, or a row per document with a column per label."""
+
+    @property
+    def scores_kept(self) -> int | None:
+        return self.top_k or (MOST_WIDE_LABELS if self.layout == "wide" else None)
 
     @model_validator(mode="after")
     def _has_one_way_to_choose_labels(self) -> Self:
@@ -35,23 +43,35 @@ class _RowLabelSettings(ScorerSettings):
         return self
 
 
-class TagSettings(_RowLabelSettings, _DatasetFirst):
-    pass
-
-
-class ScoreSettings(ExampleSettings, _RowLabelSettings, CorpusSettings):
-    output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
-    """The folder for the scores."""
+class _AdaptingSettings(ExampleSettings):
     adapt: bool = False
-    """First learn a faster model from this corpus, with --model as its teacher. It is kept in the output folder."""
+    """First learn a faster model from these documents, with --model as its teacher. Later runs use the same one."""
     encoder: OptionalText = setting("REF", default=None)
     """The dual model that --adapt starts from. By default an English or a multilingual one, as the corpus needs."""
+
+    @model_validator(mode="after")
+    def _adapts_to_examples(self) -> Self:
+        if not self.adapt and (self.examples or self.label_column or self.none_label):
+            raise ValueError("--examples, --label-column and --none-label are for adapting. Add --adapt.")
+        return self
+
+
+class TagSettings(_AdaptingSettings, _RowLabelSettings, _DatasetFirst):
+    layout: Literal["documents", "wide"] = "documents"
+    """wide gives a column of scores for each label, in place of the list."""
+    progress: bool = True
+    """Show a progress bar in a notebook or a terminal."""
+
+
+class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, CorpusSettings):
+    output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
+    """The folder for the scores."""
     id_column: str | None = setting("C", default=None)
     """The column that identifies a row. By default id, or file:row where there is none."""
     keep: Names = setting("C", default=[])
-    """A column to copy to the output. Repeatable."""
-    layout: Literal["documents", "pairs"] = "documents"
-    """A row per document, or a row per document and label."""
+    """A column to copy to the output, or several as a,b. Repeatable."""
+    keep_all: bool = False
+    """Copy every column to the output."""
     limit: int | None = setting("N", default=None, ge=0)
     """Score only the first N documents."""
     reuse: OptionalPath = setting("DIR", default=None)
@@ -82,9 +102,9 @@ class ScoreSettings(ExampleSettings, _RowLabelSettings, CorpusSettings):
         return self
 
     @model_validator(mode="after")
-    def _adapts_to_examples(self) -> Self:
-        if not self.adapt and (self.examples or self.label_column or self.none_label):
-            raise ValueError("--examples, --label-column and --none-label are for adapting. Add --adapt.")
+    def _keeps_vectors_apart(self) -> Self:
+        if self.vectors and self.output.holds(self.vectors):
+            raise ValueError("--vectors is inside --output, where readers would take it for scores. Put it beside it.")
         return self
 
     def row_options(self, id_column: str | None) -> RowOptions:
@@ -94,6 +114,7 @@ class ScoreSettings(ExampleSettings, _RowLabelSettings, CorpusSettings):
             text_column=self.text_column,
             id_column=id_column,
             keep=keep,
+            keep_all=self.keep_all,
             encoding=self.encoding,
             candidates_column=self.candidates_column,
         )

@@ -11,7 +11,7 @@ from pipeline.inputs.catalogs import load_catalog
 from pipeline.models.scorer import Scorer, ScorerOptions
 from pipeline.runners.placement import Placement, RunnerName
 from pipeline.settings.base import REQUIRED, Settings, setting
-from pipeline.settings.conversions import EncodingName, Labels, Names, Tables, Text
+from pipeline.settings.conversions import EncodingName, Labels, Names, OptionalPath, Tables, Text
 from tars_model import Catalog, DecisionRule
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 from tars_model.classifiers.overrides import SHORTEST_MAX_LENGTH, ModelOverrides
@@ -34,8 +34,8 @@ class CatalogSettings(Settings):
     """Read the catalog as a tree: from its column parent or path, or from its nesting."""
     device: Device = "auto"
     """auto uses GPUs where there are any."""
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """auto is half precision on GPUs, float32 on CPUs. bfloat16 cannot overflow, but is coarser."""
+    dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    """auto is half precision on GPUs, and float32 on CPUs. There bfloat16 and int8 are coarser, and often faster."""
     max_length: int | None = setting("N", default=None, ge=SHORTEST_MAX_LENGTH)
     """Read at most N tokens at a time. By default the model's own limit."""
     text_prompt: str | None = setting("P", default=None)
@@ -98,8 +98,12 @@ class ScorerSettings(OneModelSettings, DecisionSettings):
     top_k: int | None = setting("N", default=None, ge=1)
     """Keep the N best scores, and those of chosen labels. By default all, or 20 above 200 labels."""
 
+    @property
+    def scores_kept(self) -> int | None:
+        return self.top_k
+
     def scorer(self) -> Scorer:
-        return Scorer.resolve(self.scorer_options(self.model, self.top_k), self.plain_catalog())
+        return Scorer.resolve(self.scorer_options(self.model, self.scores_kept), self.plain_catalog())
 
 
 class DocumentSettings(Settings):
@@ -126,7 +130,7 @@ class RunnerSettings(DocumentSettings):
 
 class CorpusSettings(RunnerSettings):
     inputs: Tables = setting("INPUT", default=REQUIRED, kw_only=False, is_argument=True, min_length=1)
-    """Parquet, CSV, JSON, Excel or text files, folders or globs; local, s3:// or gs://. In Python, tables too."""
+    """Files, folders or globs, here or in s3:// or gs://; a Delta folder; iceberg:NAMESPACE.TABLE; a Hub dataset."""
 
 
 class _LabelColumnSettings(RunnerSettings):
@@ -144,6 +148,17 @@ class LabelledSettings(_LabelColumnSettings):
 class ExampleSettings(_LabelColumnSettings):
     examples: Tables = setting("DATA", default=[])
     """Labelled rows to adapt to as well, such as a corrected review file. Repeatable."""
+
+
+class VectorSettings(DecisionSettings):
+    vectors: OptionalPath = setting("DIR", default=None)
+    """A folder of each document's vector from a dual model. `score` fills it, and later runs read it."""
+
+    @model_validator(mode="after")
+    def _has_one_vector_a_text(self) -> Self:
+        if self.vectors and self.long_text == "windows":
+            raise ValueError("--vectors keeps one vector a document, and --long-text windows needs several. Give one.")
+        return self
 
 
 class AttachingSettings(Settings):

@@ -14,6 +14,7 @@ from pipeline.settings.shared import (
     ExampleSettings,
     LabelledSettings,
     RunnerSettings,
+    VectorSettings,
 )
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 
@@ -93,7 +94,7 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
     """The catalog, as for score."""
     model: OptionalText = setting("REF", default=None)
     """The model to start from, named as for score. By default the default pair model, or dual one."""
-    architecture: Literal["pair", "dual"] | None = setting("pair|dual", default=None)
+    architecture: Literal["pair", "dual", "split"] | None = setting("pair|dual|split", default=None)
     """By default the model's own, and pair for a plain encoder."""
     shots: int | None = setting("K", default=None, gt=0)
     """Use K examples a label, and no others."""
@@ -112,6 +113,12 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
         if value != "all" and not (str(value).isdecimal() and int(value) > 0):
             raise ValueError("it should be a positive number, or all")
         return value
+
+    @model_validator(mode="after")
+    def _trains_in_floats(self) -> Self:
+        if self.dtype == "int8":
+            raise ValueError("--dtype int8 is for scoring. Train without it, and give it to `tars score`.")
+        return self
 
     @model_validator(mode="after")
     def _has_data(self) -> Self:
@@ -157,7 +164,7 @@ class DistillSettings(_StudentSettings):
     """How many more the dual model scores for a static student."""
 
 
-class AdaptSettings(ExampleSettings, _StudentSettings):
+class AdaptSettings(ExampleSettings, _StudentSettings, VectorSettings):
     teacher: Text = setting("REF|openai:MODEL|none", default=DEFAULT_PAIR_MODEL)
     """The model that checks the corpus, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
     student: Text = setting("REF|static|auto", default=AUTO_STUDENT)

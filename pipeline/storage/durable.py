@@ -1,7 +1,10 @@
 """Local writes that survive a crash."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+
+from pipeline.storage.threads import in_parallel
 
 
 def sync(path: Path) -> None:
@@ -16,6 +19,12 @@ def sync(path: Path) -> None:
 
 
 def commit(finished: Path, final: Path) -> None:
-    sync(finished)
-    finished.replace(final)
-    sync(final.parent)
+    commit_in_folder({finished: final.name}, final.parent)
+
+
+def commit_in_folder(names: Mapping[Path, str], folder: Path) -> None:
+    """Each finished file takes its name in the folder."""
+    in_parallel(sync, list(names))
+    for finished, name in names.items():
+        finished.replace(folder / name)
+    sync(folder)

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.messages import without_password
@@ -42,13 +43,15 @@ class ScoringLog:
         }
         params |= {f"model_{key}": value for key, value in model.items()} | manifest.settings
         self.record: dict[str, Any] = {"name": output.name, "began": time.time(), "params": params}
+        # Ours comes first, in case the user has a `pipeline` too.
+        search_path = [str(Path(__file__).parents[2]), *sys.path]
         self.child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            env=os.environ | _IMPATIENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | _IMPATIENT | {"PYTHONPATH": os.pathsep.join(search_path)},
             start_new_session=True,  # so that it outlives Ctrl-C, and can record it
         )
 

@@ -32,7 +32,7 @@ SECONDS_BETWEEN_WRITES = 5
 _LOGGED_TAG = "tars.model_logged"
 _MODEL_REQUIREMENTS = (
     *("chardet", "filelock", "numpy", "onnx", "onnxruntime", "pandas", "platformdirs", "pyarrow", "pyyaml"),
-    *("safetensors", "scipy", "tokenizers", "torch", "transformers"),
+    *("model2vec-rs", "safetensors", "scipy", "tokenizers", "torch", "transformers"),
 )
 
 log = logging.getLogger("tars")

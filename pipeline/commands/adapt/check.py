@@ -66,13 +66,18 @@ class TeacherCheck:
         needed = [adaptation.agreement_needed(len(task)) for task in tasks]
         return min(agreements), bool(np.greater_equal(agreements, needed).all())
 
-    def teacher_beats_examples(self) -> bool:
-        catalog = self.corpus.catalog
-        labels_of = {example.text: set(catalog.tips(example.labels)) for example in self.examples}
+    def teacher_beats(self, accuracy: float) -> bool:
+        """On the user's examples."""
+        labels_of = {example.text: set(self.corpus.catalog.tips(example.labels)) for example in self.examples}
         tested = zip(self.answers_on_examples.examples, self.answers_on_examples.chosen, strict=True)
         are_right = [bool(labels_of[answer.text].intersection(chosen)) for answer, chosen in tested]
+        return bool(are_right) and bool(np.mean(are_right) > accuracy + CLEARLY_BETTER)
+
+    def untrained_accuracy(self) -> float:
+        """Of each example, judged by the others."""
+        catalog = self.corpus.catalog
+        labels_of = {example.text: set(catalog.tips(example.labels)) for example in self.examples}
         true = np.zeros((len(labels_of), len(catalog)), np.float32)
         for row, labels in enumerate(labels_of.values()):
             true[row, list(labels)] = 1
-        theirs = adaptation.nearest_mean_accuracy(self.corpus.vectors[self.corpus.rows_of(list(labels_of))], true)
-        return bool(are_right) and bool(np.mean(are_right) > theirs + CLEARLY_BETTER)
+        return adaptation.nearest_mean_accuracy(self.corpus.vectors[self.corpus.rows_of(list(labels_of))], true)

@@ -58,7 +58,22 @@ class CorpusLearner:
         if not self.check:
             return None, True
         agreement, agrees = self.check.agreement()
-        return agreement, agrees or (self.has_enough_examples and not self.check.teacher_beats_examples())
+        if agrees or not self.has_enough_examples:
+            return agreement, agrees
+        # Training can teach the encoder labels that it did not know, so the cheap test alone is not enough to lose by.
+        beats = self.check.teacher_beats
+        return agreement, not (beats(self.check.untrained_accuracy()) and beats(self._trained_accuracy()))
+
+    def _trained_accuracy(self) -> float:
+        """Of each half of the examples, by an encoder that was trained on the other half."""
+        by_label = sorted(self.examples, key=lambda example: list(example.labels))
+        are_right = []
+        for taught, tested in [(by_label[::2], by_label[1::2]), (by_label[1::2], by_label[::2])]:
+            tagger = self.trainer.scorer(self.trainer.train_dual(taught, is_noisy=False)).load_on_driver()
+            scores = np.asarray(tagger.classifier.score(texts_of_examples(tested), tagger.encoded))
+            best = self.ends[scores[:, self.ends].argmax(1)]
+            are_right += [label in example.labels for label, example in zip(best, tested, strict=True)]
+        return float(np.mean(are_right))
 
     def learn(self) -> DualStudent:
         # Enough examples are surer than any teacher, and a tree has far more leaves than it gave answers.

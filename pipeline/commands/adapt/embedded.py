@@ -1,13 +1,18 @@
 """The sample and the examples as vectors, and the labels that follow from them."""
 
+import logging
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.commands.adapt.students import StudentTrainer
 from pipeline.commands.model_run import open_storage
+from pipeline.messages import counted
+from pipeline.models.scorer import Scorer
 from pipeline.runners.scoring.embedding import embed_texts
+from pipeline.settings.training import AdaptSettings
 from tars_model import Catalog
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.classifiers.tagger import Tagger
@@ -17,6 +22,7 @@ from tars_model.training.tree_adaptation import infer_leaves
 
 # Beside its whole path, a node's own name counts this much.
 OWN_NAME_WEIGHT = 0.5
+log = logging.getLogger("tars")
 
 
 class EmbeddedCorpus:
@@ -32,7 +38,7 @@ class EmbeddedCorpus:
         self.encoder = encoder
         self.texts = texts
         self.row_of = {text: row for row, text in enumerate(texts.to_pylist())}
-        self.vectors = embed_texts(scorer, texts, settings.placement, open_storage(settings.storage) / "vectors")
+        self.vectors = _text_vectors(scorer, texts, settings)
         self.names = _name_vectors(scorer.load_on_driver(), self.catalog)
         self.neighbours = adaptation.neighbour_mean(adaptation.centred(self.vectors), len(self.catalog.roots))
         if untrained:  # a trained encoder's neighbours share its mistakes
@@ -78,6 +84,18 @@ class EmbeddedCorpus:
         closeness = smoothed @ adaptation.centred(self.names).T
         best = [members[np.argsort(-closeness[:, members])[:, :count]] for members in self.catalog.choices]
         return [[self.catalog.ids[position] for position in row] for row in np.hstack(best)]
+
+
+def _text_vectors(scorer: Scorer, texts: pa.Array, settings: AdaptSettings) -> np.ndarray:
+    embed = partial(embed_texts, scorer, placement=settings.placement, store=open_storage(settings.storage) / "vectors")
+    store = scorer.vector_store(settings.vectors, settings.text_column)
+    stored, is_found = store.search(texts) if store else (None, np.zeros(len(texts), bool))
+    if stored is None:
+        return embed(texts)
+    log.info("Found the vectors of %s in %s.", counted(int(is_found.sum()), "text"), settings.vectors)
+    if not is_found.all():
+        stored.vectors[~is_found] = embed(texts.filter(~is_found))
+    return np.nan_to_num(stored.vectors)
 
 
 def _name_vectors(tagger: Tagger, catalog: Catalog) -> np.ndarray:

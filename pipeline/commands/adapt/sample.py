@@ -27,7 +27,9 @@ MOST_CELLS = 1 << 25
 
 def find_corpus(settings: AdaptSettings) -> list[DescribedInput]:
     request = TableRequest(tuple(settings.text_column[:1]), tuple(settings.text_column[1:]), settings.encoding)
-    scope = Scope(output=settings.output, left_out=list(filter(None, [catalog_file(settings.labels)])))
+    scope = Scope(
+        output=settings.output, left_out=list(filter(None, [settings.vectors, catalog_file(settings.labels)]))
+    )
     files = find_inputs(settings.inputs, request, scope)
     for file in files:
         require_text(file, settings.text_column)

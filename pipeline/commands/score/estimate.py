@@ -66,7 +66,7 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
         log.warning("%s", problem)
     if not plan.work:
         return result
-    texts, drawn = _sample(run)
+    texts, drawn = sample_of(run)
     if not len(texts):
         return result
     usable_share = len(texts) / drawn
@@ -99,7 +99,7 @@ def _warn_of_languages(run: PlannedRun, texts: pa.Array) -> None:
         log.warning("%s", warning)
 
 
-def _sample(run: PlannedRun) -> tuple[pa.Array, int]:
+def sample_of(run: PlannedRun) -> tuple[pa.Array, int]:
     """The usable texts among some rows from near the start of a few files, and how many rows those were."""
     files = list(run.files.values())[:: -(-len(run.files) // SAMPLE_FILES)]
     rows = sum(min(file.rows, SAMPLE_REACH) for file in files)

@@ -37,6 +37,8 @@ def finish_output(run: PlannedRun, work: WorkDone, folder: OutputFolder, staging
         manifest.earlier = []
         manifest.summary = Summary(parts_fingerprint=fingerprint_parts(parts), tally=tally)
     folder.write_manifest(staging, manifest)
+    if manifest.snapshots and not work.unreadable:
+        folder.drop_replaced()
     if work.unreadable and not any(plan.records[number].rows for number in readable):
         raise next(iter(work.unreadable.values()))  # a fault that every file has is more likely one of the command
     return tally

@@ -19,6 +19,7 @@ from pipeline.runners.scoring.work import PlannedRun
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import Catalog
 from tars_model.decisions.decider import result_schema
+from tars_model.decisions.layouts import layout_schema
 
 log = logging.getLogger("tars")
 
@@ -34,6 +35,7 @@ def plan_run(
     if rows.candidates_column:
         columns = replace(columns, candidates=CandidateColumn(rows.candidates_column, scorer.catalog))
     recipe = scorer.recipe(rows).model_copy(update={"carried_schema": carried_schema})
+    vectors = scorer.vector_store(settings.vectors, settings.text_column)
     summary = binding and binding.summary
     is_summarised = summary and summary.parts_fingerprint == fingerprint_parts(entries)
     footers = (
@@ -56,6 +58,8 @@ def plan_run(
         if not settings.dry_run or settings.reuse:
             inventory.fingerprint(name for number, name in unprepared.items() if not plan.records[number].fingerprint)
 
+    plan.manifest.snapshots = inventory.snapshots
+    plan.manifest.id_spelling = _id_spelling(rows.id_column, inventory, binding)
     if plan.changes:
         log.info("Bringing the output up to date: %s.", "; ".join(plan.changes))
     for warning in plan.warnings:
@@ -65,11 +69,18 @@ def plan_run(
     else:
         kept_footers = folder.footers(plan.kept).values() if is_summarised else [footers[unit] for unit in plan.kept]
         kept_tally = Tally.of(footer.tally for footer in kept_footers)
+    row_sizes = {number: inventory.row_sizes[name] for number, name in names.items()}
+    if vectors:
+        records = [plan.records[number] for number in names]
+        covered = vectors.covered({record.fingerprint: plan.wanted[record.number] for record in records})
+        for record in records:
+            row_sizes[record.number] = row_sizes[record.number]._replace(has_vectors=record.fingerprint in covered)
     return PlannedRun(
         plan=plan,
         columns=columns,
         files={number: inventory.described[name] for number, name in names.items()},
-        row_sizes={number: inventory.row_sizes[name] for number, name in names.items()},
+        row_sizes=row_sizes,
+        vectors=vectors,
         kept_tally=kept_tally,
     )
 
@@ -91,13 +102,19 @@ def _id_column(settings: ScoreSettings, inventory: Inventory, stored: Manifest |
     return "id" if any(map(has_id_column, _all_described(inventory))) else None
 
 
+def _id_spelling(id_column: str | None, inventory: Inventory, stored: Manifest | None) -> str | None:
+    if stored and stored.settings["id_column"] == id_column:
+        return stored.id_spelling
+    spellings = (dict(file.table.loose_names).get(id_column or "") for file in inventory.described.values())
+    return next(spellings, None)
+
+
 def _choose_columns(
     rows: RowOptions, catalog: Catalog, inventory: Inventory, stored: Manifest | None
 ) -> tuple[Columns, str]:
     """With their schema as the manifest has it."""
-    choose = partial(
-        Columns.choose, text=rows.text_column, id_=rows.id_column, keep=rows.keep, results=result_schema(catalog).names
-    )
+    results = [*result_schema(catalog).names, *layout_schema(rows.layout, catalog).names]
+    choose = partial(Columns.choose, text=rows.text_column, id_=rows.id_column, keep=rows.keep, results=results)
     named = choose([])
     has_same_columns = stored and [stored.settings["id_column"], stored.settings["keep"]] == [rows.id_column, rows.keep]
     if stored and has_same_columns and stored.carried.names == named.carried.names:

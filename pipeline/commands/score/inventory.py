@@ -1,18 +1,22 @@
 """What a scoring run has read of its inputs. A known, unchanged file is not even opened."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import methodcaller
 
-from pipeline.inputs.base import DescribedInput, Scope
+from pipeline.inputs.base import DescribedInput, Input, Scope
 from pipeline.inputs.catalogs import catalog_file
 from pipeline.inputs.columns import Columns, RowSizes, require_column, require_text
 from pipeline.inputs.search import no_documents
 from pipeline.inputs.sources import describe_inputs, list_inputs, name_inputs
-from pipeline.output.manifest import InputRecord, Manifest
+from pipeline.output.manifest import InputRecord, Manifest, Snapshot
 from pipeline.planning.matching import FileFacts, match_files, reconcile, worth_comparing
+from pipeline.runners.remote_reads import read_on_cluster
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.threads import Outcome, in_parallel
 from tars_model import InputError
 from tars_model.tables.base import TableRequest
+from tars_model.tables.parquet_tables import PARQUET_SUFFIXES
+from tars_model.tables.text_files import suffix_of
 
 
 class Inventory:
@@ -23,7 +27,7 @@ class Inventory:
         first_text, *other_texts = settings.text_column
         others = (*other_texts, settings.id_column or "id", *settings.keep, *filter(None, [settings.candidates_column]))
         self.request = TableRequest((first_text,), others, settings.encoding)
-        left_out = [path for path in (settings.reuse, catalog_file(settings.labels)) if path]
+        left_out = [path for path in (settings.reuse, settings.vectors, catalog_file(settings.labels)) if path]
         listed = list_inputs(settings.inputs, Scope(output=settings.output, left_out=left_out))
         self.listed = {each.name: each for each in listed}
         self.known: Sequence[InputRecord] = []
@@ -39,13 +43,18 @@ class Inventory:
                 name=name,
                 size=each.size,
                 modified_ns=each.modified_ns,
-                location=str(each.path or ""),
+                location="" if each.snapshot else str(each.path or ""),
+                table=each.snapshot.table if each.snapshot else "",
                 content=self.contents.get(name, ""),
                 rows=self.described[name].rows if name in self.described else None,
                 problem=self.problems.get(name),
             )
             for name, each in self.listed.items()
         ]
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return list({each.snapshot.table: each.snapshot for each in self.listed.values() if each.snapshot}.values())
 
     def identify(self, stored: Manifest | None) -> None:
         """Reads enough to tell each input from those that the output knows, and refuses a wrong one."""
@@ -58,7 +67,10 @@ class Inventory:
 
     def describe(self, names: Collection[str]) -> None:
         unopened = [each for name, each in self.listed.items() if name in names and not self._is_opened(name)]
-        inputs, problems = describe_inputs(unopened, self.request, [record.name for record in self.known])
+        # Only Parquet says how many rows it has without being read through.
+        uncounted = [each for each in unopened if suffix_of(each.name) not in PARQUET_SUFFIXES]
+        opened = self._on_cluster(methodcaller("open", self.request), uncounted)
+        inputs, problems = describe_inputs(unopened, self.request, [record.name for record in self.known], opened)
         self.described |= {file.name: file for file in inputs}
         self.problems |= problems
         for left_out in [each for each in unopened if not self._is_opened(each.name)]:
@@ -70,7 +82,8 @@ class Inventory:
 
     def fingerprint(self, names: Iterable[str]) -> None:
         unread = [name for name in names if name not in self.contents]
-        self.contents |= self._examine(unread, lambda name: self.listed[name].fingerprint())
+        elsewhere = self._on_cluster(methodcaller("fingerprint"), [self.listed[name] for name in unread])
+        self.contents |= self._examine(unread, lambda name: elsewhere.get(name) or self.listed[name].fingerprint())
 
     def prepare(self, names: Collection[str], columns: Columns) -> None:
         """For files that are to be scored."""
@@ -81,6 +94,9 @@ class Inventory:
 
         self.describe(names)
         self.row_sizes |= self._examine(names, measure)
+
+    def _on_cluster(self, read: Callable[[Input], Outcome], inputs: Sequence[Input]) -> dict[str, Outcome]:
+        return {} if self.settings.runner == "local" else read_on_cluster(read, inputs)
 
     def _is_opened(self, name: str) -> bool:
         return name in self.described or name in self.problems

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from pipeline.output.folder import OutputFolder
 from pipeline.output.parts import Tally
 from pipeline.planning.plan import Plan
 from pipeline.results import Result
 from pipeline.runners.scoring.work import WorkDone
+from pipeline.storage.path import StoragePath
 from tars_model import Catalog
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,16 @@ class ScoreResult(Result):
     outdated: int
     # What is wrong with each input that was skipped.
     bad_files: dict[str, str]
+    # By its name, the version of each Delta or Iceberg table that was read.
+    snapshots: dict[str, int | None] = field(default_factory=dict)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """All rows of the output."""
+        import pyarrow.parquet as pq
+
+        folder = StoragePath.of(self.output)
+        parts = [entry.location.path for _, entry in sorted(OutputFolder(folder).parts().items())]
+        return pq.ParquetDataset(parts, folder.filesystem, partitioning=None).read().to_pandas()
 
     @classmethod
     def of(cls, output: object, plan: Plan, whole: Tally, work: WorkDone, began: float) -> ScoreResult:
@@ -60,4 +75,5 @@ class ScoreResult(Result):
             missing_files=plan.missing_files,
             outdated=sum(unit.rows for unit in plan.stranded),
             bad_files={name: str(problem) for name, problem in sorted(problems.items())},
+            snapshots={snapshot.table: snapshot.version for snapshot in plan.manifest.snapshots},
         )

@@ -10,6 +10,8 @@ from pipeline.commands.score.estimate import Estimate, estimate
 from pipeline.commands.score.finishing import finish_output
 from pipeline.commands.score.gathering import plan_run
 from pipeline.commands.score.inventory import Inventory
+from pipeline.commands.score.kept_columns import with_kept_columns
+from pipeline.commands.score.precision import check_precision
 from pipeline.commands.score.result import ScoreResult
 from pipeline.messages import counted
 from pipeline.models.scorer import Scorer, ScorerOptions
@@ -27,6 +29,7 @@ from pipeline.storage.locks import exclusive
 from pipeline.tracking.scoring_log import ScoringLog
 from tars_model import Catalog, EncodedCatalog, InputError, TarsError
 from tars_model.errors import listing
+from tars_model.tables.text_files import suffix_of
 
 MOST_FILES_NAMED = 10
 log = logging.getLogger("tars")
@@ -36,10 +39,19 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     """`scorer` stands in for the settings that describe one, where the caller has resolved them already."""
     if settings.reuse and settings.reuse.real == settings.output.real:
         settings = settings.model_copy(update={"reuse": None, "on_change": "rescore"})
+    if suffix_of(settings.output.name) in (".csv", ".tsv", ".xlsx"):
+        log.warning(
+            "%s will be a folder of Parquet files, whatever its name. For one CSV or Excel file, score into a folder, "
+            "then run `tars export FOLDER --output %s`.",
+            settings.output,
+            settings.output.name,
+        )
     began = time.monotonic()
+    settings = with_kept_columns(settings)
     catalog = scorer.catalog if scorer else settings.plain_catalog()
-    options = settings.scorer_options(settings.model, settings.top_k)
-    run = ScoringRun(settings, began)
+    options = settings.scorer_options(settings.model, settings.scores_kept)
+    # A caller with a scorer of its own, such as a teacher's, has chosen its precision knowingly.
+    run = ScoringRun(settings, began, checks_precision=scorer is None or settings.adapt)
     resumed = None if scorer else run.unfinished_scorer(options, catalog)
     scorer = scorer or resumed or Scorer.resolve(options, catalog)
     if settings.dry_run:
@@ -56,8 +68,9 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
 class ScoringRun:
     """It looks at the inputs before it takes the lock, so that a mistake in them leaves no folder behind."""
 
-    def __init__(self, settings: ScoreSettings, began: float) -> None:
+    def __init__(self, settings: ScoreSettings, began: float, checks_precision: bool = False) -> None:
         self.settings = settings
+        self.checks_precision = checks_precision
         self.began = began
         self.folder = OutputFolder(settings.output)
         self.stored = self.folder.stored_manifest(settings.overwrite)
@@ -104,6 +117,8 @@ class ScoringRun:
             if run.plan.work:
                 encoded = encoded or prepare_labels(scorer)
                 old = old or self.old_output(scorer)
+                if self.checks_precision:
+                    check_precision(scorer, run)
             return self._carry_out(run, scorer, encoded, old, check_lock)
 
     def _carry_out(
@@ -124,6 +139,8 @@ class ScoringRun:
             Staging.open(folder.path) as staging,
         ):
             check_lock()  # from here on, a run that takes over will find the staging folder and close it
+            if settings.overwrite and run.plan.manifest.snapshots:
+                folder.drop_replaced()
             if encoded and run.plan.work:
                 with self._runner(run, scorer) as runner:
                     work = runner(run, scorer, folder, staging, limits).score(encoded, old, check_lock)
@@ -156,10 +173,11 @@ class ScoringRun:
 
     def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
         """So that a corpus which was copied is compared by content only once."""
-        if self.stored and self.stored.inputs != plan.manifest.inputs:
+        changes = {"inputs": plan.manifest.inputs, "snapshots": plan.manifest.snapshots}
+        if self.stored and (refreshed := self.stored.model_copy(update=changes)) != self.stored:
             with Staging.open(self.folder.path) as staging:
                 check_lock()
-                self.folder.write_manifest(staging, self.stored.model_copy(update={"inputs": plan.manifest.inputs}))
+                self.folder.write_manifest(staging, refreshed)
 
 
 def _newer_scorer(resumed: Scorer, options: ScorerOptions) -> Scorer | None:

@@ -24,6 +24,12 @@ class ActorConfig:
     def pack(cls, scorer: Scorer, encoded: EncodedCatalog, pool: Pool) -> ActorConfig:
         return cls(scorer, encoded, [ShippedModel.send(model) for model in scorer.checkpoints], pool)
 
+    def start_without_network(self) -> Tagger:
+        """For a CPU worker beside the GPU actors."""
+        os.environ["RAYON_NUM_THREADS"] = "1"
+        classifier = self.scorer.classifier("cpu", 1, [model.receive() for model in self.models])
+        return Tagger(classifier, self.encoded, self.scorer.rule)
+
     def start(self) -> Tagger:
         # Or each actor's tokenizer would start a thread for every core of the node.
         os.environ["RAYON_NUM_THREADS"] = str(self.pool.threads)

@@ -1,47 +1,43 @@
-"""The Ray Data flow of a scoring run: read a unit, score it in an actor, commit its part.
-
-Errors travel as rows, so that they reach the driver with their message and without Ray's tracebacks.
-"""
+"""The Ray Data flow of a scoring run: read a pack of units, score it in an actor, commit its parts."""
 
 from __future__ import annotations
 
-import os
-import traceback
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import NoReturn
 
 import pyarrow as pa
 import ray
 import ray.data
 
 from pipeline.inputs.columns import Columns
-from pipeline.inputs.memory import serialise
-from pipeline.inputs.reader import read_ranges
 from pipeline.output.staging import Staging
 from pipeline.runners.datasets import pack, rows_of, unpack, work_dataset
 from pipeline.runners.scoring.actor_config import ActorConfig
 from pipeline.runners.scoring.attempt_stores import AttemptStore
+from pipeline.runners.scoring.packs import FileRead, read_packs
 from pipeline.runners.scoring.sizing import MOST_UNIT_BYTES
+from pipeline.runners.scoring.stages import BatchMaker, PartWriter, Stage, UnitScorer, as_tars_error
 from pipeline.runners.scoring.stalls import StallWatch
-from pipeline.runners.scoring.work import PlannedRun, UnitReport, Unreadable, WorkerId
-from pipeline.runners.scoring.worker import ScoringJob, UnitTask, Worker, grouped_reads
+from pipeline.runners.scoring.work import UnitReport, Unreadable
+from pipeline.runners.scoring.worker import ScoringJob
 from tars_model.errors import TarsError, first_line
-from tars_model.tables.base import BadFile
 
+# The most CPU workers before each GPU actor, and after it.
+HELPERS_PER_ACTOR = 2
 ACTORS_PER_READER = 8
 
 
 def score_units(
-    tasks: Sequence[UnitTask], run: PlannedRun, job: ScoringJob, config: ActorConfig, most_wait: float
+    reads: list[list[FileRead]], columns: Columns, job: ScoringJob, config: ActorConfig, most_wait: float
 ) -> Generator[UnitReport | Unreadable]:
-    """A report for each unit, after its part is committed."""
+    """A report for each pack, after its parts are committed."""
     pool = config.pool
-    reads = grouped_reads(tasks, run.files)
-    dataset = work_dataset(reads, buffer_bytes=2 * MOST_UNIT_BYTES * (pool.workers + pool.spare))
+    is_fed = bool(pool.gpus) and config.scorer.classifier("cpu").output_shape(config.encoded) is not None
+    units_waiting = (8 if is_fed else 2) * (pool.workers + pool.spare)
+    dataset = work_dataset(reads, buffer_bytes=units_waiting * MOST_UNIT_BYTES)
     dataset = dataset.map_batches(
-        partial(_read_units, columns=run.columns, staging=job.staging, attempt_store=job.attempt_store),
+        partial(_read_units, columns=columns, staging=job.staging, attempt_store=job.attempt_store),
         batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=-(-(pool.workers + pool.spare) // ACTORS_PER_READER)),
@@ -50,6 +46,7 @@ def score_units(
         # Asking for something that the actors do not keeps Ray from fusing the reader into one of them.
         memory=MOST_UNIT_BYTES,
     )
+    dataset = _on_cpu_helpers(dataset, BatchMaker, job, config) if is_fed else dataset
     dataset = dataset.map_batches(
         UnitScorer,
         fn_constructor_args=(job, config),
@@ -61,6 +58,7 @@ def score_units(
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
     )
+    dataset = _on_cpu_helpers(dataset, PartWriter, job, config) if is_fed else dataset
     watch = StallWatch(UnitScorer.__name__, pool, most_wait)
     try:
         with closing(rows_of(dataset, while_idle=watch.check)) as reports:
@@ -76,57 +74,37 @@ def score_units(
         ) from error
 
 
-def _as_tars_error(error: Exception) -> TarsError:
-    if isinstance(error, TarsError):
-        return error
-    failure = TarsError(f"A worker failed ({type(error).__name__}: {first_line(error)}). Finished work is kept.")
-    failure.add_note("".join(traceback.format_exception(error)))
-    return failure
+def _on_cpu_helpers(
+    dataset: ray.data.Dataset, stage: type[Stage], job: ScoringJob, config: ActorConfig
+) -> ray.data.Dataset:
+    """Ray Data adds actors to this pool while they are all busy."""
+    most = HELPERS_PER_ACTOR * (config.pool.workers + config.pool.spare)
+    return dataset.map_batches(
+        stage,
+        fn_constructor_args=(job, config),
+        batch_size=1,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most, max_tasks_in_flight_per_actor=2),
+        # They reserve no core, so that a GPU never waits because other work holds them all.
+        num_cpus=0,
+        memory=8 * MOST_UNIT_BYTES,
+    )
 
 
 def _read_units(batch: pa.Table, columns: Columns, staging: Staging, attempt_store: AttemptStore) -> Iterator[pa.Table]:
-    [(file, tasks)] = unpack(batch)
+    [reads] = unpack(batch)
     try:
         # A node that does not share the storage must not take that for a fault of the file.
         staging.check_open()
-        tables = read_ranges(file, columns.needed, [(task.unit.start, task.unit.stop) for task in tasks])
-        for task in tasks:
+        packs = read_packs(reads, columns)
+        tasks = [task for read in reads for task in read.tasks]
+        for task in tasks:  # there are never more packs than tasks
             attempts = task.attempts(attempt_store, "reading")
             with attempts.step("reading"):
-                work = pack((task, serialise(columns.documents(next(tables), file, task.unit.start))))
+                work = next(packs, None)
             attempts.end()
-            yield work
-    except BadFile as error:
-        yield pack(Unreadable(tasks[0].unit.file, error))
+            if work is None:
+                return
+            yield pack(work)
     except Exception as error:
-        yield pack(_as_tars_error(error))
-
-
-def _this_actor() -> WorkerId:
-    context = ray.get_runtime_context()
-    gpus = context.get_accelerator_ids().get("GPU", ())
-    return WorkerId(str(context.get_actor_id()), context.get_node_id(), tuple(gpus))
-
-
-def _end_process(cause: str) -> NoReturn:
-    """Ray then starts another, and gives it the same unit."""
-    os._exit(1)
-
-
-class UnitScorer:
-    def __init__(self, job: ScoringJob, config: ActorConfig) -> None:
-        self.failure: TarsError | None = None
-        try:
-            self.worker = Worker(job, config.start(), _this_actor(), _end_process)
-        except Exception as error:
-            self.failure = _as_tars_error(error)
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        [work] = unpack(batch)
-        if self.failure or isinstance(work, TarsError | Unreadable):
-            return pack(self.failure or work)
-        task, documents = work
-        try:
-            return pack(self.worker.commit(task, pa.ipc.open_stream(documents).read_all()))
-        except Exception as error:
-            return pack(_as_tars_error(error))
+        yield pack(as_tars_error(error))

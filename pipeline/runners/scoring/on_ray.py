@@ -8,10 +8,11 @@ from pipeline.runners.pools import Pool
 from pipeline.runners.scoring.actor_config import ActorConfig
 from pipeline.runners.scoring.attempt_stores import AttemptStore, actor_store, folder_store
 from pipeline.runners.scoring.dataflow import score_units
+from pipeline.runners.scoring.packs import FileRead
 from pipeline.runners.scoring.runner import ScoringRunner
 from pipeline.runners.scoring.sizing import size_pool, with_room_to_grow
 from pipeline.runners.scoring.work import UnitReport, Unreadable, WorkDone
-from pipeline.runners.scoring.worker import ScoringJob, UnitTask
+from pipeline.runners.scoring.worker import ScoringJob
 from pipeline.runners.session import is_embedded
 from pipeline.runners.sharing import require_shared
 from tars_model import EncodedCatalog
@@ -40,7 +41,7 @@ class RayRunner(ScoringRunner):
         return f"on {pool}"
 
     def _score_units(
-        self, tasks: list[UnitTask], job: ScoringJob, encoded: EncodedCatalog, pool: Pool
+        self, reads: list[list[FileRead]], job: ScoringJob, encoded: EncodedCatalog, pool: Pool
     ) -> Generator[UnitReport | Unreadable]:
         config = ActorConfig.pack(self.scorer, encoded, pool)
-        return score_units(tasks, self.run, job, config, self.limits.most_wait_seconds)
+        return score_units(reads, self.run.columns, job, config, self.limits.most_wait_seconds)

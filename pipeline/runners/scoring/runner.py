@@ -17,9 +17,10 @@ from pipeline.planning.division import OVERSIZE, oversize_parts, split_units
 from pipeline.progress import Progress
 from pipeline.runners.pools import Pool
 from pipeline.runners.scoring.attempt_stores import AttemptStore
+from pipeline.runners.scoring.packs import FileRead, UnitTask, plan_reads
 from pipeline.runners.scoring.sizing import UNIT_SECONDS, UnitSizer
 from pipeline.runners.scoring.work import PlannedRun, RunLimits, UnitReport, Unreadable, WorkDone, stored_parts
-from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ScoringJob, TooManyFailures, UnitTask
+from pipeline.runners.scoring.worker import MOST_FAILURES_SHOWN, ScoringJob, TooManyFailures
 from tars_model import EncodedCatalog, TarsError
 
 TEXTS_TO_JUDGE_LANGUAGES = 500
@@ -51,25 +52,34 @@ class ScoringRunner(ABC):
 
     @abstractmethod
     def _score_units(
-        self, tasks: list[UnitTask], job: ScoringJob, encoded: EncodedCatalog, pool: Pool
+        self, reads: list[list[FileRead]], job: ScoringJob, encoded: EncodedCatalog, pool: Pool
     ) -> Generator[UnitReport | Unreadable]:
-        """A report for each unit, after its part is committed."""
+        """A report for each pack, after its parts are committed."""
 
     def _grow(self, pool: Pool, seconds_of_work: float) -> Pool:
         return pool
 
     def score(self, encoded: EncodedCatalog, old: OldOutput | None, check_lock: Callable[[], None]) -> WorkDone:
         reusable = reusable_recipes(self.plan.manifest, old)
-        pool, units, oversize = self._divide(reusable)
-        self.folder.begin(self.staging, self.plan.manifest, [*self.plan.discarded, *oversize])
+        pool = self._size_pool()
+        sizer = UnitSizer(self.scorer, pool)
+        most_rows = {number: sizer.rows(sizes) for number, sizes in self.run.row_sizes.items()}
+        if not self.limits.placement.workers:
+            pool = self._grow(pool, UNIT_SECONDS * sum(unit.rows / most_rows[unit.file] for unit in self.plan.work))
+        units, oversize = self._divide(reusable, most_rows, pool.workers)
+        self.folder.begin(self.staging, self.plan.manifest, [*self.plan.discarded, *oversize], self.plan.rewritten)
+        replaced = self.folder.replaced_parts() if self.plan.manifest.snapshots else []
         tasks = [self._task(unit, reusable, old) for unit in units]
         if old and old.units and not any(task.sources for task in tasks):
             log.warning("%s has no scores for these files, so none are reused.", old.path)
         recipe = self.plan.manifest.recipes[self.plan.manifest.fingerprint]
         try:
             with self._attempt_store() as store:
-                job = ScoringJob(self.staging, recipe, reusable, self._most_failures(), store)
-                self._follow(tasks, job, encoded, pool.at_most(len(units)))
+                job = ScoringJob(
+                    self.staging, recipe, reusable, self._most_failures(), store, self.run.vectors, replaced
+                )
+                reads = plan_reads(tasks, self.run.files, most_rows, pool.workers)
+                self._follow(reads, job, encoded, pool.at_most(len(units)))
         except TooManyFailures:
             self._take_back_failures(units, check_lock)
             raise
@@ -80,25 +90,21 @@ class ScoringRunner(ABC):
             raise
         return self.work
 
-    def _divide(self, reusable: Mapping[str, ScoringRecipe]) -> tuple[Pool, list[Unit], list[Unit]]:
-        """The pool, the units to score, and the outdated parts that are split up to make some of them."""
+    def _divide(
+        self, reusable: Mapping[str, ScoringRecipe], most_rows: Mapping[int, int], workers: int
+    ) -> tuple[list[Unit], list[Unit]]:
+        """The units to score, and the outdated parts that are split up to make some of them."""
         plan = self.plan
-        pool = self._size_pool()
-        sizer = UnitSizer(self.scorer, pool)
-        most_rows = {number: sizer.rows(sizes) for number, sizes in self.run.row_sizes.items()}
-        if not self.limits.placement.workers:
-            pool = self._grow(pool, UNIT_SECONDS * sum(unit.rows / most_rows[unit.file] for unit in plan.work))
         stored_per_text = {key: recipe.settings["shortlist"] or len(recipe.catalog) for key, recipe in reusable.items()}
         ample = {key for key, stored in stored_per_text.items() if OVERSIZE * stored >= self.scorer.scored_per_text}
         oversize = oversize_parts(plan.outdated, most_rows, ample)
-        new_units = split_units(sorted([*plan.gaps, *oversize]), most_rows, pool.workers)
-        return pool, sorted([*new_units, *(plan.outdated.keys() - oversize)]), oversize
+        new_units = split_units(sorted([*plan.gaps, *oversize]), most_rows, workers)
+        return sorted([*new_units, *(plan.outdated.keys() - oversize)]), oversize
 
     def _task(self, unit: Unit, reusable: Container[str], old: OldOutput | None) -> UnitTask:
         record = self.plan.records[unit.file]
-        return UnitTask(
-            unit, record.name, record.fingerprint, stored_parts(unit, self.plan, self.folder.path, reusable, old)
-        )
+        sources = stored_parts(unit, self.plan, self.folder.path, reusable, old)
+        return UnitTask(unit, record.name, record.fingerprint, sources, may_move=bool(record.table))
 
     def _most_failures(self) -> int:
         if self.limits.max_failures is not None:
@@ -106,7 +112,7 @@ class ScoringRunner(ABC):
         # Where every document fails, the model is at fault however few they are.
         return min(1000, max(10, self.plan.remaining // 1000), max(1, self.plan.remaining - 1))
 
-    def _follow(self, tasks: list[UnitTask], job: ScoringJob, encoded: EncodedCatalog, pool: Pool) -> None:
+    def _follow(self, reads: list[list[FileRead]], job: ScoringJob, encoded: EncodedCatalog, pool: Pool) -> None:
         done = self.run.kept_tally.documents
         total = done + self.plan.remaining
         log.info(
@@ -117,7 +123,7 @@ class ScoringRunner(ABC):
             self.scorer.model.checkpoint.name,
             self._describe_workers(pool),
         )
-        reports = self._score_units(tasks, job, encoded, pool)
+        reports = self._score_units(reads, job, encoded, pool)
         shown: list[str] = []
         has_warned = False
         with Progress("documents", total, done) as progress, closing(reports):

@@ -14,9 +14,10 @@ from tars_model.engines.runtime import Device, no_gpu
 # Of one worker. Below this, sharing the work out would gain less than Ray's start costs.
 SMALL_RUN_SECONDS = 60
 # To read, decide and write a row, however cheap the model.
-ROW_SECONDS = 1e-4
+ROW_SECONDS = 2e-5
+SCORE_SECONDS = 1e-7
 UNIT_SECONDS = 30
-MOST_UNIT_ROWS = 16_384
+MOST_UNIT_ROWS = 65_536
 MOST_UNIT_BYTES = 16 << 20
 MOST_UNIT_SCORES = 1 << 20
 # A node takes minutes to start, so one is asked for only if each of its workers would have this much to do.
@@ -78,16 +79,24 @@ class UnitSizer:
     def __init__(self, scorer: Scorer, pool: Pool) -> None:
         self.classifier = scorer.classifier("cpu")
         self.catalog = scorer.catalog
-        kept = min(scorer.scored_per_text, scorer.rule.scores_kept(len(scorer.catalog)))
+        self.scored_per_text = self.classifier.scored_per_text(self.catalog)
+        kept = min(self.scored_per_text, scorer.rule.scores_kept(len(scorer.catalog)))
         self.most_rows = min(MOST_UNIT_ROWS, MOST_UNIT_SCORES // kept)
         self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
 
     def _flops_a_row(self, sizes: RowSizes) -> float:
-        flops = self.classifier.flops_per_text(self.catalog, tokens=sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS)
+        tokens = sizes.text / BYTES_PER_TOKEN + EXTRA_TOKENS
+        flops = self.classifier.flops_per_text(self.catalog, tokens)
+        if sizes.has_vectors and (encoder := self.classifier.vector_maker):
+            flops -= encoder.flops_per_text(self.catalog, tokens)
         return flops * sizes.label_share if self.classifier.cost_grows_with_labels else flops
 
     def seconds_a_row(self, sizes: RowSizes) -> float:
-        return ROW_SECONDS + UNIT_SECONDS * self._flops_a_row(sizes) / self.flops_per_unit
+        return (
+            ROW_SECONDS
+            + SCORE_SECONDS * self.scored_per_text
+            + UNIT_SECONDS * self._flops_a_row(sizes) / self.flops_per_unit
+        )
 
     def rows(self, sizes: RowSizes) -> int:
         by_time = self.flops_per_unit / max(1, self._flops_a_row(sizes))

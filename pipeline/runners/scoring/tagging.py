@@ -13,6 +13,7 @@ from pipeline.runners.pools import Pool
 from pipeline.runners.scoring.actor_config import ActorConfig
 from pipeline.runners.scoring.sizing import UnitSizer, size_pool
 from pipeline.runners.scoring.work import prepare_labels
+from tars_model.decisions.layouts import layout_schema
 
 # Up to this many actors reserve no CPU; a larger pool can spare one actor instead.
 SMALL_POOL = 4
@@ -26,6 +27,7 @@ def tag_dataset(
     workers: int | None,
     rows: int | None = None,
     candidates: CandidateColumn | None = None,
+    layout: str = "documents",
 ) -> ray.data.Dataset:
     """`rows`, where the caller knows it, lets a small dataset spread over every actor."""
     if schema := dataset.schema(fetch_if_missing=False):
@@ -38,7 +40,7 @@ def tag_dataset(
         block_rows = min(block_rows, max(1, rows // (4 * pool.workers)))
     return dataset.repartition(target_num_rows_per_block=block_rows).map_batches(
         TaggingActor,
-        fn_constructor_args=(ActorConfig.pack(scorer, prepare_labels(scorer), pool), text_columns, candidates),
+        fn_constructor_args=(ActorConfig.pack(scorer, prepare_labels(scorer), pool), text_columns, candidates, layout),
         batch_size=block_rows,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=pool.workers, max_tasks_in_flight_per_actor=2),
@@ -55,16 +57,21 @@ def _leave_a_cpu_free(pool: Pool, asked: int | None) -> Pool:
 
 
 class TaggingActor:
-    def __init__(self, actor_config: ActorConfig, text_columns: list[str], candidates: CandidateColumn | None) -> None:
+    def __init__(
+        self, actor_config: ActorConfig, text_columns: list[str], candidates: CandidateColumn | None, layout: str
+    ) -> None:
+        self.layout = layout
         self.candidates = candidates
         self.text_columns = text_columns
         self.tagger = actor_config.start()
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        ours = self.tagger.decider.schema.names
+        ours = layout_schema(self.layout, self.tagger.encoded.catalog).names
         names = [*output_names(batch.column_names, ours), *ours]
         start = 0
         id_lists = self.candidates.of_table(batch, "The dataset") if self.candidates else None
-        for chunk in self.tagger.tag(texts_of(batch, self.text_columns, "The dataset"), candidates=id_lists):
+        for chunk in self.tagger.tag(
+            texts_of(batch, self.text_columns, "The dataset"), self.layout, candidates=id_lists
+        ):
             yield pa.table(batch.slice(start, len(chunk.results)).columns + chunk.results.columns, names=names)
             start += len(chunk.results)

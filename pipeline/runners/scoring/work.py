@@ -12,6 +12,7 @@ from pipeline.models.scorer import Scorer
 from pipeline.output.parts import Tally, part_name
 from pipeline.output.reuse import OldOutput
 from pipeline.output.units import Unit
+from pipeline.output.vectors import VectorStore
 from pipeline.planning.plan import Plan
 from pipeline.runners.placement import Placement
 from pipeline.runners.session import has_cluster
@@ -30,6 +31,7 @@ class PlannedRun:
     row_sizes: dict[int, RowSizes]
     # Of the parts that stay as they are.
     kept_tally: Tally
+    vectors: VectorStore | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,7 @@ def prepare_labels(scorer: Scorer) -> EncodedCatalog:
     """The work that all workers share, done once and before Ray starts, so that its errors come early."""
     runs_here_on_cpu = not has_cluster() and Runtime.choose(scorer.device).device == "cpu"
     tagger = scorer.load("cpu")
-    if runs_here_on_cpu and tagger.classifier.runtime.dtype == "float32":
+    if runs_here_on_cpu:
         tagger.classifier.export()
     return tagger.encoded
 

@@ -1,31 +1,33 @@
-"""Turns a unit's documents into a part, in an actor or in the driver."""
+"""Turns each unit's documents into a part, in an actor or in the driver."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.columns import CANDIDATES, JOINED_TEXT
 from pipeline.models.languages import estimate_languages
 from pipeline.output.manifest import ScoringRecipe
 from pipeline.output.parts import Footer, OutputRows, Tally, encode_part, output_rows, part_name
+from pipeline.output.replaced import ReplacedParts
 from pipeline.output.reuse import StoredScoreReader
 from pipeline.output.staging import Staging
-from pipeline.output.units import Unit
-from pipeline.planning.division import group_reads
+from pipeline.output.vectors import VectorStore
 from pipeline.runners.scoring.attempt_stores import AttemptStore
-from pipeline.runners.scoring.failures import AttemptCounter, Failure, FailureIsolator
+from pipeline.runners.scoring.failures import Failure, FailureIsolator
+from pipeline.runners.scoring.packs import Pack, UnitTask
 from pipeline.runners.scoring.work import UnitReport, WorkerId
 from pipeline.storage.path import StoragePath
 from tars_model import Status, TarsError
-from tars_model.classifiers.tagger import Tagger, decide_chunk
+from tars_model.classifiers.tagger import TaggedChunk, Tagger, decide_chunk
+from tars_model.texts import text_digests
+from tars_model.vectors import TextVectors
 
 MOST_FAILURES_SHOWN = 5
 
@@ -40,31 +42,24 @@ class ScoringJob:
     reusable: dict[str, ScoringRecipe]
     most_failures: int
     attempt_store: AttemptStore
+    vectors: VectorStore | None
+    # Parts of a table's rewritten files.
+    replaced: list[StoragePath]
+
+    def needs_only_texts(self, pack: Pack) -> bool:
+        """Whether nothing that is stored bears on its scores."""
+        return not self.vectors and not any(task.sources or (task.may_move and self.replaced) for task in pack.tasks)
 
 
-@dataclass(frozen=True)
-class UnitTask:
-    unit: Unit
-    input: str
-    content: str
-    # Stored parts that may spare some of the scoring.
-    sources: list[StoragePath]
-
-    def describe(self, failure: Failure) -> str:
-        return f"Row {self.unit.start + failure.row:,} of {self.input} failed: {failure.cause.rstrip('.')}."
-
-    def attempts(self, store: AttemptStore, role: str) -> AttemptCounter:
-        subject = f"rows {self.unit.start:,} to {self.unit.stop - 1:,} of {self.input}"
-        return AttemptCounter(store, f"{part_name(self.unit)}-{role}", subject)
+class _Scored(NamedTuple):
+    task: UnitTask
+    documents: pa.Table
+    rows: list[OutputRows]
+    failures: set[Failure]
 
 
-def grouped_reads(
-    tasks: Sequence[UnitTask], files: Mapping[int, DescribedInput]
-) -> list[tuple[DescribedInput, list[UnitTask]]]:
-    """Each with the tasks that are best read in one pass over the file."""
-    by_unit = {task.unit: task for task in tasks}
-    groups = group_reads(list(by_unit), {number: file.table.row_groups for number, file in files.items()})
-    return [(files[group[0].file], [by_unit[unit] for unit in group]) for group in groups]
+def candidates_of(documents: pa.Table) -> pa.ChunkedArray | None:
+    return documents[CANDIDATES] if CANDIDATES in documents.column_names else None
 
 
 class TooManyFailures(TarsError):
@@ -91,41 +86,81 @@ class Worker:
         self.layout = job.recipe.settings["layout"]
         self.schema = job.recipe.output_schema
         self.tagger = tagger
+        self.carried = job.recipe.carried.names
+        self.recipe_fingerprint = job.recipe.fingerprint
+        self.counts_languages = tagger.classifier.reads_only_english
         self.score_reader = StoredScoreReader(job.reusable, job.recipe, self.tagger.decider)
+        self.replaced = ReplacedParts(job.replaced)
 
-    def commit(self, task: UnitTask, documents: pa.Table) -> UnitReport:
+    def commit(self, pack: Pack) -> UnitReport:
         began = time.monotonic()
-        attempts = task.attempts(self.job.attempt_store, "scoring")
-        rows, failures = self._score(task, documents, attempts)
+        attempts = pack.tasks[0].attempts(self.job.attempt_store, "together")
+        scored = None
+        if len(pack.tasks) > 1 and self.job.needs_only_texts(pack) and not attempts.lost_tries:
+            with suppress(Exception), attempts.step("on"):  # scoring each unit alone will show which is at fault
+                scored = self.score_together(pack)
+        scored = scored or [self._score(task, pack.documents[start:stop]) for task, start, stop in pack.spans()]
         with attempts.step("writing"):
-            footer = Footer(recipe=self.job.recipe.fingerprint, content=task.content, input=task.input)
-            if self.tagger.classifier.reads_only_english:
-                footer.tally = Tally(languages=estimate_languages(documents[JOINED_TEXT]))
-            data, tally = encode_part(self.schema, rows, footer)
-            self.job.staging.commit(part_name(task.unit), data)
+            report = self.write(scored, began)
         attempts.end()
+        return report
+
+    def score_together(self, pack: Pack) -> list[_Scored] | None:
+        """None if the model gave some document no score."""
+        documents = pack.documents
+        chunks = self.tagger.tag(documents[JOINED_TEXT], self.layout, candidates=candidates_of(documents))
+        whole = TaggedChunk.concatenate(list(chunks))
+        if (whole.scores.status == Status.FAILED).any():
+            return None
+        carried = documents.select(self.carried)
+        return [
+            _Scored(task, documents[start:stop], [output_rows(carried[start:stop], whole.between(start, stop))], set())
+            for task, start, stop in pack.spans()
+        ]
+
+    def write(self, scored: list[_Scored], began: float) -> UnitReport:
+        encoded = list(map(self._encode, scored))
+        parts = {part_name(each.task.unit): data for each, (data, _) in zip(scored, encoded, strict=True)}
+        self.job.staging.commit_all(parts)
+        failures = [(each.task.describe(one), one.details) for each in scored for one in sorted(each.failures)]
         runtime = self.tagger.classifier.runtime
         return UnitReport(
-            tally,
+            Tally.of(tally for _, tally in encoded),
             time.monotonic() - began,
             {"device": runtime.device, "dtype": runtime.dtype},
             self.id,
-            [(task.describe(failure), failure.details) for failure in sorted(failures)[:MOST_FAILURES_SHOWN]],
+            failures[:MOST_FAILURES_SHOWN],
         )
 
-    def _score(
-        self, task: UnitTask, documents: pa.Table, attempts: AttemptCounter
-    ) -> tuple[list[OutputRows], set[Failure]]:
-        with attempts.step("on the stored scores of") if task.sources else nullcontext():
-            reusable = self.score_reader.read(task.unit, task.content, task.sources)
-        carried = documents.select(self.job.recipe.carried.names)
+    def _encode(self, scored: _Scored) -> tuple[pa.Buffer, Tally]:
+        task = scored.task
+        texts = scored.documents[JOINED_TEXT]
+        tally = Tally(languages=estimate_languages(texts)) if self.counts_languages else Tally()
+        footer = Footer(recipe=self.recipe_fingerprint, content=task.content, input=task.input, tally=tally)
+        return encode_part(self.schema, scored.rows, footer, text_digests(texts) if task.may_move else None)
+
+    def _vectors(self, task: UnitTask, documents: pa.Table, start: int) -> TextVectors | None:
+        encoder = self.tagger.classifier.vector_maker
+        if not self.job.vectors or not encoder:
+            return None
+        first = task.unit.start + start
+        texts = documents[JOINED_TEXT]
+        return self.job.vectors.vectors_of(task.content, first, documents["id"], texts, encoder.text_vectors)
+
+    def _score(self, task: UnitTask, documents: pa.Table) -> _Scored:
+        attempts = task.attempts(self.job.attempt_store, "scoring")
+        with attempts.step("on the stored scores of") if task.sources or task.may_move else nullcontext():
+            moved = self.replaced.find(text_digests(documents[JOINED_TEXT])) if task.may_move else []
+            reusable = self.score_reader.read(task.unit, task.content, task.sources, moved)
+        carried = documents.select(self.carried)
         failures: set[Failure] = set()
 
         def score(start: int, stop: int) -> list[OutputRows]:
             rows = []
-            texts = documents[JOINED_TEXT][start:stop]
-            candidates = documents[CANDIDATES][start:stop] if CANDIDATES in documents.column_names else None
-            for chunk in self.tagger.tag(texts, self.layout, reusable and reusable.skip(start), candidates):
+            own = documents[start:stop]
+            stored = reusable and reusable.skip(start)
+            vectors = self._vectors(task, own, start)
+            for chunk in self.tagger.tag(own[JOINED_TEXT], self.layout, stored, candidates_of(own), vectors):
                 rows.append(output_rows(carried[start:stop], chunk))
                 failed = start + chunk.text_rows[0] + np.flatnonzero(chunk.scores.status == Status.FAILED)
                 failures.update(Failure(int(row), "its score is not a number") for row in failed)
@@ -141,4 +176,6 @@ class Worker:
         isolator = FailureIsolator(
             attempts, score, fail, check=lambda: list(self.tagger.tag("example")), give_up=self.give_up
         )
-        return isolator.run(0, len(carried)), failures
+        rows = isolator.run(0, len(carried))
+        attempts.end()
+        return _Scored(task, documents, rows, failures)

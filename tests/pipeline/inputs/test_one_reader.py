@@ -204,7 +204,8 @@ def test_a_table_format_is_not_read_as_files(tmp_path, marker, name, searched):
     for path in (tmp_path / "table" / marker, tmp_path / "table" / folder / "a.parquet"):
         path.parent.mkdir(parents=True)
         pq.write_table(pa.table(columns_for(TEXTS)), path)
-    with pytest.raises(InputError, match=f"is a table of {name}"):
+    is_read_through_its_log = (name, searched) == ("Delta Lake", "table")  # which here is damaged
+    with pytest.raises(InputError, match="cannot be read" if is_read_through_its_log else f"is a table of {name}"):
         documents(tmp_path / searched.format(folder))
 
 

@@ -1,0 +1,76 @@
+"""`tars export`: an output folder as one file, written a part at a time."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from pipeline.inputs.columns import output_names
+from pipeline.progress import Progress
+from pipeline.reports.exports import WRITERS, check_fits_excel
+from pipeline.reports.stored import StoredOutput
+from pipeline.results import Result
+from pipeline.settings.reports import ExportSettings
+from pipeline.storage.errors import reading_from, writing_to
+from pipeline.storage.path import StoragePath
+from pipeline.storage.result_files import check_result_file
+from tars_model import InputError
+from tars_model.decisions.wide import wide_schema
+
+log = logging.getLogger("tars")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult(Result):
+    output: str
+    documents: int
+    columns: list[str]
+
+
+def run_export(settings: ExportSettings) -> ExportResult:
+    output = StoredOutput(settings.folder)
+    file = settings.output
+    check_result_file(file)
+    with reading_from(file):
+        if file.exists() and not settings.overwrite:
+            raise InputError(f"{file} exists. Name another --output, or replace it with --overwrite.")
+    if not output.finished:
+        log.warning("%s is not complete: it has no _SUCCESS. These are the documents scored so far.", output.path)
+    documents = sum(unit.rows for unit in output.units)
+    fields = _exported_fields(output)
+    schema = pa.schema(fields.values())
+    suffix = file.name.lower().rpartition(".")[2]
+    if suffix == "xlsx":
+        check_fits_excel(output.path, documents, len(schema))
+
+    def tables() -> Iterator[pa.Table]:
+        with Progress("documents", documents) as progress:
+            began = time.monotonic()
+            for unit in output.units:
+                yield pa.Table.from_arrays(output.wide_rows(unit).select(list(fields)).columns, schema=schema)
+                progress.advance(unit.rows, time.monotonic() - began)
+
+    with writing_to(file), tempfile.TemporaryDirectory() as folder:
+        WRITERS[suffix](Path(folder, "export"), schema, tables())
+        with file.whole() as partial:
+            StoragePath.of(Path(folder, "export")).copy_to(partial)
+    return ExportResult(output=str(file), documents=documents, columns=schema.names)
+
+
+def _exported_fields(output: StoredOutput) -> dict[int, pa.Field]:
+    """By their places in `wide_rows`. The id and the kept columns have their own names again, where those are free."""
+    manifest = output.manifest
+    results = wide_schema(output.decider.catalog)
+    id_column = manifest.settings["id_column"]
+    names = {0: manifest.id_spelling or id_column or "id"}
+    for place, name in enumerate(manifest.settings["keep"], 1):
+        if name not in (id_column, manifest.id_spelling):
+            is_free = name.casefold() != names[0].casefold()
+            names[place] = name if is_free else manifest.carried.names[place]
+    written = zip(names, output_names(list(names.values()), results.names), strict=True)
+    fields = {place: manifest.carried.field(place).with_name(name) for place, name in written}
+    return fields | dict(enumerate(results, len(manifest.carried)))

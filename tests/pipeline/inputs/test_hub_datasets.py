@@ -1,0 +1,83 @@
+"""The real `datasets` client against a stand-in Hub on loopback."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pytest
+
+from tests.tiny import LABELS, toy_rows, write_parquet
+
+COMMIT = "a" * 40
+# The client reads its address once, on import.
+SCRIPT = """
+import sys, pipeline
+labels, model, output = sys.argv[1].split(), *sys.argv[2:]
+print(pipeline.score("acme/rows:train", labels, output, model=model, track=False).documents)
+print(pipeline.score("acme/rows:train", labels, output, model=model, track=False).scored)
+print(pipeline.evaluate("acme/rows", labels, model=model).documents)
+for name in ("hf://datasets/acme/rows", "acme/other:train", "acme/rows"):
+    try:
+        pipeline.score(name, labels, output, model=model, track=False)
+    except pipeline.InputError as error:
+        print(error)
+"""
+
+
+@pytest.fixture
+def hub(tmp_path):
+    splits = {"train": toy_rows(30), "test": toy_rows(9, seed=1)}
+    files = {f"{name}.parquet": write_parquet(tmp_path / name, rows).read_bytes() for name, rows in splits.items()}
+    files["README.md"] = b"Some rows."
+    listed = [{"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()]
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            path = unquote(urlsplit(self.path).path)
+            name = path.rpartition("/")[2]
+            asked = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            if "/acme/rows" not in path:
+                return self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
+            if "/resolve/" in path and name in files:
+                return self.send(200, files[name], {"ETag": hashlib.sha1(files[name]).hexdigest()})
+            if "/paths-info/" in path:
+                wanted = parse_qs(asked).get("paths", [])
+                return self.send(200, json.dumps([each for each in listed if each["path"] in wanted]).encode())
+            if "/tree/" in path and name in (COMMIT, "main"):
+                return self.send(200, json.dumps(listed).encode())
+            if "/resolve/" in path or "/tree/" in path:
+                return self.send(404, b"", {"X-Error-Code": "EntryNotFound"})
+            about = {"id": "acme/rows", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            return self.send(200, json.dumps(about).encode())
+
+        def send(self, status, body, headers=None):
+            self.send_response(status)
+            for header in {"Content-Length": str(len(body)), "X-Repo-Commit": COMMIT, **(headers or {})}.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_GET = do_HEAD = do_POST = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_dataset_is_a_corpus_and_labelled_rows(hub, tmp_path, nli_model):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    # As a proxy too, the stand-in refuses whatever else the client might ask of the internet.
+    variables |= {"HF_ENDPOINT": hub, "https_proxy": hub, "HTTPS_PROXY": hub, "HF_HOME": str(tmp_path / "hf")}
+    command = [sys.executable, "-c", SCRIPT, " ".join(LABELS), nli_model, tmp_path / "out"]
+    finished = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
+    lines = finished.stdout.splitlines()
+    assert lines[:3] == ["30", "0", "9"], finished.stderr
+    assert "has the splits 'train', 'test'. Name one" in lines[3]
+    assert "acme/other:train is not a file here" in lines[4]
+    assert "For a Hub dataset, write NAME:SPLIT" in lines[5]
