@@ -16,6 +16,7 @@ from pipeline.inputs.reader import read_batches
 from tars_model.decisions.decider import PAIR_SCHEMA, RESULT_SCHEMA
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import TableRequest
+from tars_model.tables.parquet_tables import ParquetTable
 from tars_model.texts import holds_text, is_all_missing, join_texts
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 JOINED_TEXT = "_text"
 CANDIDATES = "_candidates"
 FEW_ROWS = 4
+TINY_FILE_BYTES = 4096
 OUR_COLUMNS = frozenset({"id", *RESULT_SCHEMA.names, *PAIR_SCHEMA.names})
 # Few readers, and few of Arrow's own functions, take view types.
 _WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
@@ -151,7 +153,8 @@ class Columns:
 
     def row_sizes(self, file: DescribedInput) -> RowSizes:
         """Judged by its first rows."""
-        if file.rows <= FEW_ROWS and not self.candidates:  # reading them would cost as much as scoring them
+        is_tiny = file.input.size <= TINY_FILE_BYTES and file.rows <= FEW_ROWS and isinstance(file.table, ParquetTable)
+        if is_tiny and not self.candidates:  # reading it here would take as long as reading it to score
             return RowSizes()
         for _, table in read_batches(file, self.needed, 0, min(file.rows, 256)):
             documents = self.documents(table, file, 0)

@@ -48,7 +48,7 @@ class Staging:
         folder = self.location.parent
         with writing_to(folder):
             try:
-                in_parallel(lambda name: partials[name].write(files[name]), list(files), folder.is_local)
+                in_parallel(lambda name: partials[name].write(files[name]), list(files))
                 self.check_open()
                 if folder.is_local:
                     commit_in_folder({Path(partials[name].path): name for name in files}, Path(folder.path))

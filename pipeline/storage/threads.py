@@ -1,5 +1,6 @@
 """Many requests at once."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,17 +8,21 @@ from typing import TypeVar
 
 # Most of the time that a store takes is latency.
 THREADS = 16
+QUICK_SECONDS = 0.002
+SLOW_STARTERS = 20
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item], is_local: bool = False) -> list[Outcome]:
-    """`is_local` says that the work waits for nothing, so that threads would only get in each other's way."""
-    if is_local or len(items) == 1:
-        return list(map(work, items))
+def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    """One after another for as long as they are quick, since threads would then only wait for each other."""
+    outcomes: list[Outcome] = []
+    began = time.monotonic()
+    while len(outcomes) < len(items) and time.monotonic() - began < QUICK_SECONDS * (len(outcomes) + SLOW_STARTERS):
+        outcomes.append(work(items[len(outcomes)]))
     threads = ThreadPoolExecutor(THREADS)
     try:
-        return list(threads.map(work, items))
+        return [*outcomes, *threads.map(work, items[len(outcomes) :])]
     finally:
         threads.shutdown(cancel_futures=True)
 

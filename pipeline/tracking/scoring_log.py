@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.messages import without_password
-from pipeline.tracking.store import experiment_id, mlflow_client, tracking_uri
+from pipeline.tracking.store import experiment_id, import_mlflow, mlflow_client, tracking_uri
 from tars_model.errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -32,20 +33,16 @@ log = logging.getLogger("tars")
 
 
 class ScoringLog:
-    """Starts with the run, so that MLflow's slow import overlaps Ray's start. Writes when the run ends."""
+    """Its process starts early, since MLflow is slow to import. It touches the store only once the run `begin`s."""
 
-    def __init__(self, output: StoragePath, manifest: Manifest) -> None:
-        model = manifest.model.model_dump(exclude_none=True, exclude={"cache_entry"})
-        params = {
-            "output": str(output),
-            "model": model.pop("name"),
-            "catalog_fingerprint": manifest.catalog_fingerprint,
-        }
-        params |= {f"model_{key}": value for key, value in model.items()} | manifest.settings
-        self.record: dict[str, Any] = {"name": output.name, "began": time.time(), "params": params}
+    def __init__(self) -> None:
+        self.record: dict[str, Any] = {}
+        self.child: subprocess.Popen[str] | None = None
+
+    def start_importing(self) -> subprocess.Popen[str]:
         # Ours comes first, in case the user has a `pipeline` too.
         search_path = [str(Path(__file__).parents[2]), *sys.path]
-        self.child = subprocess.Popen(
+        self.child = self.child or subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -54,6 +51,20 @@ class ScoringLog:
             env=os.environ | _IMPATIENT | {"PYTHONPATH": os.pathsep.join(search_path)},
             start_new_session=True,  # so that it outlives Ctrl-C, and can record it
         )
+        return self.child
+
+    def begin(self, output: StoragePath, manifest: Manifest) -> None:
+        model = manifest.model.model_dump(exclude_none=True, exclude={"cache_entry"})
+        params = {
+            "output": str(output),
+            "model": model.pop("name"),
+            "catalog_fingerprint": manifest.catalog_fingerprint,
+        }
+        params |= {f"model_{key}": value for key, value in model.items()} | manifest.settings
+        self.record = {"name": output.name, "began": time.time(), "params": params}
+        if pipe := self.start_importing().stdin:
+            with suppress(OSError):  # why it has ended is reported at the end
+                os.write(pipe.fileno(), b"\n")
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +79,11 @@ class ScoringLog:
         }
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self.child is None:
+            return
+        if not self.record:
+            with self.child:
+                return self.child.kill()
         status = "KILLED" if kind is KeyboardInterrupt else "FAILED"
         seconds = SQLITE_SECONDS if tracking_uri().startswith("sqlite") else SERVER_SECONDS
         with self.child:
@@ -82,6 +98,10 @@ class ScoringLog:
 
 
 def _serve() -> None:
+    gc.disable()  # it only slows the import, in a process that makes little garbage
+    import_mlflow()
+    if not sys.stdin.readline():
+        return
     with suppress(Exception), mlflow_client() as client:  # a store that is down now may be up by the end
         experiment_id(client, EXPERIMENT)
     if not (text := sys.stdin.read()):

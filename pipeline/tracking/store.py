@@ -7,7 +7,7 @@ import os
 import shlex
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from pipeline.environment import environment, tars_home
@@ -49,6 +49,19 @@ def how_to_open() -> str:
     return f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
 
+def _quiet_defaults() -> AbstractContextManager[None]:
+    return environment({name: os.environ.get(name, value) for name, value in _DEFAULTS.items()})
+
+
+def import_mlflow() -> None:
+    """Ahead of its first use. It reaches no store."""
+    with _quiet_defaults():
+        import mlflow
+
+        if not tracking_uri().startswith("http"):
+            import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+
+
 @contextmanager
 def mlflow_client() -> Iterator[MlflowClient]:
     """A client whose failures become errors that name the store."""
@@ -56,7 +69,7 @@ def mlflow_client() -> Iterator[MlflowClient]:
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     _check_supported(registry)
     quiet = not log.isEnabledFor(logging.DEBUG)
-    with environment({name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}):
+    with _quiet_defaults():
         from mlflow import MlflowClient
         from mlflow.exceptions import MlflowException
         from sqlalchemy.exc import SQLAlchemyError

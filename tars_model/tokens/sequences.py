@@ -44,10 +44,13 @@ class TokenLists:
         return [tuple(self.ids[start:stop].tolist()) for start, stop in bounds]
 
     def flat(self) -> np.ndarray:
-        ends = np.cumsum(self.lengths)
-        if np.array_equal(self.starts, ends - self.lengths):
-            return self.ids[: self.lengths.sum()]
-        return self.ids[spans(self.starts, self.lengths)]
+        ends = self.starts + self.lengths
+        breaks = np.flatnonzero(self.starts[1:] != ends[:-1])
+        if len(breaks) >= len(self) // 16:
+            return self.ids[spans(self.starts, self.lengths)]
+        # Most lists lie end to end already, and are copied in long runs.
+        runs = zip(self.starts[[0, *(breaks + 1)]], ends[[*breaks, -1]], strict=True)
+        return np.concatenate([self.ids[start:stop] for start, stop in runs])
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class Tokeniser:
         from tars_model.tokens.extraction import extract_tokeniser
 
         key = fingerprint_json([checkpoint.fingerprint, version("transformers"), version("tokenizers"), _FORMAT])
-        return cls(cached_folder(f"tokeniser-{key}", lambda folder: extract_tokeniser(checkpoint, folder)))
+        return _read(cached_folder(f"tokeniser-{key}", lambda folder: extract_tokeniser(checkpoint, folder)))
 
     @cached_property
     def _fast(self) -> FastWordPiece | None:
@@ -114,3 +114,7 @@ class Tokeniser:
         room = self.room_beside(labels)
         parts = [labels, texts.cut(room)] if label_first else [texts.cut(room), labels]
         return Sequences(self.pair, parts, self.pad_id), texts.lengths > room
+
+
+# A run asks for its model's several times, and a large vocabulary takes half a second to read.
+_read = lru_cache(maxsize=4)(Tokeniser)

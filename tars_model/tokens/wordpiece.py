@@ -4,6 +4,7 @@ It drops the unknown token, so it takes only texts that cannot have one.
 """
 
 import json
+from functools import reduce
 from importlib.util import find_spec
 
 import numpy as np
@@ -15,6 +16,8 @@ from tars_model.tokens.sequences import TokenLists
 
 # Blanks, and letters that a vocabulary may hold only without their accents.
 _USUAL_CHARACTERS = {chr(code) for code in [9, 10, 13, *range(32, 0x250)]}
+# A word of twice as many bytes fills a whole block.
+BLOCK_BYTES = 32
 
 
 def is_plain_wordpiece(backend: Tokenizer) -> bool:
@@ -34,9 +37,11 @@ class FastWordPiece:
         # With no added tokens, a literal `[SEP]` is text.
         stored = json.loads(backend.to_str()) | {"added_tokens": [], "post_processor": None}
         self.fast = model2vec_rs.Tokenizer.from_str(json.dumps(stored))
-        self.longest_word = stored["model"]["max_input_chars_per_word"]
-        known = "".join(f"\\x{{{ord(character):x}}}" for character in self._known_characters(backend))
-        self.unknown_pattern = f"[^ {known}]|[^ ]{{{min(self.longest_word, 200)}}}"
+        longest_word = min(stored["model"]["max_input_chars_per_word"], 200)
+        characters = self._known_characters(backend)
+        known = "".join(f"\\x{{{ord(character):x}}}" for character in characters)
+        self.unknown_pattern = f"[^ {known}]|[^ ]{{{longest_word}}}"
+        self.knows_ascii = set(map(chr, range(32, 127))) <= set(characters) and longest_word >= 2 * BLOCK_BYTES
 
     def _known_characters(self, backend: Tokenizer) -> list[str]:
         """Those that both tokenisers read alike at the start, middle and end of a word."""
@@ -59,8 +64,25 @@ class FastWordPiece:
         return [each for each, theirs, ours in rows if tuple(theirs) == ours and can_be_spelt(each)]
 
     def can_encode(self, texts: pa.Array) -> np.ndarray:
-        return ~pc.match_substring_regex(texts, self.unknown_pattern).to_numpy(zero_copy_only=False)
+        """The pattern takes longer than tokenising does, so it is tried only where the bytes leave a doubt."""
+        texts = texts.cast(pa.large_string())
+        doubtful = _doubtful_rows(texts) if self.knows_ascii else np.arange(len(texts))
+        can_encode = np.ones(len(texts), bool)
+        is_unknown = pc.match_substring_regex(texts.take(doubtful), self.unknown_pattern)
+        can_encode[doubtful] = ~is_unknown.to_numpy(zero_copy_only=False)
+        return can_encode
 
     def encode(self, texts: list[str]) -> TokenLists:
         ids, offsets = self.fast.tokenize(texts)
         return TokenLists(ids, offsets[:-1], np.diff(offsets))
+
+
+def _doubtful_rows(texts: pa.Array) -> np.ndarray:
+    """Those with anything but printable ASCII, or with a whole block that has no space."""
+    _, offsets, content = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+    data = np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]]
+    unusual = np.flatnonzero(data - np.uint8(32) > 94)
+    spaces = (data[: len(data) // BLOCK_BYTES * BLOCK_BYTES] == ord(" ")).view(np.uint64).reshape(-1, BLOCK_BYTES // 8)
+    unbroken = BLOCK_BYTES * np.flatnonzero(reduce(np.bitwise_or, spaces.T) == 0)
+    return np.unique(np.searchsorted(bounds - bounds[0], np.concatenate([unusual, unbroken]), "right") - 1)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 
 from pipeline.commands.score.estimate import Estimate, estimate
@@ -99,6 +99,12 @@ class ScoringRun:
         return plan_run(self.settings, scorer, self.inventory, self.stored, self.folder)
 
     def complete(self, scorer: Scorer) -> ScoreResult:
+        with ScoringLog() as tracking:
+            if self.settings.track and not self.stored:
+                tracking.start_importing()
+            return self._complete(scorer, tracking)
+
+    def _complete(self, scorer: Scorer, tracking: ScoringLog) -> ScoreResult:
         folder = self.folder
         encoded = None if self.stored else prepare_labels(scorer)
         old = None if self.stored else self.old_output(scorer)
@@ -119,7 +125,12 @@ class ScoringRun:
                 old = old or self.old_output(scorer)
                 if self.checks_precision:
                     check_precision(scorer, run)
-            return self._carry_out(run, scorer, encoded, old, check_lock)
+            if self.settings.track:
+                tracking.begin(folder.path, run.plan.manifest)
+            result = self._carry_out(run, scorer, encoded, old, check_lock)
+            if self.settings.track:
+                tracking.add(vars(result), self.settings.skip_bad_files or not result.bad_files)
+            return result
 
     def _carry_out(
         self,
@@ -134,10 +145,7 @@ class ScoringRun:
         limits = RunLimits(
             placement=settings.placement, max_failures=settings.max_failures, most_wait_seconds=60 * settings.max_wait
         )
-        with (
-            ScoringLog(folder.path, run.plan.manifest) if settings.track else nullcontext() as tracking,
-            Staging.open(folder.path) as staging,
-        ):
+        with Staging.open(folder.path) as staging:
             check_lock()  # from here on, a run that takes over will find the staging folder and close it
             if settings.overwrite and run.plan.manifest.snapshots:
                 folder.drop_replaced()
@@ -149,11 +157,8 @@ class ScoringRun:
                 work = WorkDone(runtimes=run.plan.manifest.runtimes)
             tally = finish_output(run, work, folder, staging)
             result = ScoreResult.of(folder.path, run.plan, tally, work, self.began)
-            has_succeeded = settings.skip_bad_files or not result.bad_files
-            if has_succeeded:
+            if settings.skip_bad_files or not result.bad_files:
                 staging.commit(folder.success.name, b"")
-            if tracking:
-                tracking.add(vars(result), has_succeeded)
         if failed := work.tally.statuses["failed"]:
             log.warning("The model gave no score for %s, whose status is 'failed'.", counted(failed, "document"))
         return result

@@ -84,16 +84,12 @@ def read_packs(reads: Sequence[FileRead], columns: Columns) -> Iterator[Pack | U
     if len(reads) == 1:
         yield from _read_file(reads[0], columns)
         return
-    by_file = in_parallel(lambda read: next(_read_file(read, columns)), reads, is_local=_is_local(reads[0].file))
+    by_file = in_parallel(lambda read: next(_read_file(read, columns)), reads)
     yield from (each for each in by_file if isinstance(each, Unreadable))
     if sound := [each for each in by_file if isinstance(each, Pack)]:
         yield Pack(
             [each.tasks[0] for each in sound], pa.concat_tables(each.documents for each in sound).combine_chunks()
         )
-
-
-def _is_local(file: DescribedInput) -> bool:
-    return file.input.path is None or file.input.path.is_local
 
 
 def _read_file(read: FileRead, columns: Columns) -> Iterator[Pack | Unreadable]:

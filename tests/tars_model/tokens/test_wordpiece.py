@@ -12,8 +12,8 @@ from tars_model import Classifier
 from tars_model.tokens.tokeniser import FEWEST_FAST_TEXTS
 from tars_model.tokens.wordpiece import FastWordPiece
 
-LETTERS = string.ascii_letters + "éßıσς"
-PIECES = ["[UNK]", "goal", "##al", "ø", *"[].,'中", *LETTERS, *(f"##{letter}" for letter in LETTERS)]
+LETTERS = string.ascii_letters + string.digits + "éßıσς"
+PIECES = ["[UNK]", "goal", "##al", "ø", *string.punctuation, "中", *LETTERS, *(f"##{letter}" for letter in LETTERS)]
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["uncased", "cased"])
@@ -29,14 +29,16 @@ def tokenisers(request):
 @example("a" * 101)
 @example("a" * 60 + "\xad" + "a" * 60)
 @example("[UNK] aø")
+@example("b " + "a" * 101)
 def test_a_text_that_it_takes_gets_the_same_ids(tokenisers, text):
     plain, fast = tokenisers
-    if fast.can_encode(pa.array([text]))[0]:
+    if fast.can_encode(pa.array(["😀", "goal", text]).cast(pa.large_string())[1:])[1]:
         assert fast.encode([text]).flat().tolist() == plain.encode(text).ids
 
 
 def test_it_takes_ordinary_text(tokenisers):
     texts = pa.array(["Goal, café.\n中", "goal 😀"])
+    assert tokenisers[1].knows_ascii
     assert tokenisers[1].can_encode(texts).tolist() == [True, False]
 
 
