@@ -19,6 +19,7 @@ test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow'
 
 test-all: setup
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[spark]'
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup

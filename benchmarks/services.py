@@ -7,6 +7,7 @@ import os
 import secrets
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import time
@@ -46,8 +47,59 @@ def answers(port: int) -> bool:
 
 @contextmanager
 def local_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) -> Iterator[Any]:
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
     from ray.cluster_utils import Cluster
+
+    with _private_ray_home():
+        head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
+        head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this machine has the usual one
+        cluster = Cluster(initialize_head=True, head_node_args=head)
+        try:
+            for _ in range(nodes - 1):
+                cluster.add_node(num_cpus=cpus)
+            yield cluster
+        finally:
+            cluster.shutdown()
+
+
+@contextmanager
+def autoscaling_cluster(most_workers: int) -> Iterator[str]:
+    """A head with no CPU, whose real autoscaler starts one-CPU nodes on this machine. Gives its address.
+
+    Not Ray's own `AutoscalingCluster`, which stops every Ray on the machine.
+    """
+    port = free_port()
+    address = f"127.0.0.1:{port}"
+    worker = {"resources": {"CPU": 1, "object_store_memory": 200 << 20}, "node_config": {}, "max_workers": most_workers}
+    provider = {"type": "fake_multinode", "gcs_address": address, "use_node_id_as_ip": True}
+    config = {
+        "cluster_name": "test",
+        "max_workers": most_workers,
+        "idle_timeout_minutes": 10,
+        "provider": provider | {"disable_node_updaters": True, "disable_launch_config_check": True},
+        "head_node_type": "ray.head.default",
+        "available_node_types": {"ray.head.default": worker | {"resources": {}, "max_workers": 0}, "worker": worker},
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+    }
+    stages = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
+    config |= {f"{stage}_commands": [] for stage in stages}
+    variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "0"}
+    with _private_ray_home() as home, environment(variables):
+        (home / "autoscaling.json").write_text(json.dumps(config))
+        flags = [f"--port={port}", "--num-cpus=0", f"--autoscaling-config={home / 'autoscaling.json'}"]
+        flags += ["--include-dashboard=false", f"--dashboard-agent-listen-port={free_port()}"]
+        head = psutil.Popen(["ray", "start", "--head", "--block", *flags], stdout=subprocess.DEVNULL)
+        try:
+            wait_for(lambda: answers(port))
+            yield address
+        finally:
+            kill_tree(head)
+
+
+@contextmanager
+def _private_ray_home() -> Iterator[Path]:
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         # With this file in its home, the head does not ask cloud metadata addresses where it runs.
@@ -62,21 +114,11 @@ def local_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) 
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        with (
-            environment(variables),
-            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            chdir(CHECKOUT),
-        ):
+        with environment(variables), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False), chdir(CHECKOUT):
             AuthenticationTokenLoader.instance().reset_cache()
-            head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
-            head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this machine has the usual one
-            cluster = Cluster(initialize_head=True, head_node_args=head)
             try:
-                for _ in range(nodes - 1):
-                    cluster.add_node(num_cpus=cpus)
-                yield cluster
+                yield Path(home)
             finally:
-                cluster.shutdown()
                 AuthenticationTokenLoader.instance().reset_cache()
 
 
