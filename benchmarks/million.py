@@ -1,5 +1,6 @@
 """`tars score --adapt` on a million AG News documents, start-up and learning included, against the exact path."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -20,7 +21,10 @@ def accuracy(output: Path, true: pa.ChunkedArray) -> str:
 
 
 def main() -> None:
-    data = parser(__doc__).parse_args().data
+    arguments = parser(__doc__)
+    arguments.add_argument("--keep-model", type=Path, help="A new folder for the student, which `peers` can time.")
+    given = arguments.parse_args()
+    data = given.data
     test, _ = load_test(data, "agnews")
     # The test texts come first, once. The rest repeats the training texts, too far apart for any cache to profit.
     train = pq.read_table(data / "agnews/train.parquet")["text"]
@@ -36,6 +40,8 @@ def main() -> None:
         projected = DOCUMENTS / tars(*score, scratch / "exact", "--limit", EXACT_ROWS)["documents_per_second"]
         shared = test["label"][:EXACT_ROWS]
         adapted = result["adapted"]
+        if given.keep_model:
+            shutil.copytree(adapted["output"], given.keep_model)
         rows = [
             ["exact, projected", f"{projected:,.0f}", "", "", accuracy(scratch / "exact", shared), ""],
             [

@@ -16,7 +16,6 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import parser, print_table, tars, tars_command
 from benchmarks.paths import students
-from pipeline.runners.scoring.sizing import MOST_UNIT_ROWS
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 
@@ -46,12 +45,12 @@ def memory_of(process: psutil.Process) -> int:
     return total
 
 
-def watched_score(*arguments: object) -> tuple[dict[str, Any], float, int]:
+def watched_score(*arguments: object, runner: str = "ray") -> tuple[dict[str, Any], float, int]:
     """The result, the wall time, and the peak memory of all processes together."""
     began = time.perf_counter()
     peak = 0
-    # On Ray whatever the size, or a small run and a large one would not be comparable.
-    command = tars_command("score", *arguments, "--runner", "ray")
+    # On one runner whatever the size, or a small run and a large one would not be comparable.
+    command = tars_command("score", *arguments, "--runner", runner)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
         watched = psutil.Process(run.pid)
         while run.poll() is None:
@@ -63,22 +62,20 @@ def watched_score(*arguments: object) -> tuple[dict[str, Any], float, int]:
     return result, time.perf_counter() - began, peak
 
 
-def by_corpus(data: Path, work: Path, scratch: Path) -> Iterator[list[object]]:
+def by_corpus(data: Path, student: list[object], runner: str, scratch: Path) -> Iterator[list[object]]:
     folder = data / "agnews"
-    student = students(folder, work)["static student"]
     texts = pa.concat_tables(pq.read_table(folder / f"{split}.parquet") for split in ("train", "test"))["text"]
-    # Only a batch's words are shared, so a text that comes again a whole unit later gains nothing.
-    assert len(texts) >= MOST_UNIT_ROWS
     smaller = 0
     for rows in (100_000, 1_000_000):
         corpus = scratch / f"{rows}.parquet"
         table = pa.table({"id": np.arange(rows), "text": texts.take(np.arange(rows) % len(texts))})
         pq.write_table(table, corpus, row_group_size=rows, use_dictionary=False)
-        flags = ["--labels", folder / "labels.csv", "--output", scratch / str(rows), *student]
-        result, seconds, peak = watched_score(corpus, *flags)
+        flags = ["--labels", folder / "labels.csv", "--output", scratch / f"{runner}-{rows}", *student]
+        result, seconds, peak = watched_score(corpus, *flags, runner=runner)
         smaller = smaller or peak
         assert np.array_equal(pq.read_table(result["output"], columns=["id"])["id"], np.arange(rows))
         yield [
+            runner,
             f"{rows:,}",
             f"{seconds:.0f}",
             f"{result['documents_per_second']:,.0f}",
@@ -88,14 +85,19 @@ def by_corpus(data: Path, work: Path, scratch: Path) -> Iterator[list[object]]:
 
 
 def main() -> None:
-    given = parser(__doc__, work=True).parse_args()
+    arguments = parser(__doc__, work=True)
+    arguments.add_argument("--static", help="A static student of AG News. With it, only the corpus's size is varied.")
+    given = arguments.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(
-            ["Path", "ms a document, 77 labels", "5,595 labels", "Ratio"], by_catalog(given.data, Path(scratch))
+        if not given.static:
+            headings = ["Path", "ms a document, 77 labels", "5,595 labels", "Ratio"]
+            print_table(headings, by_catalog(given.data, Path(scratch)))
+        student = (
+            ["--model", given.static] if given.static else students(given.data / "agnews", given.work)["static student"]
         )
         print_table(
-            ["Documents", "Wall seconds", "Documents/s", "Peak MB", "Ratio"],
-            by_corpus(given.data, given.work, Path(scratch)),
+            ["Runner", "Documents", "Wall seconds", "Documents/s", "Peak MB", "Ratio"],
+            (row for runner in ("local", "ray") for row in by_corpus(given.data, student, runner, Path(scratch))),
         )
 
 

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,12 @@ def share_the_name_pipeline() -> None:
     spec = find_spec("pipeline")
     if spec is None or (spec.origin and Path(spec.origin).resolve().parent == OURS):
         return
+    ours = {module.name for module in iter_modules([str(OURS)])} - {"__main__"}
+    if shared_names := ours & {module.name for module in iter_modules(spec.submodule_search_locations or [])}:
+        raise ImportError(
+            f"Your package `pipeline` and that of tars both have {', '.join(sorted(shared_names))}, so one would hide "
+            "the other. Rename your package, or run tars as a command."
+        )
     imported = sys.modules.get("pipeline")
 
     @cache

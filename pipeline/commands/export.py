@@ -51,7 +51,8 @@ def run_export(settings: ExportSettings) -> ExportResult:
         with Progress("documents", documents) as progress:
             began = time.monotonic()
             for unit in output.units:
-                yield pa.Table.from_arrays(output.wide_rows(unit).select(list(fields)).columns, schema=schema)
+                for rows in output.wide_rows(unit):
+                    yield pa.Table.from_arrays(rows.select(list(fields)).columns, schema=schema)
                 progress.advance(unit.rows, time.monotonic() - began)
 
     with writing_to(file), tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.inputs.base import Input, Scope, Source
-from pipeline.inputs.lakehouse import EmptySnapshot, SnapshotFile, opening_table, require_extra
+from pipeline.inputs.lakehouse import EmptySnapshot, SnapshotFile, opening_table, reference_to, require_extra
 from pipeline.output.manifest import Snapshot
 from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath, is_uri
@@ -41,7 +41,7 @@ class DeltaFileTable(Table):
         outer = dict.fromkeys(name if name in self.stored_schema.names else name.split(".")[0] for name in columns)
         fields = [self.stored_schema.field(name) for name in outer]
         in_file = self.parquet.stored_schema.names
-        wanted = [_physical(field).name for field in fields if _physical(field).name in in_file] or in_file[:1]
+        wanted = list(filter(None, map(self._name_in_file, fields))) or in_file[:1]
         # No row lies earlier in the file than among those that remain.
         for first, batch in self.parquet.read_stored(wanted, start):
             before, beyond = np.searchsorted(self.deleted, [first, first + len(batch)])
@@ -50,13 +50,17 @@ class DeltaFileTable(Table):
             table = pa.table({field.name: self._column(field, batch) for field in fields})
             yield first - int(before), table.filter(is_kept) if beyond > before else table
 
+    def _name_in_file(self, field: pa.Field) -> str | None:
+        """Delta ignores case. None for a column that was added after this file was written."""
+        wanted = _physical(field).name.casefold()
+        return next((name for name in self.parquet.stored_schema.names if name.casefold() == wanted), None)
+
     def _column(self, field: pa.Field, batch: pa.Table) -> pa.Array:
-        physical = _physical(field)
         if field.name in self.partition:
             return pa.repeat(pa.scalar(self.partition[field.name], field.type), len(batch))
-        if physical.name not in batch.column_names:  # it was added after this file was written
+        if (name := self._name_in_file(field)) is None:
             return pa.nulls(len(batch), field.type)
-        return batch[physical.name].combine_chunks().cast(physical.type).view(field.type)
+        return batch[name].combine_chunks().cast(_physical(field).type).view(field.type)
 
 
 def _physical(field: pa.Field) -> pa.Field:
@@ -102,7 +106,9 @@ class DeltaSource(Source):
         if not isinstance(given, str) or not is_utf8(given):
             return False
         path = StoragePath.of(given)
-        if glob.has_magic(path.path) or suffix_of(path.name) in FORMATS.keys() - {""}:
+        # A store is not asked about what looks like a file, since a run may name thousands.
+        is_named_as_file = suffix_of(path.name) in FORMATS.keys() - {""} and not given.endswith("/")
+        if glob.has_magic(path.path) or (is_named_as_file and not path.is_local):
             return False
         with reading_from(path):
             return (path / "_delta_log").file_or_folder() is not None
@@ -123,7 +129,7 @@ def _list_files(root: StoragePath) -> list[Input]:
 
     table = DeltaTable(str(root), storage_options=_storage_options(root))
     _require_readable(table, root)
-    snapshot = Snapshot(table=root.name, reference=str(root), version=table.version())
+    snapshot = Snapshot(table=root.name, id=table.metadata().id, reference=reference_to(root), version=table.version())
     schema = pa.schema(table.schema().to_arrow())
     identity = [table.metadata().id, table.schema().to_json()]
     deletions = _deleted_rows(table)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.inputs.base import Input, Scope, Source
-from pipeline.inputs.lakehouse import EmptySnapshot, SnapshotFile, opening_table, require_extra
+from pipeline.inputs.lakehouse import EmptySnapshot, SnapshotFile, opening_table, reference_to, require_extra
 from pipeline.output.manifest import Snapshot
 from pipeline.storage.path import StoragePath
 from tars_model.tables.base import BATCH_ROWS, Table, TableRequest, numbered
@@ -105,7 +105,8 @@ def _list_files(given: str) -> list[Input]:
     location = table.location().rstrip("/")
     snapshot = Snapshot(
         table=location.rpartition("/")[2],
-        reference=given if given.startswith(PREFIX) else str(StoragePath.of(given)),
+        id=str(table.metadata.table_uuid),
+        reference=given if given.startswith(PREFIX) else reference_to(StoragePath.of(given)),
         version=current and current.snapshot_id,
     )
     schema = schema_to_pyarrow(table.schema(), include_field_ids=False)

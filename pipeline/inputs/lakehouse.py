@@ -12,6 +12,7 @@ import pyarrow as pa
 from pipeline.inputs.base import Input
 from pipeline.messages import without_password
 from pipeline.output.manifest import Snapshot
+from pipeline.storage.path import StoragePath
 from tars_model import InputError, TarsError
 from tars_model.errors import first_line
 from tars_model.fingerprints import fingerprint_json
@@ -52,6 +53,11 @@ class EmptySnapshot(SnapshotFile):
 
     def open(self, request: TableRequest) -> Table:
         return WholeTable.of(partial(pa.Schema.empty_table, self.schema), request)
+
+
+def reference_to(location: StoragePath) -> str:
+    """For the manifest: with the store's address, and without its keys."""
+    return without_password(location.uri)
 
 
 def require_extra(module: str, extra: str, given: str) -> None:

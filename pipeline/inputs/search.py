@@ -22,7 +22,7 @@ _TABLE_FORMATS = {
     "Iceberg": re.compile(r"/metadata/[^/]+\.metadata\.json(\.gz)?$"),
 }
 _TABLE_REMEDIES = {
-    "Delta Lake": "Give that folder itself, which is then read through its log.",
+    "Delta Lake": "Give that folder itself, ending with /, and it is read through its log.",
     "Hudi": "Export its present rows to Parquet, and give that.",
     "Iceberg": "Give it as iceberg:NAMESPACE.TABLE, or give the newest .metadata.json file in its folder metadata.",
 }

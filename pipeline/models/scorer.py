@@ -126,6 +126,8 @@ class Scorer:
             "id_column": rows.id_column,
             "keep": list(rows.keep),
             # Only if it is given, so that an output from before the setting keeps its fingerprint.
+            # It moves scores by more than rounding, so they must not mix with others.
+            **({"dtype": self.dtype} if self.dtype == "int8" else {}),
             **({"keep_all": True} if rows.keep_all else {}),
             **({"encoding": rows.encoding} if rows.encoding else {}),
             **({"candidates_column": rows.candidates_column} if rows.candidates_column else {}),

@@ -57,7 +57,7 @@ class InputRecord(BaseModel):
     kept: bool = False
     # Why it was skipped partway through. It is not tried again until it changes.
     problem: str | None = None
-    # The name of the Delta or Iceberg table that it is a file of.
+    # The id of the Delta or Iceberg table that it is a file of.
     table: str = ""
 
 
@@ -65,6 +65,8 @@ class Snapshot(BaseModel):
     """The state of a Delta or Iceberg table that a run read."""
 
     table: str
+    # The table's own, since another may have its name.
+    id: str
     # What names it as an input.
     reference: str
     # Delta's version, or Iceberg's snapshot id. None for an Iceberg table that has never had rows.
@@ -109,7 +111,7 @@ class ScoringRecipe(BaseModel):
 
     def obstacles_to_reuse(self, new: ScoringRecipe) -> list[str]:
         """What would change the score of the same words on the same document."""
-        settings = self._setting_changes(new, "text_column", "long_text", "encoding")
+        settings = self._setting_changes(new, "text_column", "long_text", "encoding", "dtype")
         return self._model_change("model", self.model, new.model) + settings
 
     @staticmethod

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pipeline.output.units import Unit
 from pipeline.storage.path import StoragePath
@@ -42,12 +42,12 @@ class Tally(BaseModel):
     """Counts that add up across parts."""
 
     pairs: int = 0
-    labels: Counter[str] = Counter()
-    statuses: Counter[str] = Counter()
+    labels: Counter[str] = Field(default_factory=Counter)
+    statuses: Counter[str] = Field(default_factory=Counter)
     # Documents that were scored, and got no label.
     unlabelled: int = 0
     # Documents in each language, judged from a few. Counted only where the model reads nothing but English.
-    languages: Counter[str] = Counter()
+    languages: Counter[str] = Field(default_factory=Counter)
 
     @property
     def documents(self) -> int:
@@ -78,7 +78,7 @@ class Footer(BaseModel):
     recipe: str
     content: str
     input: str
-    tally: Tally = Tally()
+    tally: Tally = Field(default_factory=Tally)
     # In the pairs layout, where ids may repeat: runs of [rows in a document, documents].
     document_rows: list[tuple[int, int]] = []
 

@@ -15,6 +15,9 @@ from pipeline.storage.path import StoragePath
 from pipeline.storage.threads import in_parallel
 from tars_model.texts import DIGEST
 
+# After a rewrite that shuffles rows, reading a part for under one in so many of them costs more than scoring those.
+SPARSEST = 1000
+
 
 class MovedRows(NamedTuple):
     part: StoragePath
@@ -45,7 +48,7 @@ class ReplacedParts:
         owners = np.searchsorted(starts, found, "right") - 1
         return [
             MovedRows(self.parts[owner], found[owners == owner] - starts[owner], new_rows[owners == owner])
-            for owner in np.unique(owners)
+            for owner in np.flatnonzero(np.bincount(owners, minlength=len(self.parts)) > np.diff(starts) // SPARSEST)
         ]
 
 

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from pipeline.inputs.columns import as_valid_utf8
 from tars_model import InputError
 from tars_model.tables.formulas import FORMULA, to_cell, workbook_text
 from tars_model.texts import holds_text
@@ -95,15 +94,29 @@ def _flattened(table: pa.Table) -> pa.Table:
         if column.type == pa.list_(pa.string()) and name in ("labels", "path"):
             column = pc.binary_join(column, " > " if name == "path" else "; ")
         elif holds_text(column.type):
-            column = as_valid_utf8(pa.chunked_array([_as_strings(column)]))
+            column = _as_strings(column)
         elif pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             column = pa.array(map(_as_json, column.to_pylist()), pa.string())
         columns.append(column)
     return pa.table(columns, table.column_names)
 
 
-def _as_strings(column: pa.ChunkedArray) -> pa.Array:
-    return column.cast(pa.large_binary()).combine_chunks().view(pa.large_string())
+def _as_strings(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Bytes that are no text, such as a hash, are written in hexadecimal."""
+    if column.type in (pa.string(), pa.large_string()):
+        return column
+    is_hash = pa.types.is_fixed_size_binary(column.type)
+    values = column.cast(pa.large_binary()).to_pylist()
+    return pa.chunked_array(
+        [[None if value is None else _decoded(value, is_hash) for value in values]], pa.large_string()
+    )
+
+
+def _decoded(value: bytes, is_hash: bool) -> str:
+    try:
+        return value.hex() if is_hash else value.decode()
+    except UnicodeError:
+        return value.hex()
 
 
 def _as_json(value: Any) -> str | None:

@@ -20,6 +20,8 @@ from tars_model.decisions.tags import Tags
 from tars_model.decisions.wide import widen
 from tars_model.errors import first_line
 
+WIDE_CELLS_AT_ONCE = 1 << 23
+
 
 class StoredOutput:
     def __init__(self, path: StoragePath) -> None:
@@ -59,7 +61,7 @@ class StoredOutput:
         with self._reading(unit) as part:
             return read_tags(*open_part(part), self.decider)
 
-    def wide_rows(self, unit: Unit) -> pa.Table:
+    def wide_rows(self, unit: Unit) -> Iterator[pa.Table]:
         """A row for each document, whatever the layout. A kept column that an outdated part lacks is null."""
         with self._reading(unit) as part:
             parquet, footer = open_part(part)
@@ -73,8 +75,12 @@ class StoredOutput:
             else pa.nulls(len(tags), field.type)
             for field in self.manifest.carried
         ]
-        results = widen(self.decider.results(tags.status, tags.scored, tags.chosen), self.decider)
-        return pa.table(carried + results.columns, self.manifest.carried.names + results.column_names)
+        results = self.decider.results(tags.status, tags.scored, tags.chosen)
+        step = max(1, WIDE_CELLS_AT_ONCE // len(self.decider.catalog))
+        for start in range(0, len(results), step):
+            wide = widen(results.slice(start, step), self.decider)
+            columns = [column.slice(start, step) for column in carried] + wide.columns
+            yield pa.table(columns, self.manifest.carried.names + wide.column_names)
 
     def carried(self, unit: Unit, rows: list[int]) -> list[dict[str, object]]:
         """The id and the kept columns. `rows` count from the start of the input file."""

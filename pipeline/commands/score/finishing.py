@@ -30,14 +30,16 @@ def finish_output(run: PlannedRun, work: WorkDone, folder: OutputFolder, staging
     if tally.documents != sum(unit.rows for unit in parts):
         raise TarsError(f"Some parts in {folder.path} were not reported. Run the same command to carry on.")
 
-    manifest = plan.manifest.model_copy(deep=True, update={"running": False, "runtimes": work.runtimes})
-    for record in manifest.inputs:
-        record.problem = damaged.get(record.number, record.problem)
+    inputs = [
+        record.model_copy(update={"problem": damaged[record.number]}) if record.number in damaged else record
+        for record in plan.manifest.inputs
+    ]
+    manifest = plan.manifest.model_copy(update={"running": False, "runtimes": work.runtimes, "inputs": inputs})
     if not plan.stranded:
         manifest.earlier = []
         manifest.summary = Summary(parts_fingerprint=fingerprint_parts(parts), tally=tally)
     folder.write_manifest(staging, manifest)
-    if manifest.snapshots and not work.unreadable:
+    if manifest.snapshots and not work.unreadable and not plan.bad_files:
         folder.drop_replaced()
     if work.unreadable and not any(plan.records[number].rows for number in readable):
         raise next(iter(work.unreadable.values()))  # a fault that every file has is more likely one of the command

@@ -9,6 +9,7 @@ from pipeline.commands.score.inventory import Inventory
 from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.candidates import CandidateColumn
 from pipeline.inputs.columns import Columns, has_id_column
+from pipeline.messages import counted
 from pipeline.models.scorer import RowOptions, Scorer
 from pipeline.output.folder import OutputFolder, fingerprint_parts
 from pipeline.output.manifest import Manifest, encode_schema
@@ -71,10 +72,15 @@ def plan_run(
         kept_tally = Tally.of(footer.tally for footer in kept_footers)
     row_sizes = {number: inventory.row_sizes[name] for number, name in names.items()}
     if vectors:
-        records = [plan.records[number] for number in names]
-        covered = vectors.covered({record.fingerprint: plan.wanted[record.number] for record in records})
-        for record in records:
-            row_sizes[record.number] = row_sizes[record.number]._replace(has_vectors=record.fingerprint in covered)
+        contents = {number: plan.records[number].fingerprint for number in plan.wanted}
+        covered = vectors.covered({contents[number]: rows for number, rows in plan.wanted.items()})
+        row_sizes = {at: sizes._replace(has_vectors=contents[at] in covered) for at, sizes in row_sizes.items()}
+        if lacking := [number for number in contents if contents[number] not in covered and number not in names]:
+            log.warning(
+                "%s has no vectors for %s that needed no scoring. To store them, score into a new --output.",
+                settings.vectors,
+                counted(len(lacking), "input file"),
+            )
     return PlannedRun(
         plan=plan,
         columns=columns,

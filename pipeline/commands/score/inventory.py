@@ -44,7 +44,7 @@ class Inventory:
                 size=each.size,
                 modified_ns=each.modified_ns,
                 location="" if each.snapshot else str(each.path or ""),
-                table=each.snapshot.table if each.snapshot else "",
+                table=each.snapshot.id if each.snapshot else "",
                 content=self.contents.get(name, ""),
                 rows=self.described[name].rows if name in self.described else None,
                 problem=self.problems.get(name),
@@ -54,7 +54,7 @@ class Inventory:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return list({each.snapshot.table: each.snapshot for each in self.listed.values() if each.snapshot}.values())
+        return list({each.snapshot.id: each.snapshot for each in self.listed.values() if each.snapshot}.values())
 
     def identify(self, stored: Manifest | None) -> None:
         """Reads enough to tell each input from those that the output knows, and refuses a wrong one."""

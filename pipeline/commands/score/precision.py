@@ -15,6 +15,7 @@ from pipeline.runners.scoring.work import PlannedRun
 from pipeline.runners.session import has_cluster
 from tars_model.cache import cached_folder
 from tars_model.engines.runtime import Runtime
+from tars_model.errors import TarsError, first_line
 from tars_model.fingerprints import fingerprint_json
 
 MOST_TEXTS = 400
@@ -30,16 +31,26 @@ def check_precision(scorer: Scorer, run: PlannedRun) -> None:
     if Runtime.choose(scorer.device).device != "cpu":
         return
 
+    sample = sample_of(run)[0][:MOST_TEXTS]
+
     def measure(folder: Path) -> None:
         log.info("Checking --dtype %s against float32 on a sample.", scorer.dtype)
-        (folder / "check.json").write_text(json.dumps(_compare(scorer, sample_of(run)[0][:MOST_TEXTS])))
+        (folder / "check.json").write_text(json.dumps(_compare(scorer, sample)))
 
-    key = fingerprint_json([run.plan.manifest.fingerprint, scorer.dtype, platform.node(), platform.machine()])
-    texts, changed, speedup = json.loads((cached_folder(f"check-{key}", measure) / "check.json").read_text())
+    # With the sample's size, so that a trial on a few rows does not stand for the corpus.
+    key = fingerprint_json([run.plan.manifest.fingerprint, scorer.dtype, len(sample), platform.node()])
+    try:
+        folder = cached_folder(f"check-{key}", measure)
+    except TarsError:
+        raise
+    except Exception as error:  # the run itself will find the document at fault
+        log.warning("--dtype %s could not be checked against float32: %s", scorer.dtype, first_line(error))
+        return
+    texts, changed, speedup = json.loads((folder / "check.json").read_text())
     if changed > (1 - SAME_DECISIONS) * texts:
         log.warning(
             "--dtype %s gave %s of %s sampled documents other labels than float32 does. "
-            "Leave it out, or check with `tars evaluate` that it is accurate enough.",
+            "Check with `tars evaluate` that it is accurate enough, or score again without it, with --overwrite.",
             scorer.dtype,
             changed,
             texts,

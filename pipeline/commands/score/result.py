@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,12 @@ from tars_model import Catalog
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class _FolderName(str):
+    """Shown without the store's keys and options, which reading the folder again needs."""
+
+    folder: StoragePath
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,18 +53,21 @@ class ScoreResult(Result):
         """All rows of the output."""
         import pyarrow.parquet as pq
 
-        folder = StoragePath.of(self.output)
+        folder = self.output.folder if isinstance(self.output, _FolderName) else StoragePath.of(self.output)
         parts = [entry.location.path for _, entry in sorted(OutputFolder(folder).parts().items())]
         return pq.ParquetDataset(parts, folder.filesystem, partitioning=None).read().to_pandas()
 
     @classmethod
-    def of(cls, output: object, plan: Plan, whole: Tally, work: WorkDone, began: float) -> ScoreResult:
+    def of(cls, output: StoragePath, plan: Plan, whole: Tally, work: WorkDone, began: float) -> ScoreResult:
         problems = plan.bad_files | {plan.records[number].name: problem for number, problem in work.unreadable.items()}
         counts = {label["id"]: 0 for label in plan.manifest.catalog} | dict(whole.labels)
         catalog = Catalog.from_records(plan.manifest.catalog)
         chosen = set(catalog.with_ancestors(catalog.positions[id_] for id_ in catalog.ids if counts[id_]))
+        name = _FolderName(output)
+        name.folder = output
+        tables = Counter(snapshot.table for snapshot in plan.manifest.snapshots)
         return cls(
-            output=str(output),
+            output=name,
             documents=whole.documents,
             labels=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
             never_chosen=[id_ for position, id_ in enumerate(catalog.ids) if position not in chosen],
@@ -75,5 +85,8 @@ class ScoreResult(Result):
             missing_files=plan.missing_files,
             outdated=sum(unit.rows for unit in plan.stranded),
             bad_files={name: str(problem) for name, problem in sorted(problems.items())},
-            snapshots={snapshot.table: snapshot.version for snapshot in plan.manifest.snapshots},
+            snapshots={
+                each.table if tables[each.table] == 1 else each.reference: each.version
+                for each in plan.manifest.snapshots
+            },
         )

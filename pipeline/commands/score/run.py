@@ -153,7 +153,7 @@ class ScoringRun:
                 with self._runner(run, scorer) as runner:
                     work = runner(run, scorer, folder, staging, limits).score(encoded, old, check_lock)
             else:
-                folder.begin(staging, run.plan.manifest, run.plan.discarded)
+                folder.begin(staging, run.plan.manifest, run.plan.discarded, run.plan.rewritten)
                 work = WorkDone(runtimes=run.plan.manifest.runtimes)
             tally = finish_output(run, work, folder, staging)
             result = ScoreResult.of(folder.path, run.plan, tally, work, self.began)

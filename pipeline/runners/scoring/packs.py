@@ -87,9 +87,7 @@ def read_packs(reads: Sequence[FileRead], columns: Columns) -> Iterator[Pack | U
     by_file = in_parallel(lambda read: next(_read_file(read, columns)), reads)
     yield from (each for each in by_file if isinstance(each, Unreadable))
     if sound := [each for each in by_file if isinstance(each, Pack)]:
-        yield Pack(
-            [each.tasks[0] for each in sound], pa.concat_tables(each.documents for each in sound).combine_chunks()
-        )
+        yield Pack([each.tasks[0] for each in sound], pa.concat_tables(each.documents for each in sound))
 
 
 def _read_file(read: FileRead, columns: Columns) -> Iterator[Pack | Unreadable]:

@@ -62,7 +62,7 @@ class ScoringRunner(ABC):
     def score(self, encoded: EncodedCatalog, old: OldOutput | None, check_lock: Callable[[], None]) -> WorkDone:
         reusable = reusable_recipes(self.plan.manifest, old)
         pool = self._size_pool()
-        sizer = UnitSizer(self.scorer, pool)
+        sizer = UnitSizer(self.scorer, pool, self.plan.manifest.settings["layout"])
         most_rows = {number: sizer.rows(sizes) for number, sizes in self.run.row_sizes.items()}
         if not self.limits.placement.workers:
             pool = self._grow(pool, UNIT_SECONDS * sum(unit.rows / most_rows[unit.file] for unit in self.plan.work))

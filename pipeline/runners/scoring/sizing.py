@@ -20,6 +20,8 @@ UNIT_SECONDS = 30
 MOST_UNIT_ROWS = 65_536
 MOST_UNIT_BYTES = 16 << 20
 MOST_UNIT_SCORES = 1 << 20
+# A cell of the wide layout has no id beside it.
+WIDE_CELLS_PER_SCORE = 4
 # A node takes minutes to start, so one is asked for only if each of its workers would have this much to do.
 SECONDS_WORTH_A_WORKER = 300
 SPARE_WORKERS = 64
@@ -76,12 +78,13 @@ def with_room_to_grow(pool: Pool, seconds_of_work: float) -> Pool:
 
 
 class UnitSizer:
-    def __init__(self, scorer: Scorer, pool: Pool) -> None:
+    def __init__(self, scorer: Scorer, pool: Pool, layout: str = "documents") -> None:
         self.classifier = scorer.classifier("cpu")
         self.catalog = scorer.catalog
         self.scored_per_text = self.classifier.scored_per_text(self.catalog)
         kept = min(self.scored_per_text, scorer.rule.scores_kept(len(scorer.catalog)))
-        self.most_rows = min(MOST_UNIT_ROWS, MOST_UNIT_SCORES // kept)
+        written = len(self.catalog) // WIDE_CELLS_PER_SCORE if layout == "wide" else 0
+        self.most_rows = min(MOST_UNIT_ROWS, MOST_UNIT_SCORES // max(kept, written))
         self.flops_per_unit = UNIT_SECONDS * (GPU_FLOPS * pool.gpus or CORE_FLOPS * pool.threads)
 
     def _flops_a_row(self, sizes: RowSizes) -> float:

@@ -111,6 +111,12 @@ def test_what_excel_cannot_hold_is_refused_and_no_file_is_lost(score, tmp_path, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.parquet", "out"]
 
 
+def test_bytes_that_are_no_text_are_exported_in_hexadecimal(score, tmp_path):
+    score(rows={"id": [b"\xff\x00", b"\xfe\x00", b"", b"ab"], "text": ["goal"] * 4})
+    pipeline.export(tmp_path / "out", tmp_path / "one.csv")
+    assert list(pd.read_csv(tmp_path / "one.csv", keep_default_na=False)["id"]) == ["ff00", "fe00", "", "ab"]
+
+
 def test_an_output_named_like_a_spreadsheet_says_what_it_is(score):
     [warning] = score("tagged.csv").warnings
     assert ("folder of Parquet" in warning, "tars export" in warning) == (True, True)

@@ -3,6 +3,7 @@
 from operator import methodcaller
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -38,6 +39,14 @@ def test_small_files_are_scored_together_and_keep_their_own_parts(small_files, t
     assert pipeline.score(small_files, output=tmp_path / "out", prune=True, **options).documents == 118
 
 
+def test_a_pack_may_have_more_categories_than_one_file_can(tmp_path, dual_model):
+    for file in range(12):
+        names = pd.Categorical([f"{file}-{row}" for row in range(100)])
+        write_parquet(tmp_path / f"corpus/{file:02}.parquet", {"id": names, "text": ["goal"] * 100})
+    result = pipeline.score(tmp_path / "corpus", LABELS, tmp_path / "out", model=dual_model, track=False)
+    assert result.documents == 1200
+
+
 def test_a_damaged_file_costs_its_pack_nothing(small_files, tmp_path, dual_model):
     file = small_files / "010.parquet"
     file.write_bytes(file.read_bytes()[:4] + bytes(40) + file.read_bytes()[44:])
@@ -63,6 +72,8 @@ def test_the_first_use_of_int8_says_how_many_decisions_move(tmp_path, nli_model,
     monkeypatch.setattr(precision, "MOST_SECONDS", 1000)
     result = pipeline.score(rows, WORDS, tmp_path / "out", model=nli_model, dtype="int8", track=False)
     assert f"gave {moved} of 300 sampled documents other labels" in result.warnings[0]
+    with pytest.raises(InputError, match="--dtype was 'int8'"):
+        pipeline.score(rows, WORDS, tmp_path / "out", model=nli_model, track=False)
     with pytest.raises(InputError, match="int8 is for scoring"):
         pipeline.finetune(rows, LABELS, tmp_path / "model", model=nli_model, dtype="int8")
 

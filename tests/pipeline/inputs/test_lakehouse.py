@@ -171,7 +171,7 @@ def test_both_are_read_from_s3_by_workers(tmp_path, monkeypatch, nli_model):
         iceberg = iceberg_in(tmp_path, monkeypatch, warehouse=f"s3://{BUCKET}/warehouse", **properties)
         delta.append(ROWS[:30])
         iceberg.append(ROWS[30:])
-        options = {"output": f"s3://{BUCKET}/out", "model": nli_model, "track": False}
+        options = {"output": store.uri("out"), "model": nli_model, "track": False}
         pipeline.score([delta.name, iceberg.table.metadata_location], LABELS, runner="ray", **options)
         delta.delete("id = 0")
         result = pipeline.score([delta.name, iceberg.name], LABELS, **options)
@@ -236,3 +236,15 @@ def test_a_table_that_the_catalog_lacks_is_bad_input(tmp_path, monkeypatch):
     iceberg_in(tmp_path, monkeypatch)
     with pytest.raises(InputError, match=r"iceberg:support\.tikets cannot be read"):
         documents("iceberg:support.tikets")
+
+
+def test_another_table_of_the_same_name_does_not_drop_the_first_ones_rows(tmp_path, nli_model):
+    east, west = (Delta(str(tmp_path / region / "tickets.parquet")) for region in ("east", "west"))
+    east.append(ROWS[:4])
+    west.append(ROWS[4:6])
+    options = {"labels": LABELS, "output": tmp_path / "out", "model": nli_model, "track": False}
+    pipeline.score(east.name, **options)
+    with pytest.raises(InputError, match="input files that are missing"):
+        pipeline.score(west.name, **options)
+    result = pipeline.score([east.name, west.name], **options)
+    assert (result.documents, result.snapshots) == (6, {east.name: 0, west.name: 0})
