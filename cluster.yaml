@@ -1,4 +1,4 @@
-# A CPU head and spot GPU workers on AWS, for `ray up cluster.yaml` from this checkout. docs/operations.md has the steps.
+# A CPU head and spot GPU workers on AWS, for `ray up cluster.yaml` from this checkout. docs/clusters.md has the steps.
 cluster_name: tars
 max_workers: 8
 upscaling_speed: 8
