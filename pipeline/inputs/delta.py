@@ -129,7 +129,9 @@ def _list_files(root: StoragePath) -> list[Input]:
 
     table = DeltaTable(str(root), storage_options=_storage_options(root))
     _require_readable(table, root)
-    snapshot = Snapshot(table=root.name, id=table.metadata().id, reference=reference_to(root), version=table.version())
+    snapshot = Snapshot(
+        table=root.name, id=str(table.metadata().id), reference=reference_to(root), version=table.version()
+    )
     schema = pa.schema(table.schema().to_arrow())
     identity = [table.metadata().id, table.schema().to_json()]
     deletions = _deleted_rows(table)

@@ -46,9 +46,10 @@ class ReplacedParts:
         new_rows = np.flatnonzero(known[nearest] == digests)
         found = places[nearest[new_rows]]
         owners = np.searchsorted(starts, found, "right") - 1
+        is_worth_reading = np.bincount(owners, minlength=len(self.parts)) > np.diff(starts) // SPARSEST
         return [
             MovedRows(self.parts[owner], found[owners == owner] - starts[owner], new_rows[owners == owner])
-            for owner in np.flatnonzero(np.bincount(owners, minlength=len(self.parts)) > np.diff(starts) // SPARSEST)
+            for owner in np.flatnonzero(is_worth_reading).tolist()
         ]
 
 
