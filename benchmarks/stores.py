@@ -15,6 +15,7 @@ import pyarrow.fs as pafs
 from benchmarks.proxy import CONTROL_PATH, Fault
 from benchmarks.services import CHECKOUT, answers, free_port, kill_tree, wait_for
 from pipeline.environment import environment
+from pipeline.storage.connections import connect, connect_for_copies
 from pipeline.storage.path import StoragePath
 
 BUCKET = "bucket"
@@ -46,6 +47,9 @@ def s3_server() -> Iterator[Store]:
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
+    # A client that was made for an earlier server would keep its address.
+    connect.cache_clear()
+    connect_for_copies.cache_clear()
     with environment(variables | SHORT_LEASE), _server(port, "moto.server"):
         client = pafs.S3FileSystem(endpoint_override=f"127.0.0.1:{port}", scheme="http", allow_bucket_creation=True)
         client.create_dir(BUCKET)
