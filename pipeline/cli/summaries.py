@@ -256,7 +256,9 @@ def show_report(result: ReportResult) -> None:
 
 
 def show_export(result: ExportResult) -> None:
-    say(f"Wrote {counted(result.documents, 'document')} to {result.output}. Its columns: {listing(result.columns)}.")
+    say(
+        f"Wrote {counted(result.documents, 'document')} to {result.output}. Its columns: {listing(result.columns, 2 * MOST_ROWS)}."
+    )
 
 
 def show_promotion(result: PromoteResult) -> None:

@@ -133,7 +133,7 @@ def _decide(
     figures = f"version {settings.version} has {metric} {ours:.4f} on {candidate.documents:,} documents"
     figures += f" and the holder, version {holder_version}, {theirs:.4f}" if holder else f" and {target} had no holder"
     if origin:
-        figures += f"; {origin.model['name']}, which it started from, has {getattr(origin, metric):.4f}"
+        figures += f"; {origin.model['name']}, which it started or learnt from, has {getattr(origin, metric):.4f}"
     if ours < settings.floor - ROUNDING:
         promoted = False
         reason = f"Refused: {figures}; the floor is {settings.floor:g}."

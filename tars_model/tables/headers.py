@@ -72,6 +72,7 @@ def column_at(rows: Sequence[tuple[int, list[str]]], index: int) -> pa.Array:
 
 def no_header(file: object, first_rows: Sequence[Sequence[str]], request: TableRequest) -> WrongKindOfFile:
     start = next((",".join(row).strip()[:200] for row in first_rows if "".join(row).strip()), "")
-    return WrongKindOfFile(
-        f"{file} has no header with the column {request.key_columns[0]!r}; it starts with {start!r}. Add a header row."
-    )
+    wanted = request.key_columns[0]
+    # Only a catalog is known by its ids.
+    remedy = "Add a header row." if wanted == "id" else "Name the column with --text-column, or add a header row."
+    return WrongKindOfFile(f"{file} has no header with the column {wanted!r}; it starts with {start!r}. {remedy}")

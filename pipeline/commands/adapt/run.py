@@ -80,7 +80,7 @@ class AdaptResult(DistillResult, Findings):
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
     adapting = AdaptSettings.model_construct(**dict(settings), rely_on="teacher", teacher_sample=settings.sample)
-    return Adaptation(adapting, settings.plain_catalog(), find_corpus(adapting), minds_languages=False).make_student()
+    return Adaptation(adapting, settings.plain_catalog(), find_corpus(adapting), is_distilling=True).make_student()
 
 
 def run_adaptation(settings: AdaptSettings) -> AdaptResult:
@@ -98,7 +98,7 @@ def adapt_to(settings: AdaptSettings, files: Sequence[DescribedInput], track: bo
 
 class Adaptation:
     def __init__(
-        self, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput], minds_languages: bool = True
+        self, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput], is_distilling: bool = False
     ) -> None:
         self.settings = settings
         self.catalog = catalog.uncalibrated()
@@ -110,7 +110,8 @@ class Adaptation:
         self.texts = draw_texts(settings, files, self.catalog)
         encoder = settings.encoder if self.faster_kind or self.is_auto else settings.student
         self.teacher = open_teacher(settings, self.catalog)
-        if encoder and not minds_languages:
+        self.is_distilling = is_distilling
+        if encoder and is_distilling:
             origin = Model.resolve(encoder)
         else:
             languages = CorpusLanguages(self.texts, self.catalog)
@@ -186,7 +187,9 @@ class Adaptation:
 
         model, static_agreement = self._choose_student(trainer, dual)
         further = self.further
-        write_trained_texts(model, [*dual.taught.texts.to_pylist(), *further.to_pylist()], self.base.folder)
+        # A test set is drawn from the corpus, and `adapt` has seen true labels only for its examples.
+        trained = [dual.taught.texts, further] if self.is_distilling else [texts_of_examples(self.examples)]
+        write_trained_texts(model, [text for texts in trained for text in texts.to_pylist()], self.base.folder)
         student = trainer.scorer(Checkpoint.open(model))
         report = compare(trainer, teacher, dual, student, pa.concat_arrays([self.texts, further]))
         return model, report | {

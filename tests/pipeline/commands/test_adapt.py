@@ -84,6 +84,8 @@ def test_training_on_examples_keeps_a_label_that_has_none(given):
     result = pipeline.adapt(**given, labels=LABELS, teacher="none", examples=examples)
     assert list((given["storage"] / "students").iterdir())
     assert accuracy(result.output) > 0.9
+    corpus = [{"text": text, "label": topic_of(text)} for text in dict.fromkeys(ROWS["text"])]
+    assert pipeline.evaluate(corpus, LABELS, model=result.output).trained_on == len({row["text"] for row in examples})
 
 
 @pytest.mark.parametrize("shots", [0, 3])

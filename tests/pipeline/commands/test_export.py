@@ -120,3 +120,9 @@ def test_bytes_that_are_no_text_are_exported_in_hexadecimal(score, tmp_path):
 def test_an_output_named_like_a_spreadsheet_says_what_it_is(score):
     [warning] = score("tagged.csv").warnings
     assert ("folder of Parquet" in warning, "tars export" in warning) == (True, True)
+
+
+def test_a_spreadsheet_with_other_column_names_is_told_the_flag(tmp_path, nli_model):
+    (tmp_path / "a.csv").write_text("Ticket No;Body\n1;goal\n")
+    with pytest.raises(InputError, match="Name the column with --text-column"):
+        pipeline.score(tmp_path / "a.csv", LABELS, tmp_path / "out", model=nli_model)
