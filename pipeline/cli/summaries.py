@@ -256,9 +256,8 @@ def show_report(result: ReportResult) -> None:
 
 
 def show_export(result: ExportResult) -> None:
-    say(
-        f"Wrote {counted(result.documents, 'document')} to {result.output}. Its columns: {listing(result.columns, 2 * MOST_ROWS)}."
-    )
+    columns = listing(result.columns, 2 * MOST_ROWS)
+    say(f"Wrote {counted(result.documents, 'document')} to {result.output}. Its columns: {columns}.")
 
 
 def show_promotion(result: PromoteResult) -> None:
