@@ -6,13 +6,15 @@ Shapes end each name: N texts, C labels, D dimensions, and K texts about which s
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 from scipy.special import softmax, xlogy
 
 # Turns cosines of centred vectors into logits.
 SHARPNESS = 20
-NEIGHBOURS = 10
-ROUNDS = 6
+NEIGHBOURS = 15
+ROUNDS = 15
+# By the last round, a label that all of a text's neighbours have gains so much in its logit.
+NEIGHBOURS_VOTE = 3
 BALANCING_STEPS = 3
 # How far known texts move a label from its name, and how many of them it takes to move it half of that.
 KNOWN_WEIGHT = 2
@@ -50,17 +52,30 @@ def centred(vectors: np.ndarray) -> np.ndarray:
     return unit(vectors - vectors.mean(0))
 
 
+def nearest_texts(texts_ND: np.ndarray, count: int) -> np.ndarray:
+    """For each text the rows of so many, the nearest first. That is itself, or one that embeds alike."""
+    nearest = []
+    for start in range(0, len(texts_ND), TEXTS_AT_ONCE):
+        closeness = texts_ND[start : start + TEXTS_AT_ONCE] @ texts_ND.T
+        rows = np.argpartition(closeness, -count)[:, -count:]
+        order = np.argsort(-np.take_along_axis(closeness, rows, 1), kind="stable")
+        nearest.append(np.take_along_axis(rows, order, 1))
+    return np.concatenate(nearest)
+
+
 def neighbour_mean(texts_ND: np.ndarray, labels: int) -> csr_array:
-    """A matrix that replaces each text's row with the mean over itself and its nearest neighbours."""
+    """A matrix that replaces each text's row with a mean over itself and its neighbours, where nearer ones count more.
+
+    Two texts are neighbours if either is among the other's nearest, and count double if both are.
+    """
+    texts = len(texts_ND)
     # Where a label has few texts, a text's tenth neighbour is about something else.
-    count = 1 + min(NEIGHBOURS, len(texts_ND) // max(50, 6 * labels))
-    nearest = [
-        np.argpartition(texts_ND[start : start + TEXTS_AT_ONCE] @ texts_ND.T, -count)[:, -count:].copy()
-        for start in range(0, len(texts_ND), TEXTS_AT_ONCE)
-    ]
-    columns = np.concatenate(nearest).ravel()
-    weights = np.full(len(columns), 1 / count, np.float32)
-    return csr_array((weights, columns, np.arange(0, len(columns) + 1, count)), shape=(len(texts_ND),) * 2)
+    count = 1 + min(NEIGHBOURS, texts // max(50, 4 * labels))
+    rows = np.repeat(np.arange(texts), count)
+    weights = np.tile(1 / np.sqrt(np.arange(1, count + 1, dtype=np.float32)), texts)
+    one_way = csr_array((weights, (rows, nearest_texts(texts_ND, count).ravel())), shape=(texts, texts))
+    both_ways = one_way + one_way.T
+    return csr_array(diags_array(1 / both_ways.sum(1)) @ both_ways)
 
 
 def teacher_evidence(rows_K: np.ndarray, chances_KC: np.ndarray) -> Evidence:
@@ -77,11 +92,12 @@ def infer_labels(vectors_ND: np.ndarray, names_CD: np.ndarray, neighbours: csr_a
     """For each text, the chance that each label is its one.
 
     Each label's centre starts at its name and its known texts. It then moves toward the texts that it wins, which
-    are smoothed over their neighbours, and it is never let go of where it started.
+    are smoothed over their neighbours, and it is never let go of where it started. The neighbours also vote, more in
+    each round, which moves the borders between labels to where texts are sparse.
     """
 
-    def chances(texts_ND: np.ndarray, centres_CD: np.ndarray) -> np.ndarray:
-        logits_NC = SHARPNESS * texts_ND @ centres_CD.T
+    def chances(texts_ND: np.ndarray, centres_CD: np.ndarray, votes_NC: np.ndarray | float = 0) -> np.ndarray:
+        logits_NC = SHARPNESS * texts_ND @ centres_CD.T + votes_NC
         logits_NC[known.rows_K] += known.logits_KC
         return softmax(logits_NC, axis=1)
 
@@ -92,9 +108,9 @@ def infer_labels(vectors_ND: np.ndarray, names_CD: np.ndarray, neighbours: csr_a
     anchors_CD = unit(labels_CD + KNOWN_WEIGHT * known_means_CD)
     chances_NC = neighbours @ chances(texts_ND, anchors_CD)
     shares_C = likely_shares(decisive(chances_NC).mean(0))
-    for _ in range(ROUNDS):
+    for round_number in range(1, ROUNDS + 1):
         centres_CD = unit(anchors_CD + unit(chances_NC.T @ texts_ND))
-        chances_NC = chances(texts_ND, centres_CD)
+        chances_NC = chances(texts_ND, centres_CD, NEIGHBOURS_VOTE * round_number / ROUNDS * chances_NC)
         chances_NC = neighbours @ (chances_NC if shares_C is None else with_shares(chances_NC, shares_C))
     return decisive(chances_NC)
 

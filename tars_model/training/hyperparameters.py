@@ -11,7 +11,7 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.foreign import read_json
 
 if TYPE_CHECKING:
-    from tars_model.training.objective import Objective
+    from tars_model.training.objective import ObjectiveMaker
 
 REFERENCE_WIDTH = 384
 
@@ -56,7 +56,7 @@ class TrainingMethod(ABC):
     reads_pairs: bool
 
     @abstractmethod
-    def objective(self) -> type[Objective]: ...
+    def objective(self) -> ObjectiveMaker: ...
 
     @abstractmethod
     def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults: ...

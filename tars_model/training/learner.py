@@ -18,7 +18,7 @@ from tars_model.networks.attention import without_cudnn_attention
 from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.fast_linear import onednn_is_faster, use_few_shapes, use_onednn
 from tars_model.training.hyperparameters import Hyperparameters
-from tars_model.training.objective import Objective, rank_and_workers, summed_over_workers
+from tars_model.training.objective import Objective, ObjectiveMaker, rank_and_workers, summed_over_workers
 
 WARM_UP_SHARE = 0.1
 SMALLEST_TOKEN_BUDGET = 32
@@ -46,7 +46,7 @@ def explaining_lack_of_memory() -> Iterator[None]:
 class Learner:
     def __init__(
         self,
-        objective: type[Objective],
+        objective: ObjectiveMaker,
         base: Checkpoint,
         space: LabelSpace,
         hyperparameters: Hyperparameters,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
@@ -10,10 +13,12 @@ from tars_model.errors import InputError
 from tars_model.training.hyperparameters import Defaults, TrainingMethod
 
 if TYPE_CHECKING:
-    from tars_model.training.objective import Objective
+    from tars_model.training.objective import ObjectiveMaker
 
 FEW_ROWS = 2000
 BASE_SHARE = 0.2
+NEIGHBOUR_PAIRS = 3200
+NEIGHBOUR_BATCH_SIZE = 64
 SPLIT_MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert")
 
 
@@ -22,7 +27,7 @@ class PairTraining(TrainingMethod):
     default_base = DEFAULT_PAIR_MODEL
     reads_pairs = True
 
-    def objective(self) -> type[Objective]:
+    def objective(self) -> ObjectiveMaker:
         from tars_model.training.pair import PairObjective
 
         return PairObjective
@@ -54,7 +59,7 @@ class DualTraining(TrainingMethod):
     default_base = DEFAULT_DUAL_MODEL
     reads_pairs = False
 
-    def objective(self) -> type[Objective]:
+    def objective(self) -> ObjectiveMaker:
         from tars_model.training.dual import DualObjective
 
         return DualObjective
@@ -70,10 +75,27 @@ class DualTraining(TrainingMethod):
         )
 
 
+@dataclass
+class NeighbourTraining(DualTraining):
+    """A dual model's encoder, from a neighbour of each example's text."""
+
+    neighbour_of: Mapping[str, str]
+
+    def objective(self) -> ObjectiveMaker:
+        from tars_model.training.neighbours import NeighbourObjective
+
+        return partial(NeighbourObjective, self.neighbour_of)
+
+    def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        steps = NEIGHBOUR_PAIRS // NEIGHBOUR_BATCH_SIZE
+        usual = super().defaults(base, rows, student)
+        return replace(usual, batch_size=NEIGHBOUR_BATCH_SIZE, most_epochs=1, fewest_steps=steps)
+
+
 class SplitTraining(DualTraining):
     architecture = "split"
 
-    def objective(self) -> type[Objective]:
+    def objective(self) -> ObjectiveMaker:
         from tars_model.training.split import SplitObjective
 
         return SplitObjective

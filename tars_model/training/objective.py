@@ -109,3 +109,6 @@ class Objective(nn.Module, ABC):
             tokenizer.save_pretrained(folder / card.encoder_path)
         save_catalog(self.space.catalogs, folder)
         card.save(folder)
+
+
+ObjectiveMaker = Callable[[Checkpoint, LabelSpace, Hyperparameters], Objective]

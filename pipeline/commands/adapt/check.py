@@ -1,6 +1,7 @@
 """A few hundred of the teacher's answers, and whether they let the corpus's clusters be trusted."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +55,7 @@ class TeacherCheck:
         self.answers = answers[first_typical:first_tested]
         self.answers_on_examples = answers[first_tested:]
 
+    @cached_property
     def agreement(self) -> tuple[float | None, bool]:
         """How far the corpus alone agrees with the sure answers in its worst task, and whether every task passes."""
         if not self.answers:

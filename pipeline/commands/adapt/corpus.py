@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pipeline.commands.adapt.check import TeacherCheck
 from pipeline.commands.adapt.embedded import EmbeddedCorpus
+from pipeline.commands.adapt.neighbour_pairs import draw_pairs, has_close_neighbours
 from pipeline.commands.adapt.sample import texts_of_examples, without_texts
 from pipeline.commands.adapt.students import DualStudent, StudentTrainer
 from pipeline.commands.adapt.teacher_labels import SMALLEST_TARGET, TeacherLabels
@@ -25,13 +26,22 @@ MOST_EPOCHS = 6
 # Without examples, that gains only where each label has many texts.
 FEWEST_TEXTS_TO_TRAIN = 1000
 MOST_LABELS_TO_TRAIN = 30
+# An encoder that is trained on so few examples fits their accidents too.
+FEW_EXAMPLES = 200
 # In fitting the labels' vectors, an example counts as so many texts of the corpus.
 EXAMPLE_WEIGHT = 10
 
 
-def trains_on_corpus(catalog: Catalog, texts: int, has_enough_examples: bool = False) -> bool:
-    has_few_labels = max(map(len, catalog.choices)) <= MOST_LABELS_TO_TRAIN
-    return texts >= FEWEST_TEXTS_TO_TRAIN and (has_few_labels or has_enough_examples)
+def trains_on_sure_texts(catalog: Catalog, texts: int, has_enough_examples: bool = False) -> bool:
+    return texts >= FEWEST_TEXTS_TO_TRAIN and (_has_few_labels(catalog) or has_enough_examples)
+
+
+def trains_on_neighbours(catalog: Catalog, texts: int, has_enough_examples: bool = False) -> bool:
+    return has_close_neighbours(catalog, texts) and not _has_few_labels(catalog) and not has_enough_examples
+
+
+def _has_few_labels(catalog: Catalog) -> bool:
+    return max(map(len, catalog.choices)) <= MOST_LABELS_TO_TRAIN
 
 
 class CorpusLearner:
@@ -57,7 +67,7 @@ class CorpusLearner:
         """How far the corpus alone agrees with the teacher's sure answers, and whether to learn from it."""
         if not self.check:
             return None, True
-        agreement, agrees = self.check.agreement()
+        agreement, agrees = self.check.agreement
         if agrees or not self.has_enough_examples:
             return agreement, agrees
         # Training can teach the encoder labels that it did not know, so the cheap test alone is not enough to lose by.
@@ -79,14 +89,20 @@ class CorpusLearner:
         # Enough examples are surer than any teacher, and a tree has far more leaves than it gave answers.
         uses_teacher = not self.has_enough_examples and not self.catalog.tree
         answers = self.check.answers.examples if self.check and uses_teacher else []
+        second_opinion = self._answers_for_second_opinion()
         corpus = self.untrained
         chances = corpus.infer(self.examples, answers)
         if self.has_enough_examples:
             corpus = self._trained_on([*self.examples, *self._stand_ins(chances)])
             chances = corpus.infer(self.examples, answers)
-        if self._trains_on_corpus:
+        if self._trains_on_sure_texts:
+            if second_opinion:
+                chances = (chances + self.untrained.infer(self.examples, second_opinion)) / 2
             rows = [*self._surest(chances), *self.examples, *self.examples]
             corpus = self._trained_on(rows, epochs=min(MOST_EPOCHS, max(1, round(SURE_TEXTS / len(rows)))))
+            chances = corpus.infer(self.examples, answers)
+        elif trains_on_neighbours(self.catalog, self.unlabelled, self.has_enough_examples):
+            corpus = self._trained_on_neighbours(chances)
             chances = corpus.infer(self.examples, answers)
         folder = self.trainer.scratch / "dual"
         self._fit_labels_and_save(corpus, chances, folder)
@@ -95,7 +111,7 @@ class CorpusLearner:
             "descriptions": "description" in self.catalog.hints,
             "examples": bool(self.examples),
             "corpus": True,
-            "teacher": bool(answers),
+            "teacher": bool(answers or second_opinion),
         }
         return DualStudent(
             folder=folder,
@@ -104,16 +120,29 @@ class CorpusLearner:
             relied_on=[source for source, is_used in sources.items() if is_used],
         )
 
+    def _answers_for_second_opinion(self) -> list[Example]:
+        """After training on few examples the untrained encoder has half the say, if the teacher agrees with it."""
+        has_few_examples = self.has_enough_examples and len(self.examples) <= FEW_EXAMPLES
+        if not self.check or not has_few_examples or not self._trains_on_sure_texts or self.catalog.tree:
+            return []
+        _, agrees = self.check.agreement
+        return self.check.answers.examples if agrees else []
+
     @property
-    def _trains_on_corpus(self) -> bool:
+    def _trains_on_sure_texts(self) -> bool:
         settings = self.trainer.settings
         if self.has_enough_examples and len(self.examples) > SURE_TEXTS:
             return False
         is_asked_for = bool(settings.layers or settings.epochs) and not self.has_enough_examples
-        return is_asked_for or trains_on_corpus(self.catalog, self.unlabelled, self.has_enough_examples)
+        return is_asked_for or trains_on_sure_texts(self.catalog, self.unlabelled, self.has_enough_examples)
 
     def _trained_on(self, examples: Sequence[Example], epochs: int | None = None) -> EmbeddedCorpus:
         encoder = self.trainer.train_dual(examples, is_noisy=False, epochs=epochs)
+        return EmbeddedCorpus(self.trainer, encoder, self.untrained.texts, self.untrained)
+
+    def _trained_on_neighbours(self, chances: np.ndarray) -> EmbeddedCorpus:
+        examples, neighbour_of = draw_pairs(self.untrained, chances, self.trainer.settings.seed)
+        encoder = self.trainer.train_on_neighbours(examples, neighbour_of)
         return EmbeddedCorpus(self.trainer, encoder, self.untrained.texts, self.untrained)
 
     def _fit_labels_and_save(self, corpus: EmbeddedCorpus, chances: np.ndarray, folder: Path) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pipeline.commands.adapt.check import LABELS_OFFERED, usual_questions
-from pipeline.commands.adapt.corpus import SURE_TEXTS, trains_on_corpus
+from pipeline.commands.adapt.corpus import SURE_TEXTS, trains_on_neighbours, trains_on_sure_texts
 from pipeline.commands.adapt.defaults import CorpusLanguages
 from pipeline.commands.adapt.kept_model import adapted_scorer, learning_settings
 from pipeline.commands.adapt.run import AdaptResult, adapt_to
@@ -24,6 +24,7 @@ from pipeline.settings.scoring import ScoreSettings
 from pipeline.settings.training import TEACHER_ALONE_SAMPLE, AdaptSettings
 from pipeline.storage.errors import cleaning_up
 from tars_model import Catalog, InputError
+from tars_model.training.methods import NEIGHBOUR_PAIRS
 
 MODELS_FOLDER = "_models"
 # The teacher's answers, vectors and checkpoints, until the model is made.
@@ -96,7 +97,11 @@ def _estimate_with_learning(
     encoder = adapted_scorer(settings, languages.choose_encoder(learning.encoder).checkpoint.name, catalog)
     estimate = run_scoring(settings, encoder)
     assert isinstance(estimate, Estimate)
-    passes = 2 * len(texts) + TRAINING_COST * SURE_TEXTS if trains_on_corpus(catalog, len(texts)) else len(texts)
+    passes = len(texts)
+    if trains_on_sure_texts(catalog, len(texts)):
+        passes += TRAINING_COST * SURE_TEXTS + len(texts)
+    elif trains_on_neighbours(catalog, len(texts)):
+        passes += TRAINING_COST * 2 * min(len(texts), NEIGHBOUR_PAIRS) + len(texts)
     seconds = passes / time_scorer(encoder, texts).documents_per_second
     teacher = teacher_for_languages(open_teacher(learning, catalog), languages, texts)
     if isinstance(teacher, ModelTeacher):

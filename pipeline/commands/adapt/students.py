@@ -1,7 +1,7 @@
 """Making a student from texts whose labels have been settled: a dual one, and from that a static one."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ from tars_model import Catalog, Classifier, DecisionRule
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.fingerprints import fingerprint_json
 from tars_model.training.examples import EXAMPLE_SCHEMA, Example, LabelSpace
-from tars_model.training.hyperparameters import TrainingMethod
+from tars_model.training.hyperparameters import Hyperparameters, TrainingMethod
+from tars_model.training.methods import NeighbourTraining
 
 MOST_COMPARED = 1000
 log = logging.getLogger("tars")
@@ -73,18 +74,30 @@ class StudentTrainer:
         return student_scorer(self.settings, self.space.catalogs[0], checkpoint)
 
     def train_dual(self, examples: Sequence[Example], is_noisy: bool, epochs: int | None = None) -> Checkpoint:
-        """It is kept in storage, as the way to a static student, whether that is made now or next week."""
         chosen = chosen_hyperparameters(self.settings)
         chosen["epochs"] = chosen["epochs"] or epochs
         hyperparameters = self.method.choose_hyperparameters(self.base, len(examples), student=is_noisy, **chosen)
-        rows = [example._replace(row=row) for row, example in enumerate(examples)]
         # Scores differ by rounding from one run to the next, so only the texts and their best labels count.
-        content = [(example.text, example.labels[:1] if is_noisy else example.labels) for example in rows]
+        content = [(example.text, example.labels[:1] if is_noisy else example.labels) for example in examples]
+        return self._train_once(self.method, hyperparameters, examples, content)
+
+    def train_on_neighbours(self, examples: Sequence[Example], neighbour_of: Mapping[str, str]) -> Checkpoint:
+        method = NeighbourTraining(neighbour_of)
+        chosen = chosen_hyperparameters(self.settings)
+        hyperparameters = method.choose_hyperparameters(self.base, len(examples), **chosen)
+        content = [(example.text, example.labels, neighbour_of[example.text]) for example in examples]
+        return self._train_once(method, hyperparameters, examples, content)
+
+    def _train_once(
+        self, method: TrainingMethod, hyperparameters: Hyperparameters, examples: Sequence[Example], content: object
+    ) -> Checkpoint:
+        """It is kept in storage, as the way to a static student, whether that is made now or next week."""
+        rows = [example._replace(row=row) for row, example in enumerate(examples)]
         key = fingerprint_json([self.base.fingerprint, self.space.wordings, asdict(hyperparameters), content])[:16]
         kept = ModelFolder(open_storage(self.settings.storage) / "students" / key)
         if not kept.record():
             spec = TrainingSpec(
-                method=self.method,
+                method=method,
                 base=self.base,
                 space=self.space,
                 hyperparameters=hyperparameters,

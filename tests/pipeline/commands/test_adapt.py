@@ -99,6 +99,28 @@ def test_a_corpus_with_many_texts_a_label_trains_the_encoder_on_its_surest(given
     assert (np.allclose(before, after, atol=1e-4), accuracy(result.output) > 0.9) == (False, True)
 
 
+@pytest.mark.parametrize("workers", [None, pytest.param(2, marks=pytest.mark.slow)])
+def test_among_many_labels_the_encoder_is_trained_on_neighbours(request, given, monkeypatch, workers):
+    if workers:
+        request.getfixturevalue("cluster")
+    monkeypatch.setattr(corpus, "MOST_LABELS_TO_TRAIN", 2)
+    result = pipeline.adapt(**given, labels=LABELS, teacher="none", dtype="float32", workers=workers)
+    before, after = (Classifier.load(model).embed(["soup"]) for model in (given["encoder"], result.output))
+    assert not np.allclose(before, after, atol=1e-4)
+    assert accuracy(result.output) > 0.9
+
+
+@pytest.mark.parametrize(("most_examples", "is_heard"), [(9, True), (8, False)])
+def test_a_teacher_that_agrees_has_a_say_beside_few_examples(given, models, monkeypatch, most_examples, is_heard):
+    monkeypatch.setattr(corpus, "FEWEST_TEXTS_TO_TRAIN", 500)
+    monkeypatch.setattr(corpus, "SURE_TEXTS", 300)
+    monkeypatch.setattr(corpus, "FEW_EXAMPLES", most_examples)
+    examples = [{"text": text, "label": topic_of(text)} for text in ROWS["text"][:9]]
+    result = pipeline.adapt(**given, labels=LABELS, teacher=models / "teacher", teacher_sample=100, examples=examples)
+    assert ("teacher" in result.relied_on) == is_heard
+    assert accuracy(result.output) > 0.9
+
+
 def test_tasks_are_learnt_apart_and_twin_labels_are_named(given):
     topics = [{"id": topic, "task": "topic"} for topic in LABELS]
     twins = [{"id": id_, "name": "query", "task": "other"} for id_ in ("one", "two")]

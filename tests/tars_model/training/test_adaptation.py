@@ -49,6 +49,15 @@ def test_examples_correct_names_that_say_nothing_and_other_labels_keep_theirs():
     assert (inferred(texts, names, known) == true).reshape(6, 100).mean(1).min() > 0.9
 
 
+def test_neighbours_count_both_ways_and_nearer_ones_count_more():
+    angles = np.arange(100) ** 1.2 / 100
+    texts = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    assert adaptation.nearest_texts(texts, 3)[[0, 50]].tolist() == [[0, 1, 2], [50, 49, 51]]
+    # The second text has the first as its nearest too. The third does not have it at all.
+    weights = np.array([2, 2 / np.sqrt(2), 1 / np.sqrt(3), 0])
+    np.testing.assert_allclose(neighbour_mean(texts, labels=1).toarray()[0, :4], weights / weights.sum(), rtol=1e-5)
+
+
 def test_only_the_teachers_surer_half_judges_the_corpus():
     teachers = np.array([[0.9, 0.1], [0.01, 0.99], [0.6, 0.4], [0.45, 0.55]])
     assert adaptation.agreement_where_sure(np.eye(2)[[0, 1, 1, 0]], teachers) == 1
