@@ -10,6 +10,8 @@ from tars_model.training.adaptation import centred, neighbour_mean
 CLUSTERING_STEPS = 20
 # That of a text whose neighbours all have its guess.
 LEAST_WEIGHT = 0.01
+# With so many the encoder is trained on the chosen texts, so they should be spread as the corpus is.
+TEXTS_PER_LABEL_TO_TRAIN = 3
 
 
 def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int, weights_N: np.ndarray | None = None) -> np.ndarray:
@@ -30,10 +32,12 @@ def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int, weights_N: 
 def choose_covering(texts_ND: np.ndarray, guesses_N: np.ndarray, count: int) -> np.ndarray:
     """The most typical text of each cluster, and of each guessed label that those would leave out.
 
-    Clusters are finer where neighbours have different guesses, since a true label settles most there.
+    With few texts a label, clusters are finer where neighbours have different guesses: a true label settles most there.
     """
     texts_ND = centred(texts_ND)
-    weights_N = _disagreement(texts_ND, guesses_N) ** 2 + LEAST_WEIGHT
+    weights_N = np.ones(len(texts_ND))
+    if count < TEXTS_PER_LABEL_TO_TRAIN * len(np.unique(guesses_N)):
+        weights_N = _disagreement(texts_ND, guesses_N) ** 2 + LEAST_WEIGHT
     of_clusters = typical_of_clusters(texts_ND, count, 0, weights_N)
     of_labels = _most_typical(texts_ND, guesses_N, weights_N)
     # A label's first text comes before any label's second, and a large cluster before a small one.

@@ -77,3 +77,10 @@ def test_a_covering_choice_has_every_cluster_and_every_guessed_label():
     guesses[5] = 7
     chosen = choose_covering(texts, guesses, 12)
     assert (len(set(chosen)), set(true[chosen]), set(guesses[chosen])) == (12, {0, 1, 2, 3}, {0, 1, 7})
+
+
+@pytest.mark.parametrize(("count", "least", "most"), [(29, 0.85, 1), (30, 0.25, 0.75)])
+def test_a_choice_favours_where_guesses_differ_until_it_is_large_enough_to_train_on(count, least, most):
+    texts, _, true = clusters([400, 400])
+    guesses = true * (1 + np.arange(800) % 9)
+    assert least <= true[choose_covering(texts, guesses, count)].mean() <= most
