@@ -22,6 +22,7 @@ WITHOUT = {
     "all steps": {},
     "no rounds of moving the centres": {"ROUNDS": 0},
     "no smoothing over neighbours": {"NEIGHBOURS": 0},
+    "no vote of the neighbours": {"NEIGHBOURS_VOTE": 0},
     "no holding to shares": {"BALANCING_STEPS": 0},
     "equal shares always": {"NEARLY_EVEN": 100, "CLEARLY_UNEVEN": 101, "MANY_LABELS": 0},
 }

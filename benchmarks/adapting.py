@@ -1,5 +1,6 @@
 """`tars adapt` on a training split's texts, with no labels and with a few, measured on the test split."""
 
+import math
 import statistics
 from argparse import Namespace
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ import pyarrow.parquet as pq
 
 import pipeline
 from benchmarks.common import add_dtype, load_test, parser, print_table, remembered
+from pipeline.commands.adapt import corpus, neighbour_pairs
 from pipeline.inputs.selection import choose_shots
 from tars_model import Catalog
 from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
@@ -33,7 +36,7 @@ OUT_OF_SCOPE = "oos"
 # Model-written from the names alone: a line for each id, in alphabetical order.
 DESCRIPTIONS = Path(__file__).with_name("banking77_descriptions.txt")
 ABSENT_LABELS = 2
-MODES = ["names", "examples", "teacher", "descriptions", "uneven", "uneven-distill"]
+MODES = ["names", "examples", "teacher", "descriptions", "untrained", "uneven", "uneven-distill"]
 HEADINGS = ["Dataset", "Mode", "Accuracy", "By seed", "Relied on", "Agreement", "Seconds"]
 
 
@@ -68,6 +71,12 @@ def learn(given: Namespace, dataset: str, catalog: Catalog, mode: str, seed: int
         train = made_uneven(train, catalog)
     if mode == "uneven-distill":
         return pipeline.distill(train.select(["text"]), catalog, dtype=given.dtype, **options)
+    if mode == "untrained":
+        with (
+            patch.object(corpus, "FEWEST_TEXTS_TO_TRAIN", math.inf),
+            patch.object(neighbour_pairs, "FEWEST_TEXTS_PER_LABEL", math.inf),
+        ):
+            return pipeline.adapt(train.select(["text"]), catalog, **options)
     if mode == "descriptions":
         descriptions = dict(
             zip(sorted(catalog.ids, key=str.casefold), DESCRIPTIONS.read_text().splitlines(), strict=True)
