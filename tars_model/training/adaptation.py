@@ -30,6 +30,8 @@ TEXTS_AT_ONCE = 1000
 # A smoothed chance is raised to this power where it has to stand for a decision.
 DECISIVENESS = 4
 SURE_SHARE = 0.65
+# The encoder is trained on the examples once half of the labels have so many.
+FEWEST_EXAMPLES_TO_TRAIN = 3
 # The teacher's chance of a label that it was not asked about, summed over such labels, is of this order.
 TEACHER_DOUBT = 0.02
 

@@ -5,13 +5,11 @@ import warnings
 import numpy as np
 from scipy.sparse import csr_array
 
-from tars_model.training.adaptation import centred, neighbour_mean
+from tars_model.training.adaptation import FEWEST_EXAMPLES_TO_TRAIN, centred, neighbour_mean
 
 CLUSTERING_STEPS = 20
 # That of a text whose neighbours all have its guess.
 LEAST_WEIGHT = 0.01
-# With so many the encoder is trained on the chosen texts, so they should be spread as the corpus is.
-TEXTS_PER_LABEL_TO_TRAIN = 3
 
 
 def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int, weights_N: np.ndarray | None = None) -> np.ndarray:
@@ -36,7 +34,8 @@ def choose_covering(texts_ND: np.ndarray, guesses_N: np.ndarray, count: int) -> 
     """
     texts_ND = centred(texts_ND)
     weights_N = np.ones(len(texts_ND))
-    if count < TEXTS_PER_LABEL_TO_TRAIN * len(np.unique(guesses_N)):
+    # With more the encoder is trained on the chosen texts, so they should be spread as the corpus is.
+    if count < FEWEST_EXAMPLES_TO_TRAIN * len(np.unique(guesses_N)):
         weights_N = _disagreement(texts_ND, guesses_N) ** 2 + LEAST_WEIGHT
     of_clusters = typical_of_clusters(texts_ND, count, 0, weights_N)
     of_labels = _most_typical(texts_ND, guesses_N, weights_N)

@@ -14,12 +14,10 @@ from pipeline.commands.adapt.students import DualStudent, StudentTrainer
 from pipeline.commands.adapt.teacher_labels import SMALLEST_TARGET, TeacherLabels
 from pipeline.commands.adapt.teachers import Teacher
 from tars_model import Catalog
-from tars_model.training.adaptation import surest_of_each_label
+from tars_model.training.adaptation import FEWEST_EXAMPLES_TO_TRAIN, surest_of_each_label
 from tars_model.training.examples import Example
 from tars_model.training.tree_adaptation import node_vectors
 
-# The encoder is trained on the examples once half of the labels have so many.
-FEWEST_EXAMPLES_TO_TRAIN = 3
 # It is trained on so many of the corpus's surest texts, and on each example twice.
 SURE_TEXTS = 2000
 MOST_EPOCHS = 6
