@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tars_model.decisions.metrics import LabelMetrics, Metrics
 
 MOST_ROWS = 20
+# Agreement on fewer is mostly chance.
+FEWEST_HELD_OUT = 10
 
 
 def _more(total: int) -> None:
@@ -172,7 +174,7 @@ def _show_learning(result: AdaptResult) -> None:
 
 
 def _show_agreement(result: DistillResult) -> None:
-    if result.agreement is not None:
+    if result.agreement is not None and result.held_out >= FEWEST_HELD_OUT:
         say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
 
 
