@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from pipeline.commands.adapt.sample import texts_of_examples, without_texts
 from pipeline.commands.adapt.students import DualStudent, StudentTrainer
 from pipeline.commands.adapt.teacher_labels import SMALLEST_TARGET, TeacherLabels
 from pipeline.commands.adapt.teachers import Teacher
+from pipeline.settings.training import AdaptSettings
 from tars_model import Catalog
 from tars_model.training.adaptation import FEWEST_EXAMPLES_TO_TRAIN, surest_of_each_label
 from tars_model.training.examples import Example
@@ -30,16 +32,20 @@ FEW_EXAMPLES = 200
 EXAMPLE_WEIGHT = 10
 
 
-def trains_on_sure_texts(catalog: Catalog, texts: int, has_enough_examples: bool = False) -> bool:
-    return texts >= FEWEST_TEXTS_TO_TRAIN and (_has_few_labels(catalog) or has_enough_examples)
-
-
-def trains_on_neighbours(catalog: Catalog, texts: int, has_enough_examples: bool = False) -> bool:
-    return has_close_neighbours(catalog, texts) and not _has_few_labels(catalog) and not has_enough_examples
-
-
-def _has_few_labels(catalog: Catalog) -> bool:
-    return max(map(len, catalog.choices)) <= MOST_LABELS_TO_TRAIN
+def choose_training(
+    settings: AdaptSettings, catalog: Catalog, texts: int, trained_examples: int = 0
+) -> Literal["sure texts", "neighbours"] | None:
+    """What the encoder learns from the corpus's texts, after it was trained on so many examples."""
+    has_enough_texts = texts >= FEWEST_TEXTS_TO_TRAIN
+    if trained_examples:
+        return "sure texts" if has_enough_texts and trained_examples <= SURE_TEXTS else None
+    has_few_labels = max(map(len, catalog.choices)) <= MOST_LABELS_TO_TRAIN
+    if has_few_labels and has_enough_texts:
+        return "sure texts"
+    if not has_few_labels and has_close_neighbours(catalog, texts):
+        return "neighbours"
+    is_asked_for = settings.layers or settings.epochs
+    return "sure texts" if is_asked_for else None
 
 
 class CorpusLearner:
@@ -60,6 +66,8 @@ class CorpusLearner:
         self.example_counts = np.bincount(labels, minlength=len(self.catalog))
         self.ends = np.concatenate(self.catalog.choices)
         self.has_enough_examples = bool(np.mean(self.example_counts[self.ends] >= FEWEST_EXAMPLES_TO_TRAIN) >= 0.5)
+        trained_examples = len(examples) if self.has_enough_examples else 0
+        self.training = choose_training(trainer.settings, self.catalog, self.unlabelled, trained_examples)
 
     def is_trusted(self) -> tuple[float | None, bool]:
         """How far the corpus alone agrees with the teacher's sure answers, and whether to learn from it."""
@@ -93,13 +101,13 @@ class CorpusLearner:
         if self.has_enough_examples:
             corpus = self._trained_on([*self.examples, *self._stand_ins(chances)])
             chances = corpus.infer(self.examples, answers)
-        if self._trains_on_sure_texts:
+        if self.training == "sure texts":
             if second_opinion:
                 chances = (chances + self.untrained.infer(self.examples, second_opinion)) / 2
             rows = [*self._surest(chances), *self.examples, *self.examples]
             corpus = self._trained_on(rows, epochs=min(MOST_EPOCHS, max(1, round(SURE_TEXTS / len(rows)))))
             chances = corpus.infer(self.examples, answers)
-        elif trains_on_neighbours(self.catalog, self.unlabelled, self.has_enough_examples):
+        elif self.training == "neighbours":
             corpus = self._trained_on_neighbours(chances)
             chances = corpus.infer(self.examples, answers)
         folder = self.trainer.scratch / "dual"
@@ -121,18 +129,10 @@ class CorpusLearner:
     def _answers_for_second_opinion(self) -> list[Example]:
         """After training on few examples the untrained encoder has half the say, if the teacher agrees with it."""
         has_few_examples = self.has_enough_examples and len(self.examples) <= FEW_EXAMPLES
-        if not self.check or not has_few_examples or not self._trains_on_sure_texts or self.catalog.tree:
+        if not self.check or not has_few_examples or self.training != "sure texts" or self.catalog.tree:
             return []
         _, agrees = self.check.agreement
         return self.check.answers.examples if agrees else []
-
-    @property
-    def _trains_on_sure_texts(self) -> bool:
-        settings = self.trainer.settings
-        if self.has_enough_examples and len(self.examples) > SURE_TEXTS:
-            return False
-        is_asked_for = bool(settings.layers or settings.epochs) and not self.has_enough_examples
-        return is_asked_for or trains_on_sure_texts(self.catalog, self.unlabelled, self.has_enough_examples)
 
     def _trained_on(self, examples: Sequence[Example], epochs: int | None = None) -> EmbeddedCorpus:
         encoder = self.trainer.train_dual(examples, is_noisy=False, epochs=epochs)

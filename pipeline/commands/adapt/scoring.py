@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pipeline.commands.adapt.check import LABELS_OFFERED, usual_questions
-from pipeline.commands.adapt.corpus import SURE_TEXTS, trains_on_neighbours, trains_on_sure_texts
+from pipeline.commands.adapt.corpus import SURE_TEXTS, choose_training
 from pipeline.commands.adapt.defaults import CorpusLanguages
 from pipeline.commands.adapt.kept_model import adapted_scorer, learning_settings
 from pipeline.commands.adapt.run import AdaptResult, adapt_to
@@ -98,10 +98,11 @@ def _estimate_with_learning(
     estimate = run_scoring(settings, encoder)
     assert isinstance(estimate, Estimate)
     passes = len(texts)
-    if trains_on_sure_texts(catalog, len(texts)):
+    training = choose_training(learning, catalog, len(texts))
+    if training == "sure texts":
         passes += TRAINING_COST * SURE_TEXTS + len(texts)
-    elif trains_on_neighbours(catalog, len(texts)):
-        passes += TRAINING_COST * 2 * min(len(texts), NEIGHBOUR_PAIRS) + len(texts)
+    elif training == "neighbours":
+        passes += TRAINING_COST * 2 * NEIGHBOUR_PAIRS + len(texts)
     seconds = passes / time_scorer(encoder, texts).documents_per_second
     teacher = teacher_for_languages(open_teacher(learning, catalog), languages, texts)
     if isinstance(teacher, ModelTeacher):

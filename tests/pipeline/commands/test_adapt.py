@@ -10,7 +10,8 @@ import pytest
 import pipeline
 from benchmarks.services import printed_by_tars
 from pipeline.commands.adapt import corpus, run
-from tars_model import Classifier, InputError
+from pipeline.settings.training import AdaptSettings
+from tars_model import Catalog, Classifier, InputError, Label
 from tests.learners import learner_for, trained
 from tests.openai_server import openai_server
 from tests.tiny import LABELS, TOPICS, toy_rows, write_parquet
@@ -108,6 +109,34 @@ def test_among_many_labels_the_encoder_is_trained_on_neighbours(request, given, 
     before, after = (Classifier.load(model).embed(["soup"]) for model in (given["encoder"], result.output))
     assert not np.allclose(before, after, atol=1e-4)
     assert accuracy(result.output) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("labels", "texts", "examples", "epochs", "training"),
+    [
+        (4, 1000, 0, None, "sure texts"),
+        (4, 999, 0, None, None),
+        (4, 999, 0, 2, "sure texts"),
+        (77, 2310, 0, None, "neighbours"),
+        (77, 2310, 0, 2, "neighbours"),
+        (77, 2309, 0, None, None),
+        (77, 2310, 770, None, "sure texts"),
+        (77, 2310, 2001, 2, None),
+    ],
+)
+def test_what_the_encoder_is_trained_on(tmp_path, labels, texts, examples, epochs, training):
+    names = [f"label {number}" for number in range(labels)]
+    settings = AdaptSettings(inputs=tmp_path, labels=names, output=tmp_path / "model", epochs=epochs)
+    catalog = Catalog(Label(name, name) for name in names)
+    assert corpus.choose_training(settings, catalog, texts, examples) == training
+
+
+@pytest.mark.parametrize(("asked", "is_shown"), [(20, False), (100, True)])
+def test_agreement_on_a_handful_of_texts_is_not_printed(given, models, asked, is_shown):
+    flags = [part for name in ("output", "encoder", "storage") for part in (f"--{name}", given[name])]
+    flags += ["--labels", ",".join(LABELS), "--teacher", models / "teacher", "--teacher-sample", asked]
+    code, printed = printed_by_tars("adapt", given["inputs"], *flags)
+    assert (code, "Agreement with the teacher" in printed) == (0, is_shown)
 
 
 @pytest.mark.parametrize(("most_examples", "is_heard"), [(9, True), (8, False)])
