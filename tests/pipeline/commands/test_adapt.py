@@ -29,6 +29,11 @@ def accuracy(model, labels=LABELS, true=UNSEEN["label"], column="label"):
     return np.mean([row[column] == label for row, label in zip(rows, true, strict=True)])
 
 
+def printed_by_adapt(given, *flags):
+    paths = [part for name in ("output", "encoder", "storage") for part in (f"--{name}", given[name])]
+    return printed_by_tars("adapt", given["inputs"], *paths, *flags)
+
+
 @pytest.fixture(scope="module")
 def models(tmp_path_factory, encoder, dual_model):
     folder = tmp_path_factory.mktemp("models")
@@ -133,9 +138,8 @@ def test_what_the_encoder_is_trained_on(tmp_path, labels, texts, examples, epoch
 
 @pytest.mark.parametrize(("asked", "is_shown"), [(20, False), (100, True)])
 def test_agreement_on_a_handful_of_texts_is_not_printed(given, models, asked, is_shown):
-    flags = [part for name in ("output", "encoder", "storage") for part in (f"--{name}", given[name])]
-    flags += ["--labels", ",".join(LABELS), "--teacher", models / "teacher", "--teacher-sample", asked]
-    code, printed = printed_by_tars("adapt", given["inputs"], *flags)
+    flags = ["--labels", ",".join(LABELS), "--teacher", models / "teacher", "--teacher-sample", asked]
+    code, printed = printed_by_adapt(given, *flags)
     assert (code, "Agreement with the teacher" in printed) == (0, is_shown)
 
 
@@ -154,8 +158,7 @@ def test_tasks_are_learnt_apart_and_twin_labels_are_named(given):
     topics = [{"id": topic, "task": "topic"} for topic in LABELS]
     twins = [{"id": id_, "name": "query", "task": "other"} for id_ in ("one", "two")]
     (catalog := given["inputs"].parent / "labels.json").write_text(json.dumps(topics + twins))
-    flags = [part for name in ("output", "encoder", "storage") for part in (f"--{name}", given[name])]
-    code, printed = printed_by_tars("adapt", given["inputs"], "--labels", catalog, "--teacher", "none", *flags)
+    code, printed = printed_by_adapt(given, "--labels", catalog, "--teacher", "none")
     assert (code, "Hard to tell apart: 'one' and 'two'." in printed) == (0, True)
     assert accuracy(given["output"], catalog, column="label_topic") > 0.9
 
