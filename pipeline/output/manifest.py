@@ -22,6 +22,8 @@ from tars_model.fingerprints import fingerprint_json
 
 FORMAT_VERSION = 1
 START_AGAIN = "Use another --output, or --overwrite to score everything again."
+# What a manifest means by leaving a setting out. Format version 1 read every text as it was stored.
+_UNSTATED_SETTINGS: dict[str, Any] = {"raw_text": True}
 
 
 class ModelRecord(BaseModel):
@@ -111,7 +113,7 @@ class ScoringRecipe(BaseModel):
 
     def obstacles_to_reuse(self, new: ScoringRecipe) -> list[str]:
         """What would change the score of the same words on the same document."""
-        settings = self._setting_changes(new, "text_column", "long_text", "encoding", "dtype")
+        settings = self._setting_changes(new, "text_column", "long_text", "encoding", "dtype", "raw_text")
         return self._model_change("model", self.model, new.model) + settings
 
     @staticmethod
@@ -120,10 +122,12 @@ class ScoringRecipe(BaseModel):
         return [f"the {role} was {before} and is now {now}"] if differs else []
 
     def _setting_changes(self, new: ScoringRecipe, *names: str) -> list[str]:
+        before = _UNSTATED_SETTINGS | self.settings
+        now = _UNSTATED_SETTINGS | new.settings
         return [
-            f"{flag(name)} was {self.settings.get(name)!r} and is now {new.settings.get(name)!r}"
+            f"{flag(name)} was {before.get(name)!r} and is now {now.get(name)!r}"
             for name in names
-            if self.settings.get(name) != new.settings.get(name)
+            if before.get(name) != now.get(name)
         ]
 
 

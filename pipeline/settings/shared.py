@@ -162,5 +162,5 @@ class VectorSettings(DecisionSettings):
 
 
 class AttachingSettings(Settings):
-    attach_report: bool = True
-    """Give the MLflow run an evaluation page, which quotes some texts."""
+    attach_report: bool = False
+    """Give the MLflow run an evaluation page. It quotes some texts, so it is sent only when asked for."""
