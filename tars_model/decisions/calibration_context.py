@@ -1,47 +1,98 @@
-"""A label's `calibrated_for`: the model's name, then `#`, a digest of the model, and one of how it was asked.
+"""Record what a label's threshold was fitted to, and refuse to apply it to other scores.
 
-It is kept with each label, so that it survives any format, a spreadsheet, and the merging of two catalogs.
+A label's `calibrated_for` reads `MODEL, fitted on ARGUMENTS #MODEL_DIGEST-WORDING_DIGEST`. The arguments name the
+labelled rows and the target, and may be absent. The mark is kept with each label, so that it survives any format, a
+spreadsheet, and the merging of two catalogs.
 """
 
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tars_model.catalog import Catalog, Label
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.errors import listing
+from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
+
+FITTED_ON = ", fitted on "
+# Every label repeats the arguments, so a long list of files is left out.
+MOST_ARGUMENT_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
 class CalibrationContext:
-    """All that a threshold depends on, beside its label."""
+    """Everything that a threshold depends on, apart from its label."""
 
     checkpoint: Checkpoint
     template: str
     multi_label: bool
     uses_windows: bool
 
-    def mark(self, label: Label) -> str:
-        """Of a label from a flattened catalog."""
-        manner = fingerprint_json([self.template.replace("{}", label.name), self.multi_label, self.uses_windows])
-        return f"{self.checkpoint.name} #{self.checkpoint.fingerprint[:12]}-{manner[:6]}"
+    def mark(self, label: Label, arguments: Sequence[str] = ()) -> str:
+        """Return the `calibrated_for` of a label from a flattened catalog."""
+        name = self.checkpoint.name
+        if 0 < len(shlex.join(arguments)) <= MOST_ARGUMENT_CHARACTERS:
+            name += FITTED_ON + shlex.join(arguments)
+        wording = fingerprint_json([self.template.replace("{}", label.name), self.multi_label, self.uses_windows])
+        return f"{name} #{self.checkpoint.fingerprint[:12]}-{wording[:6]}"
 
-    def mismatch(self, catalog: Catalog) -> str | None:
-        """A warning, if some thresholds were fitted to other scores than these."""
-        reworded = []
-        for label in catalog.flattened:
-            if label.calibrated_for and label.threshold is not None:
-                name, _, digests = label.calibrated_for.rpartition("#")
-                if not digests.startswith(self.checkpoint.fingerprint[:12]):
-                    return (
-                        f"The catalog was calibrated for another model, {name.strip() or digests} ({digests[:8]}), "
-                        f"and this is {self.checkpoint.name} ({self.checkpoint.fingerprint[:8]}). Its thresholds may "
-                        "not hold: run `tars calibrate` again."
-                    )
-                if not self.mark(label).endswith(digests):
-                    reworded.append(label.id)
-        if not reworded:
+    def check(self, catalog: Catalog, source: object = None) -> None:
+        """Raise `InputError` if a threshold was fitted to other scores than these. `source` is the catalog as given."""
+        if problem := self.mismatch(catalog, source):
+            raise InputError(problem)
+
+    def mismatch(self, catalog: Catalog, source: object = None) -> str | None:
+        stale = {
+            label.id: label.calibrated_for
+            for label in catalog.flattened
+            if label.calibrated_for and label.threshold is not None
+            if label.calibrated_for.rpartition("#")[2] != self.mark(label).rpartition("#")[2]
+        }
+        if not stale:
             return None
+        description, _, digests = next(iter(stale.values())).rpartition("#")
+        name, _, arguments = description.strip().partition(FITTED_ON)
+        if digests.startswith(self.checkpoint.fingerprint[:12]):
+            cause = "with another wording, --template, --multi-label or --long-text. Give the same as then, or"
+        else:
+            cause = (
+                f"for another model, {name or digests} ({digests[:8]}), and this is {self.checkpoint.name} "
+                f"({self.checkpoint.fingerprint[:8]}). Score with that model, or"
+            )
         return (
-            f"The thresholds of {listing(reworded, 5)} were calibrated with another wording, --template, --multi-label "
-            "or --long-text, and may not hold. Use the same again, or run `tars calibrate`."
+            f"The thresholds of {listing(stale, 5)} were calibrated {cause} calibrate again on labelled rows: "
+            f"`{self._command(arguments, source, bool(catalog.tree))}`. "
+            "To keep a threshold as your own, clear its calibrated_for."
         )
+
+    def _command(self, arguments: str, source: object, is_tree: bool) -> str:
+        """Return the command that calibrates the catalog for this context. What is not known is in capitals."""
+        data = ["DATA"]
+        with suppress(ValueError):  # the mark was edited, and has a stray quote
+            data = shlex.split(arguments) or data
+        file = source if isinstance(source, str | os.PathLike) else "CATALOG"
+        settings = {
+            "labels": file,
+            "output": file,
+            "model": self.checkpoint.name,
+            "template": self.template if self.template != self.checkpoint.card.template else None,
+            "long_text": "windows" if self.uses_windows else None,
+            "multi_label": self.multi_label,
+            "tree": is_tree,
+        }
+        return shlex.join(["tars", "calibrate", *data, *as_flags(settings | self.checkpoint.overrides)])
+
+
+def as_flags(settings: Mapping[str, object]) -> list[str]:
+    """Return the settings as the words of a command line, leaving out those that are None or False."""
+    words = []
+    for name, setting in settings.items():
+        flag = "--" + name.replace("_", "-")
+        for value in setting if isinstance(setting, list) else [setting]:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words += [flag, str(value)]
+    return words
