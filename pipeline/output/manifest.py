@@ -20,7 +20,8 @@ from tars_model.decisions.layouts import layout_schema
 from tars_model.errors import InputError, first_line, listing
 from tars_model.fingerprints import fingerprint_json
 
-FORMAT_VERSION = 1
+# Version 2 has the status `unreadable` and the setting `raw_text`, which a reader of version 1 would misread.
+FORMAT_VERSION = 2
 START_AGAIN = "Use another --output, or --overwrite to score everything again."
 # What a manifest means by leaving a setting out. Format version 1 read every text as it was stored.
 _UNSTATED_SETTINGS: dict[str, Any] = {"raw_text": True}

@@ -177,8 +177,8 @@ class ScoringRun:
             yield RayRunner
 
     def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
-        """So that a corpus which was copied is compared by content only once."""
-        changes = {"inputs": plan.manifest.inputs, "snapshots": plan.manifest.snapshots}
+        """Record where the inputs are now, so that a corpus which was copied is compared by content only once."""
+        changes = {name: getattr(plan.manifest, name) for name in ("format_version", "inputs", "snapshots")}
         if self.stored and (refreshed := self.stored.model_copy(update=changes)) != self.stored:
             with Staging.open(self.folder.path) as staging:
                 check_lock()
