@@ -1,17 +1,30 @@
-"""Single files that a command writes as its result."""
+"""Check and write the single files that a command gives as its result."""
+
+from collections.abc import Iterable
 
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
+from pipeline.storage.recognition import kind_of_file
 from tars_model.errors import InputError
 
-_PAGE_SUFFIXES = (".html", ".htm")
 
+def check_result_file(file: StoragePath, kind: str | None = None, inputs: Iterable[StoragePath] = ()) -> None:
+    """Refuse a place for a result now, before the work that fills it, and make its folder.
 
-def check_result_file(file: StoragePath) -> None:
-    """Before the work that fills it."""
+    A file that exists must be none of the `inputs`. It must also be empty, or a result of the same `kind`, as
+    `kind_of_file` names them. A caller that gives no kind decides for itself what may be replaced.
+    """
     with reading_from(file):
-        if (entry := file.entry()) and entry.is_folder:
+        entry = file.entry()
+        if entry and entry.is_folder:
             raise InputError(f"{file} is a folder. Name a file to write.")
+        if entry and file.real in (each.real for each in inputs):
+            raise InputError(f"{file} is one of the inputs, so it is never replaced. Name another file to write.")
+        if entry and entry.size and kind and kind_of_file(file) != kind:
+            raise InputError(
+                f"{file} exists and is no {kind} that tars wrote, so it is never replaced. "
+                "Name another file to write, or move that one."
+            )
         if (file.parent / "_manifest.json").exists() and not file.name.startswith(("_", ".")):
             raise InputError(
                 f"{file} would be among the scores in {file.parent}, where readers take every file for Parquet. "
@@ -21,14 +34,11 @@ def check_result_file(file: StoragePath) -> None:
 
 
 def check_page_file(file: StoragePath) -> None:
-    """A slip must not turn someone's data into a page."""
-    with reading_from(file):
-        entry = file.entry()
-    if entry and entry.size and not entry.is_folder and not file.name.lower().endswith(_PAGE_SUFFIXES):
-        raise InputError(f"{file} exists and is not a page. Name a file that ends with .html.")
-    check_result_file(file)
+    """Refuse a place for a report that holds anything but an earlier report."""
+    check_result_file(file, "report")
 
 
 def write_result_file(file: StoragePath, data: bytes) -> None:
+    """Write a file so that it appears whole or not at all."""
     with writing_to(file), file.whole() as partial:
         partial.write(data)

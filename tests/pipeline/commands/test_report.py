@@ -166,7 +166,7 @@ def test_a_corrected_file_trains_a_model_whose_run_has_a_page(outputs, tmp_path,
 def test_a_page_never_lands_on_data_or_among_the_scores(outputs, tmp_path):
     for folder, file, message in [
         (outputs / "single", outputs / "single/report.html", "among the scores"),
-        (outputs / "single", outputs / "corpus/0.parquet", "not a page"),
+        (outputs / "single", outputs / "corpus/0.parquet", "no report that tars wrote"),
         (outputs / "single", tmp_path, "is a folder"),
         (outputs / "corpus", tmp_path / "a.html", "not an output"),
         (tmp_path / "none", tmp_path / "a.html", "does not exist"),
