@@ -51,6 +51,9 @@ __all__ = [
 @takes(ScoreSettings)
 def score(settings: ScoreSettings) -> ScoreResult | Estimate:
     """Score a corpus against a label catalog. Run it again to carry on after a stop."""
+    from pipeline.commands.score.rules import with_output_rules
+
+    settings = with_output_rules(settings)
     if settings.adapt:
         from pipeline.commands.adapt.scoring import run_adapted_scoring
 

@@ -40,6 +40,8 @@ class ScorerOptions:
     dtype: Dtype = "auto"
     long_text: LongText = "truncate"
     overrides: ModelOverrides = field(default_factory=ModelOverrides)
+    raw_text: bool = False
+    marks_unreadable: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,10 @@ class Scorer:
     device: Device
     dtype: Dtype
     long_text: LongText
+    # Whether markup and quoted mail are read as they are stored.
+    raw_text: bool = False
+    # Whether tars chose the model. If that reads only English, a text in another language gets the status `unreadable`.
+    marks_unreadable: bool = False
 
     @classmethod
     def resolve(cls, options: ScorerOptions, catalog: Catalog, as_in: Manifest | None = None) -> Scorer:
@@ -102,6 +108,8 @@ class Scorer:
             device=options.device,
             dtype=options.dtype,
             long_text=options.long_text,
+            raw_text=options.raw_text,
+            marks_unreadable=options.marks_unreadable,
         )
         if mismatch := scorer.calibration_context.mismatch(catalog):
             log.warning("%s", mismatch)
@@ -125,13 +133,19 @@ class Scorer:
             "text_column": list(rows.text_column),
             "id_column": rows.id_column,
             "keep": list(rows.keep),
-            # Only if it is given, so that an output from before the setting keeps its fingerprint.
-            # It moves scores by more than rounding, so they must not mix with others.
-            **({"dtype": self.dtype} if self.dtype == "int8" else {}),
-            **({"keep_all": True} if rows.keep_all else {}),
-            **({"encoding": rows.encoding} if rows.encoding else {}),
-            **({"candidates_column": rows.candidates_column} if rows.candidates_column else {}),
         }
+        # These are recorded only where they apply, so that an output from before a setting keeps its fingerprint.
+        optional = {
+            # int8 moves scores by more than rounding does, so they must not mix with others.
+            "dtype": self.dtype == "int8" and self.dtype,
+            "keep_all": rows.keep_all,
+            "encoding": rows.encoding,
+            "candidates_column": rows.candidates_column,
+            "marks_unreadable": self.marks_unreadable,
+        }
+        effective |= {name: value for name, value in optional.items() if value}
+        if not self.raw_text:
+            effective["raw_text"] = False
         return ScoringRecipe(
             model=self.model.record,
             shortlist_model=self.picker.record if self.picker else None,
@@ -169,9 +183,10 @@ class Scorer:
         """It reads no weights until it is used. `local` has this node's copies of the checkpoints."""
         model, *picker = local or self.checkpoints
         shortlisting: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
-        return Classifier.load(
-            model, device=device, threads=threads, dtype=self.dtype, long_text=self.long_text, **shortlisting
-        )
+        reading: dict[str, Any] = {"long_text": self.long_text, "raw_text": self.raw_text}
+        classifier = Classifier.load(model, device=device, threads=threads, dtype=self.dtype, **reading, **shortlisting)
+        classifier.marks_unreadable = self.marks_unreadable
+        return classifier
 
     def vector_store(self, root: StoragePath | None, text_columns: Sequence[str]) -> VectorStore | None:
         if root is None:

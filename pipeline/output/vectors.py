@@ -23,7 +23,7 @@ from pipeline.storage.path import StoragePath
 from tars_model import Classifier
 from tars_model.checkpoints.card import CARD_FILE, LABEL_VECTORS_FILE
 from tars_model.fingerprints import fingerprint_file, fingerprint_json
-from tars_model.texts import DIGEST, text_digests
+from tars_model.texts import DIGEST, clean_texts, text_digests
 from tars_model.vectors import TextVectors
 
 _NAME = re.compile(r"rows-(\d{12})-(\d{12})\.parquet")
@@ -38,11 +38,16 @@ class VectorStore:
     folder: StoragePath
     # All else that decides an input's vectors.
     settings: list[object]
+    raw_text: bool
 
     @classmethod
     def open(cls, root: StoragePath, encoder: Classifier, text_columns: Sequence[str]) -> VectorStore:
         dtype = encoder.runtime.dtype if encoder.runtime.dtype in _COARSE_DTYPES else None
-        return cls(root / _fingerprint_encoder(encoder), [list(text_columns), dtype])
+        return cls(root / _fingerprint_encoder(encoder), [list(text_columns), dtype], encoder.raw_text)
+
+    def _digests(self, texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Hash what the encoder reads, so that a vector never serves a text that is now read otherwise."""
+        return text_digests(clean_texts(texts, self.raw_text)[0])
 
     def _key(self, content: str) -> str:
         return fingerprint_json([content, self.settings])
@@ -62,7 +67,7 @@ class VectorStore:
         folder = self.folder / self._key(content)
         stop = start + len(texts)
         files = [file for file, rows in self._files(folder) if rows.start < stop and rows.stop > start]
-        digests = text_digests(texts)
+        digests = self._digests(texts)
         vectors, is_found = _look_up(files, digests)
         if vectors and is_found.all():
             return vectors
@@ -75,7 +80,7 @@ class VectorStore:
 
     def search(self, texts: pa.Array) -> tuple[TextVectors | None, np.ndarray]:
         """For texts from anywhere in any input: their vectors, and which were found."""
-        return _look_up([file for file, _ in self._files(self.folder)], text_digests(texts), is_sparse=True)
+        return _look_up([file for file, _ in self._files(self.folder)], self._digests(texts), is_sparse=True)
 
     @staticmethod
     def _files(folder: StoragePath) -> list[tuple[StoragePath, Unit]]:

@@ -42,6 +42,8 @@ class CatalogSettings(Settings):
     """Goes before each text that a dual model reads, as in 'passage: '. By default the model's own."""
     label_prompt: str | None = setting("P", default=None)
     """Goes before each label that a dual model reads, as in 'query: '. By default the model's own."""
+    raw_text: bool = False
+    """Also read each text's HTML markup, and the earlier mail that it quotes."""
 
     @property
     def stated_multi_label(self) -> bool | None:
@@ -62,6 +64,11 @@ class DecisionSettings(CatalogSettings):
     """The model that picks."""
     long_text: LongText = "truncate"
     """Cut a text that is longer than the model reads, or score overlapping windows of it."""
+
+    @property
+    def marks_unreadable(self) -> bool:
+        """Whether the rule for default models applies. It never does to a model that the user names."""
+        return False
 
     def catalog(self, without: Iterable[str] = ()) -> Catalog:
         name = self.labels if isinstance(self.labels, str | os.PathLike) else "The catalog"
@@ -86,12 +93,29 @@ class DecisionSettings(CatalogSettings):
             dtype=self.dtype,
             long_text=self.long_text,
             overrides=self.overrides,
+            raw_text=self.raw_text,
+            marks_unreadable=self.marks_unreadable,
         )
 
 
 class OneModelSettings(Settings):
     model: Text = setting("REF", default=DEFAULT_PAIR_MODEL)
     """A Hub name, a folder or its URI, models:/NAME@ALIAS or models:/NAME/VERSION."""
+    # What an existing output has settled.
+    _marks_unreadable: bool | None = None
+
+    @property
+    def marks_unreadable(self) -> bool:
+        """Whether the rule for default models applies. With --adapt, the model that scores comes from --encoder."""
+        if self._marks_unreadable is not None:
+            return self._marks_unreadable
+        return ("encoder" if getattr(self, "adapt", False) else "model") not in self.model_fields_set
+
+    def marking_unreadable(self, marks_unreadable: bool) -> Self:
+        """Return a copy in which that rule is settled."""
+        settled = self.model_copy()
+        settled._marks_unreadable = marks_unreadable
+        return settled
 
 
 class ScorerSettings(OneModelSettings, DecisionSettings):

@@ -83,6 +83,10 @@ class Classifier(ABC):
         self.checkpoint = checkpoint
         self.runtime = runtime
         self.windows = windows
+        # Whether markup and quoted mail are read as they are stored.
+        self.raw_text = False
+        # Whether a text in another language gets the status `unreadable`, if the model reads only English.
+        self.marks_unreadable = False
         self._latest: tuple[str, EncodedCatalog] | None = None
         self._warned = ""
 
@@ -100,10 +104,12 @@ class Classifier(ABC):
         max_length: int | None = None,
         text_prompt: str | None = None,
         label_prompt: str | None = None,
+        raw_text: bool = False,
     ) -> Classifier:
         """Load a folder or a Hub name. `engine="stock"` runs Transformers' own module, for comparison.
 
         `max_length` lowers the tokens that it reads. The prompts go before a dual model's texts and labels.
+        With `raw_text` it also reads a text's markup, and the earlier mail that it quotes.
         """
         from tars_model.classifiers.shortlist import ShortlistClassifier  # it imports this module
 
@@ -112,12 +118,14 @@ class Classifier(ABC):
         overrides = ModelOverrides(max_length=max_length, text_prompt=text_prompt, label_prompt=label_prompt)
         checkpoint = _open(model, overrides if shortlist is None else overrides.without_prompts).require_head()
         runtime = Runtime.choose(device, dtype, threads, engine)
-        if shortlist is None:
-            return kind_of(checkpoint)(checkpoint, runtime, windows)
-        picker = _open(shortlist_model, overrides)
-        return ShortlistClassifier(
-            kind_of(checkpoint)(checkpoint, runtime, windows), kind_of(picker)(picker, runtime, windows), shortlist
-        )
+        classifier = kind_of(checkpoint)(checkpoint, runtime, windows)
+        if shortlist is not None:
+            opened = _open(shortlist_model, overrides)
+            picker = kind_of(opened)(opened, runtime, windows)
+            picker.raw_text = raw_text
+            classifier = ShortlistClassifier(classifier, picker, shortlist)
+        classifier.raw_text = raw_text
+        return classifier
 
     @cached_property
     def tokeniser(self) -> Tokeniser:
@@ -217,7 +225,7 @@ class Classifier(ABC):
 
         With `recall`, only the scores that its rule keeps or chooses are true; the others may be 0.
         """
-        strings, status = clean_texts(texts)
+        strings, status = clean_texts(texts, self.raw_text)
         status[(pc.binary_length(strings).to_numpy() > MOST_CHARACTERS) & (status == Status.OK)] = Status.TRUNCATED
         row_labels = None if candidates is None else self._row_labels(candidates, encoded.catalog, len(strings))
         # Few texts take all of their windows.

@@ -41,10 +41,10 @@ class DualClassifier(TransformerClassifier):
         return encoded.labels.shape[1:]
 
     def embed(self, texts: Texts) -> np.ndarray:
-        return self._first_windows(clean_texts(texts)[0]).vectors
+        return self._first_windows(clean_texts(texts, self.raw_text)[0]).vectors
 
     def text_vectors(self, texts: Texts) -> TextVectors:
-        strings, status = clean_texts(texts)
+        strings, status = clean_texts(texts, self.raw_text)
         is_usable = status == Status.OK
         found = self._first_windows(strings.filter(is_usable))
         vectors = np.zeros((len(strings), found.vectors.shape[1]), np.float32)

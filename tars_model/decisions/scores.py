@@ -23,6 +23,8 @@ class Status(IntEnum):
     EMPTY = 2
     INVALID = 3
     FAILED = 4
+    # It is in a language that the default model cannot read.
+    UNREADABLE = 5
 
 
 STATUS_NAMES = [status.name.lower() for status in Status]

@@ -12,6 +12,7 @@ from tars_model.decisions.scores import Status
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import TableRequest
 from tars_model.tables.frames import Frame, as_arrow, is_missing, is_table
+from tars_model.texts.visible import string_bytes, visible_texts
 
 Texts: TypeAlias = Iterable[Any] | Frame | pa.Array | pa.ChunkedArray
 TEXT_COLUMN = "text"
@@ -31,8 +32,8 @@ def is_all_missing(column: pa.Array | pa.ChunkedArray) -> bool:
     return pc.all(pc.is_null(column, nan_is_null=True), min_count=0).as_py()
 
 
-def clean_texts(texts: Texts) -> tuple[pa.Array, np.ndarray]:
-    """Strings, empty where there is nothing to score, and each row's status."""
+def clean_texts(texts: Texts, raw_text: bool = True) -> tuple[pa.Array, np.ndarray]:
+    """Return the texts as strings, and each row's status. Without `raw_text`, markup and quoted mail are left out."""
     values: Any = text_column_of(texts) if is_table(texts) else texts
     if isinstance(values, pa.Array | pa.ChunkedArray):
         strings, invalid = _from_arrow(values)
@@ -40,8 +41,21 @@ def clean_texts(texts: Texts) -> tuple[pa.Array, np.ndarray]:
         strings, invalid = _from_python([values] if isinstance(values, str | bytes) else values)
     strings = strings.fill_null("")
     invalid |= pc.binary_length(strings).to_numpy() > MOST_TEXT_BYTES
-    blank = pc.match_substring_regex(strings, r"^[\s\pZ\pC]*$").to_numpy(zero_copy_only=False)
-    return strings, np.select([invalid, blank], [Status.INVALID, Status.EMPTY], Status.OK).astype(np.int8)
+    if not raw_text:
+        strings = visible_texts(pc.if_else(invalid, "", strings) if invalid.any() else strings)
+    return strings, np.select([invalid, _is_blank(strings)], [Status.INVALID, Status.EMPTY], Status.OK).astype(np.int8)
+
+
+def _is_blank(strings: pa.Array) -> np.ndarray:
+    """Tell which strings show nothing. The pattern is slow, so it skips those that start with printable ASCII."""
+    data, bounds = string_bytes(strings)
+    is_blank = np.diff(bounds) == 0
+    rows = np.flatnonzero(~is_blank)
+    first_bytes = data[bounds[rows]]
+    doubtful = rows[(first_bytes <= ord(" ")) | (first_bytes > ord("~"))]
+    if len(doubtful):
+        is_blank[doubtful] = pc.match_substring_regex(strings.take(doubtful), r"^[\s\pZ\pC]*$")
+    return is_blank
 
 
 def text_column_of(table: Any) -> pa.ChunkedArray:
