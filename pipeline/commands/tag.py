@@ -11,17 +11,17 @@ from tqdm import tqdm
 
 from pipeline.environment import tars_home
 from pipeline.inputs.candidates import CandidateColumn
-from pipeline.inputs.columns import RowSizes, describe_table, output_names, require_text, texts_of
+from pipeline.inputs.columns import describe_table, output_names, require_text, texts_of
 from pipeline.models.folder import ModelFolder
 from pipeline.models.scorer import Scorer
-from pipeline.runners.scoring.sizing import SMALL_RUN_SECONDS, UnitSizer, pool_of_this_machine
-from pipeline.runners.session import has_cluster, ray_session
+from pipeline.runners.placement import Placement
+from pipeline.runners.scoring.in_memory import seconds_to_tag, tag_texts
+from pipeline.runners.scoring.sizing import SMALL_RUN_SECONDS
 from pipeline.settings.scoring import TagSettings
 from pipeline.storage.path import StoragePath
 from tars_model import InputError
 from tars_model.tables.frames import as_arrow, is_table, library_of
 
-SECONDS_BETWEEN_UPDATES = 2
 log = logging.getLogger("tars")
 
 
@@ -40,12 +40,10 @@ def run_tagging(settings: TagSettings) -> Any:
     scorer = _adapted_scorer(settings, arrow) if settings.adapt else settings.scorer()
     column = _candidate_column(settings, scorer)
     documents = pa.table({"text": texts, **({"candidates": column.of_table(arrow, "The table")} if column else {})})
-    sizer = UnitSizer(scorer, pool_of_this_machine(scorer))
-    seconds_a_row = sizer.seconds_a_row(RowSizes(text=texts.nbytes / max(1, len(texts))))
-    if len(texts) and _uses_ray(settings, is_small=len(texts) * seconds_a_row < SMALL_RUN_SECONDS):
-        pieces = _on_ray(settings, scorer, documents)
-    else:
-        pieces = _here(settings, scorer, documents, max(1, int(SECONDS_BETWEEN_UPDATES / seconds_a_row)))
+    placement = settings.placement
+    if settings.runner == "auto" and seconds_to_tag(scorer, documents) < SMALL_RUN_SECONDS:
+        placement = Placement("local", None)
+    pieces = tag_texts(scorer, documents, placement, settings.layout)
     results = pa.concat_tables(_with_progress_bar(pieces, len(texts), settings.progress))
     return _with_results(table, arrow, results.sort_by("row").drop_columns("row"))
 
@@ -82,36 +80,6 @@ def _adapted_scorer(settings: TagSettings, table: pa.Table) -> Scorer:
         adapt_to(learning, [corpus], track=False)
     log.info("The adapted model is %s.", learning.output)
     return adapted_scorer(settings, learning.output.uri, catalog)
-
-
-def _uses_ray(settings: TagSettings, is_small: bool) -> bool:
-    """One process keeps this machine's cores busy, so by itself Ray pays only on a cluster."""
-    if settings.runner != "auto":
-        return settings.runner == "ray"
-    return not is_small and (has_cluster() or settings.workers is not None)
-
-
-def _here(settings: TagSettings, scorer: Scorer, documents: pa.Table, rows_at_once: int) -> Iterator[pa.Table]:
-    tagger = scorer.load()
-    tagger.classifier.chunk_rows = min(tagger.classifier.chunk_rows, rows_at_once)
-    candidates = documents["candidates"] if settings.candidates_column else None
-    for chunk in tagger.tag(documents["text"], settings.layout, candidates=candidates):
-        yield chunk.results.append_column("row", [chunk.text_rows])
-
-
-def _on_ray(settings: TagSettings, scorer: Scorer, documents: pa.Table) -> Iterator[pa.Table]:
-    with ray_session():
-        import ray.data
-
-        from pipeline.runners.datasets import without_progress_bars
-        from pipeline.runners.scoring.tagging import tag_dataset
-
-        numbered = documents.append_column("row", [np.arange(len(documents))])
-        column = CandidateColumn("candidates", scorer.catalog) if settings.candidates_column else None
-        dataset = without_progress_bars(ray.data.from_blocks([numbered]))
-        tagged = tag_dataset(dataset, scorer, ["text"], settings.workers, len(numbered), column, settings.layout)
-        batches: Iterable[pa.Table] = tagged.iter_batches(batch_size=None, batch_format="pyarrow")
-        yield from (batch.drop_columns(documents.column_names) for batch in batches if len(batch))
 
 
 def _is_watched(wants_progress: bool) -> bool:
