@@ -1,1 +1,1 @@
-"""MLflow: runs and the registry."""
+"""Log runs to MLflow, and look up models in its registry."""

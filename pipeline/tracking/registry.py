@@ -1,4 +1,4 @@
-"""Registered models: their versions, their aliases, and who held an alias before."""
+"""Register models in MLflow, fetch their versions, and move their aliases."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.messages import without_password
-from pipeline.tracking.store import mlflow_client, tracking_uri
+from pipeline.tracking.store import ignoring, mlflow_client, tracking_uri
 from tars_model.cache import cached_folder
 from tars_model.checkpoints.card import CARD_FILE
 from tars_model.errors import InputError, listing
@@ -24,29 +24,20 @@ _REFERENCE = re.compile(r"models:/(?P<name>[^/@]+)(@(?P<alias>[\w-]+)|/(?P<versi
 
 
 def register_run(client: MlflowClient, name: str, run_id: str, artifact: str) -> int:
-    """A run is one version of a name, however often it is registered."""
-    from mlflow.exceptions import MlflowException
-
+    """Register a run's model and return its version, which is the same if it is registered again."""
     for known in client.search_model_versions(f"run_id = '{run_id}'"):
         if known.name == name:
             return int(known.version)
-    try:
+    with ignoring("RESOURCE_ALREADY_EXISTS"):
         client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
     source = f"{client.get_run(run_id).info.artifact_uri}/{artifact}"
     return int(client.create_model_version(name, source, run_id).version)
 
 
 def find_model(client: MlflowClient, name: str) -> RegisteredModel:
-    from mlflow.exceptions import MlflowException
-
-    try:
+    """Return the registered model, or raise an error that lists the models that exist."""
+    with ignoring("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
         return client.get_registered_model(name)
-    except MlflowException as error:
-        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            raise
     known = listing(model.name for model in client.search_registered_models(max_results=50)) or "none"
     raise InputError(
         f"No model {name!r} is registered at {without_password(tracking_uri())} (its models: {known}). "
@@ -55,36 +46,29 @@ def find_model(client: MlflowClient, name: str) -> RegisteredModel:
 
 
 def find_version(client: MlflowClient, name: str, number: int) -> ModelVersion | None:
-    from mlflow.exceptions import MlflowException
-
-    try:
+    """Return a version of a registered model, or None if it does not exist."""
+    with ignoring("RESOURCE_DOES_NOT_EXIST"):
         return client.get_model_version(name, str(number))
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
     return None
 
 
 def source_tags(client: MlflowClient, name: str, number: int) -> dict[str, str]:
-    """Those of the run that made a version; empty if that is gone."""
-    from mlflow.exceptions import MlflowException
-
+    """Return the tags of the run that made a version, or none if that run is gone."""
     version = find_version(client, name, number)
-    try:
-        return client.get_run(version.run_id).data.tags if version and version.run_id else {}
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
+    if version and version.run_id:
+        with ignoring("RESOURCE_DOES_NOT_EXIST"):
+            return client.get_run(version.run_id).data.tags
     return {}
 
 
 def holder_of(client: MlflowClient, name: str, alias: str) -> int | None:
+    """Return the version that an alias points to, if any."""
     holder = find_model(client, name).aliases.get(alias)
     return None if holder is None else int(holder)
 
 
 def fetch_version(reference: str) -> tuple[str, int, Path]:
-    """The name, version and local folder of `models:/NAME@ALIAS` or `models:/NAME/VERSION`."""
+    """Download `models:/NAME@ALIAS` or `models:/NAME/VERSION`, and return its name, version and cached folder."""
     match = _REFERENCE.fullmatch(reference)
     if match is None:
         raise InputError(f"{reference} names no version. Write models:/NAME@ALIAS or models:/NAME/VERSION.")
@@ -120,15 +104,15 @@ def fetch_version(reference: str) -> tuple[str, int, Path]:
 
 
 def past_holders(client: MlflowClient, name: str, alias: str) -> list[int]:
-    """Oldest first. MLflow keeps no history of an alias, so a tag on the model does."""
+    """Return the versions that have held an alias, oldest first. MLflow has no such history, so a tag keeps it."""
     return json.loads(find_model(client, name).tags.get(_history_tag(alias), "[]"))
 
 
 def move_alias(client: MlflowClient, name: str, alias: str, version: int, before: list[int]) -> None:
-    """`before` are the holders to fall back to. They are stored first, so that a kill cannot lose the way back."""
+    """Point an alias at a version, and record `before` as the holders that a rollback returns to."""
     before = before[-MOST_REMEMBERED_HOLDERS:]
     stored = past_holders(client, name, alias)
-    if len(before) >= len(stored):
+    if len(before) >= len(stored):  # stored before the move, so that a kill cannot lose the previous holder
         client.set_registered_model_tag(name, _history_tag(alias), json.dumps(before))
     client.set_registered_model_alias(name, alias, str(version))
     client.set_registered_model_tag(name, _history_tag(alias), json.dumps([*before, version]))

@@ -1,4 +1,4 @@
-"""Logs a scoring run from a process of its own, so that no state of MLflow's can hold the run up."""
+"""Log a scoring run from a child process, so that a slow or broken MLflow cannot delay the scoring."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.messages import without_password
-from pipeline.tracking.store import experiment_id, import_mlflow, mlflow_client, tracking_uri
+from pipeline.tracking.store import experiment_id, import_mlflow, log_values, mlflow_client, tracking_uri
 from tars_model.errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -24,23 +24,23 @@ if TYPE_CHECKING:
 
 EXPERIMENT = "tars-scoring"
 SERVER_SECONDS = 10
-# A new database is first given its tables, which must not be cut short.
+# MLflow creates the tables of a new database on first use, which must not be interrupted.
 SQLITE_SECONDS = 90
-_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "4"}
 _METRICS = ("documents", "scored", "pairs", "seconds", "documents_per_second")
 
 log = logging.getLogger("tars")
 
 
 class ScoringLog:
-    """Its process starts early, since MLflow is slow to import. It touches the store only once the run `begin`s."""
+    """A context manager that collects a scoring run's settings and counts, and has them logged on exit."""
 
     def __init__(self) -> None:
         self.record: dict[str, Any] = {}
         self.child: subprocess.Popen[str] | None = None
 
     def start_importing(self) -> subprocess.Popen[str]:
-        # Ours comes first, in case the user has a `pipeline` too.
+        """Start the child early, since MLflow is slow to import. It leaves the store alone until `begin`."""
+        # This package comes first, in case the user has another module named `pipeline`.
         search_path = [str(Path(__file__).parents[2]), *sys.path]
         self.child = self.child or subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -48,12 +48,13 @@ class ScoringLog:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            env=os.environ | _IMPATIENT | {"PYTHONPATH": os.pathsep.join(search_path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
             start_new_session=True,  # so that it outlives Ctrl-C, and can record it
         )
         return self.child
 
     def begin(self, output: StoragePath, manifest: Manifest) -> None:
+        """Record the run's settings, and tell the child to connect to the store."""
         model = manifest.model.model_dump(exclude_none=True, exclude={"cache_entry"})
         params = {
             "output": str(output),
@@ -63,14 +64,14 @@ class ScoringLog:
         params |= {f"model_{key}": value for key, value in model.items()} | manifest.settings
         self.record = {"name": output.name, "began": time.time(), "params": params}
         if pipe := self.start_importing().stdin:
-            with suppress(OSError):  # why it has ended is reported at the end
+            with suppress(OSError):  # a child that has died is reported on exit
                 os.write(pipe.fileno(), b"\n")
 
     def __enter__(self) -> Self:
         return self
 
     def add(self, result: Mapping[str, Any], succeeded: bool) -> None:
-        """`result` has the keys of `tars score --json`."""
+        """Record the run's result, which has the keys of `tars score --json`."""
         statuses = {f"status_{status}": count for status, count in result["statuses"].items()}
         self.record |= {
             "metrics": {name: result[name] for name in _METRICS} | statuses,
@@ -98,26 +99,20 @@ class ScoringLog:
 
 
 def _serve() -> None:
+    """Run the child: connect at the first line of input, then log the JSON record that follows."""
     gc.disable()  # it only slows the import, in a process that makes little garbage
     import_mlflow()
     if not sys.stdin.readline():
         return
-    with suppress(Exception), mlflow_client() as client:  # a store that is down now may be up by the end
+    with suppress(Exception), mlflow_client(retry=False) as client:  # a store that is down now may be up by the end
         experiment_id(client, EXPERIMENT)
     if not (text := sys.stdin.read()):
         return
     record = json.loads(text)
-    with mlflow_client() as client:
-        from mlflow.entities import Metric, Param
-
+    with mlflow_client(retry=False) as client:
         began = int(record["began"] * 1000)
-        now = int(time.time() * 1000)
         run = client.create_run(experiment_id(client, EXPERIMENT), began, run_name=record["name"]).info.run_id
-        client.log_batch(
-            run,
-            [Metric(name, value, now, 0) for name, value in record.get("metrics", {}).items()],
-            [Param(name, str(value)) for name, value in record["params"].items()],
-        )
+        log_values(client, run, record["params"], record.get("metrics", {}))
         client.set_terminated(run, record["status"])
         if "labels" in record:
             client.log_dict(run, record["labels"], "label_counts.json")
@@ -127,10 +122,7 @@ if __name__ == "__main__":
     try:
         _serve()
     except Exception as error:
-        print(
-            first_line(error if isinstance(error, InputError) else error.__cause__ or error)[:400],
-            file=sys.stderr,
-            flush=True,
-        )
+        cause = error if isinstance(error, InputError) else error.__cause__ or error
+        print(first_line(cause)[:400], file=sys.stderr, flush=True)
         os._exit(1)
     os._exit(0)  # unloading MLflow takes as long as the logging did

@@ -1,14 +1,15 @@
-"""The MLflow store: the server that MLFLOW_TRACKING_URI names, or SQLite under TARS_HOME."""
+"""Connect to the MLflow store: the server that MLFLOW_TRACKING_URI names, or SQLite under TARS_HOME."""
 
 from __future__ import annotations
 
 import logging
 import os
 import shlex
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline.environment import environment, tars_home
 from pipeline.messages import without_password
@@ -25,8 +26,13 @@ _DEFAULTS = {
     "MLFLOW_LOG_UV_FILES": "false",
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
+_WITHOUT_RETRIES = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "PGCONNECT_TIMEOUT": "5",
+}
 ARTIFACTS_VARIABLE = "TARS_MLFLOW_ARTIFACTS"
-# What MLflow imports for some stores, without depending on it.
+# MLflow imports these modules for some stores, but does not install their packages.
 _STORE_PACKAGES = {
     "boto3": "boto3",
     "botocore": "boto3",
@@ -39,10 +45,12 @@ log = logging.getLogger("tars")
 
 
 def tracking_uri() -> str:
+    """Return the address of the store, with any password that it holds."""
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{tars_home() / 'mlflow.db'}"
 
 
 def how_to_open() -> str:
+    """Return the URL of MLflow's pages, or the command that serves them."""
     uri = without_password(tracking_uri())
     if uri.startswith("http"):
         return uri
@@ -54,7 +62,7 @@ def _quiet_defaults() -> AbstractContextManager[None]:
 
 
 def import_mlflow() -> None:
-    """Ahead of its first use. It reaches no store."""
+    """Import MLflow ahead of its first use, without connecting to the store."""
     with _quiet_defaults():
         import mlflow
 
@@ -63,15 +71,16 @@ def import_mlflow() -> None:
 
 
 @contextmanager
-def mlflow_client() -> Iterator[MlflowClient]:
-    """A client whose failures become errors that name the store."""
+def mlflow_client(retry: bool = True) -> Iterator[MlflowClient]:
+    """Yield a quiet client, and turn its failures into errors that name the store."""
     uri = tracking_uri()
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     _check_supported(registry)
     quiet = not log.isEnabledFor(logging.DEBUG)
-    with _quiet_defaults():
+    with _quiet_defaults(), environment({} if retry else _WITHOUT_RETRIES):
         from mlflow import MlflowClient
         from mlflow.exceptions import MlflowException
+        from sqlalchemy import NullPool, create_engine
         from sqlalchemy.exc import SQLAlchemyError
 
         loggers = [logging.getLogger(name) for name in ("mlflow", "alembic", "urllib3") if quiet]
@@ -83,6 +92,8 @@ def mlflow_client() -> Iterator[MlflowClient]:
                 warnings.filterwarnings("ignore", module="mlflow|sqlalchemy|alembic")
                 if not os.environ.get("MLFLOW_TRACKING_URI"):
                     tars_home().mkdir(parents=True, exist_ok=True)
+                if _is_shared_database() and not retry:  # MLflow itself would try to connect for 100 s
+                    create_engine(uri, poolclass=NullPool).connect().close()
                 yield MlflowClient(uri, registry)
         except ModuleNotFoundError as error:
             if not (package := _STORE_PACKAGES.get((error.name or "").split(".")[0])):
@@ -101,6 +112,16 @@ def mlflow_client() -> Iterator[MlflowClient]:
                 logger.setLevel(level)
 
 
+@contextmanager
+def ignoring(*error_codes: str) -> Iterator[None]:
+    """Suppress the MLflow errors that have one of these codes."""
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "error_code", None) not in error_codes:
+            raise
+
+
 def _check_supported(registry: str) -> None:
     if registry.startswith(("databricks-uc", "uc:")):
         raise InputError(
@@ -116,7 +137,7 @@ def _is_shared_database() -> bool:
 
 
 def _artifact_location(experiment: str) -> str | None:
-    """For a new experiment. None leaves it to the server, which has a place of its own."""
+    """Return where a new experiment keeps its artifacts, or None to let the server decide."""
     if location := os.environ.get(ARTIFACTS_VARIABLE):
         return location
     if tracking_uri().startswith(("http", "databricks")):
@@ -136,18 +157,14 @@ def _local_artifacts() -> str:
 
 
 def experiment_id(client: MlflowClient, default_name: str) -> str:
-    from mlflow.exceptions import MlflowException
-
+    """Return the id of the experiment to log to, creating or restoring it if necessary."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
     if client.get_experiment_by_name(name) is None:
-        try:
+        with ignoring("RESOURCE_ALREADY_EXISTS"):  # another run was faster
             return client.create_experiment(name, _artifact_location(name))
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was faster
-                raise
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
-        raise MlflowException(f"the experiment {name!r} can be neither made nor found")
+        raise TarsError(f"MLflow can neither create nor find the experiment {name!r}. Check your permissions.")
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     if _is_shared_database() and experiment.artifact_location == _local_artifacts():
@@ -159,3 +176,12 @@ def experiment_id(client: MlflowClient, default_name: str) -> str:
             ARTIFACTS_VARIABLE,
         )
     return experiment.experiment_id
+
+
+def log_values(client: MlflowClient, run_id: str, params: Mapping[str, Any], metrics: Mapping[str, float]) -> None:
+    """Log a run's parameters and its final metrics in one request."""
+    from mlflow.entities import Metric, Param
+
+    now = int(time.time() * 1000)
+    points = [Metric(key, value, now, 0) for key, value in metrics.items()]
+    client.log_batch(run_id, points, [Param(key, str(value)) for key, value in params.items()])

@@ -1,21 +1,22 @@
-"""A training run in MLflow: its settings, curves, model and registered version."""
+"""Log a training run to MLflow: its settings, curves, model and registered version."""
 
 from __future__ import annotations
 
 import logging
+import math
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import tars_model
 from pipeline.messages import without_password
 from pipeline.tracking.registry import register_run
-from pipeline.tracking.store import experiment_id, mlflow_client
+from pipeline.tracking.store import experiment_id, ignoring, log_values, mlflow_client
 from tars_model import Catalog
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.checkpoints.foreign import read_json
@@ -23,7 +24,6 @@ from tars_model.errors import TarsError, first_line
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Metric
 
 EXPERIMENT = "tars-training"
 MODEL_ARTIFACT = "model"
@@ -32,79 +32,117 @@ SECONDS_BETWEEN_WRITES = 5
 _LOGGED_TAG = "tars.model_logged"
 _MODEL_REQUIREMENTS = (
     *("chardet", "filelock", "numpy", "onnx", "onnxruntime", "pandas", "platformdirs", "pyarrow", "pyyaml"),
-    *("model2vec-rs", "safetensors", "scipy", "tokenizers", "torch", "transformers"),
+    *("model2vec-rs", "safetensors", "scipy", "tokenizers", "torch", "transformers", "lxml", "mail-parser-reply"),
 )
 
 log = logging.getLogger("tars")
 
 
 class TrainingLog:
-    """Where a training run reports. This one keeps nothing."""
+    """The log that a training run reports to. This base class keeps nothing, and serves runs that are not tracked."""
 
     id = ""
 
-    def check_artifact_store(self) -> None: ...
+    def check_artifact_store(self) -> None:
+        """Write a small artifact, so that a missing package or permission shows before training starts."""
 
-    def describe_sources(self, **names: str) -> None: ...
+    def describe_sources(self, **names: str) -> None:
+        """Record the names of the run's base model, teacher and data."""
 
-    def add(self, step: int, metrics: dict[str, float], steps: int = 1) -> None: ...
+    def add(self, step: int, metrics: dict[str, float], steps: int = 1) -> None:
+        """Queue the metrics of one step out of `steps`."""
 
-    def flush(self, now: bool = True) -> None: ...
+    def flush(self, now: bool = True) -> None:
+        """Send the queued metrics: at once, or else if some seconds have passed since the last were sent."""
 
-    def log_pages(self, pages: Iterable[tuple[str, str]]) -> None: ...
+    def log_pages(self, pages: Iterable[tuple[str, str]]) -> None:
+        """Attach pages, each given as its file name and its HTML."""
 
-    def log_model(self, folder: Path, files: list[str]) -> None: ...
+    def log_model(self, folder: Path, files: list[str]) -> None:
+        """Upload these files of a model's folder as a model that MLflow can serve."""
 
     def register(self, name: str) -> int | None:
-        return None
+        """Register the logged model under a name, and return its version."""
 
 
 @contextmanager
-def training_log(run_id: str | None, name: str, settings: dict[str, Any]) -> Iterator[TrainingLog]:
-    with mlflow_client() as client, MlflowTrainingLog(client, run_id, name, settings) as run:
+def training_log(
+    run_id: str | None, name: str, settings: dict[str, Any], required: bool = True
+) -> Iterator[TrainingLog]:
+    """Resume the MLflow run `run_id` if the store has it, or start a new one, and end it with the block.
+
+    Unless the log is `required`, MLflow's first failure is a warning, and nothing more is logged after it.
+    """
+    run = MlflowTrainingLog(required)
+    run.start(run_id, name, settings)
+    try:
         yield run
+    except BaseException as error:
+        with suppress(Exception):  # the first error is the one to report
+            run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        raise
+    run.end("FINISHED")
+
+
+def _connected(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a method its `self.client`, and turn its failure into a warning where the log is not required."""
+
+    def call(run: MlflowTrainingLog, *args: Any, **kwargs: Any) -> Any:
+        if run.has_given_up:
+            return None
+        try:
+            with mlflow_client(retry=run.required) as run.client:
+                return method(run, *args, **kwargs)
+        except Exception as error:  # each artifact store has errors of its own
+            if run.required:
+                raise
+            run.has_given_up = True
+            cause = without_password(first_line(error.__cause__ or error))[:300]
+            log.warning("Learning goes on, but is not logged to MLflow: %s", cause)
+
+    return call
 
 
 class MlflowTrainingLog(TrainingLog):
-    """Carries on the run `run_id` if this store has it, and otherwise starts one."""
+    """A training log that writes to one MLflow run."""
 
-    def __init__(self, client: MlflowClient, run_id: str | None, name: str, settings: dict[str, Any]) -> None:
-        from mlflow.entities import Param
-        from mlflow.exceptions import MlflowException
+    client: MlflowClient
 
-        self.client = client
+    def __init__(self, required: bool) -> None:
+        self.required = required
+        self.has_given_up = False
+        self.has_warned = False
+        self.last_steps: dict[str, int] = {}
+        # Each is a metric's name, value, time in milliseconds and step.
+        self.queued: list[tuple[str, float, int, int]] = []
+        self.next_write = 0.0
+
+    @_connected
+    def start(self, run_id: str | None, name: str, settings: dict[str, Any]) -> None:
+        """Resume or create the run, and log its settings."""
         run = None
         if run_id:
-            try:
-                run = client.get_run(run_id)
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                    raise
+            with ignoring("RESOURCE_DOES_NOT_EXIST"):
+                run = self.client.get_run(run_id)
         if run is None or run.info.lifecycle_stage != "active":
-            run = client.create_run(experiment_id(client, EXPERIMENT), run_name=name)
+            run = self.client.create_run(experiment_id(self.client, EXPERIMENT), run_name=name)
         self.id = run.info.run_id
         self.has_model = _LOGGED_TAG in run.data.tags
         if not self.has_model:
-            client.update_run(self.id, "RUNNING")
-            client.log_batch(self.id, params=[Param(key, str(value)) for key, value in settings.items()])
-        # Steps after the last checkpoint are taken twice, and must be drawn once.
-        self.reached = {key: max(m.step for m in client.get_metric_history(self.id, key)) for key in run.data.metrics}
-        self.waiting: list[Metric] = []
-        self.next_write = 0.0
-        self.has_warned = False
+            self.client.update_run(self.id, "RUNNING")
+            log_values(self.client, self.id, settings, {})
+        # A resumed run repeats the steps after its last checkpoint, which must not be drawn twice.
+        for key in run.data.metrics:
+            self.last_steps[key] = max(point.step for point in self.client.get_metric_history(self.id, key))
 
-    def __enter__(self) -> Self:
-        return self
+    @_connected
+    def end(self, status: str) -> None:
+        """Give the run its final status."""
+        self.client.set_terminated(self.id, status)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            self.client.set_terminated(self.id)
-        else:
-            with suppress(Exception):  # the first error is the one to report
-                self.client.set_terminated(self.id, "KILLED" if kind is KeyboardInterrupt else "FAILED")
-
+    @_connected
     def check_artifact_store(self) -> None:
-        """Before the work: it writes the smallest of the model's files, which `log_model` writes again."""
+        """Write the smallest of the model's files, which `log_model` writes again."""
         if self.has_model:
             return
         try:
@@ -118,63 +156,75 @@ class MlflowTrainingLog(TrainingLog):
                 "Check that store and its credentials, then run the same command again."
             ) from error
 
+    @_connected
     def describe_sources(self, **names: str) -> None:
-        """As tags, since a resumed run may find the same content under another name, and params cannot change."""
+        """Record the names as tags, since a resumed run may have other names, and parameters cannot change."""
         for key, value in names.items():
             self.client.set_tag(self.id, key, without_password(value)[:5000])
 
     def add(self, step: int, metrics: dict[str, float], steps: int = 1) -> None:
-        from mlflow.entities import Metric
-
-        if "loss" in metrics and step % -(-steps // MOST_CURVE_POINTS):
+        """Queue the metrics, thinning the loss curve to at most `MOST_CURVE_POINTS`."""
+        if "loss" in metrics and step % math.ceil(steps / MOST_CURVE_POINTS):
             return
         for key, value in metrics.items():
-            if step > self.reached.get(key, -1):
-                self.reached[key] = step
-                self.waiting.append(Metric(key, value, int(time.time() * 1000), step))
+            if step > self.last_steps.get(key, -1):
+                self.last_steps[key] = step
+                self.queued.append((key, value, int(time.time() * 1000), step))
 
     def flush(self, now: bool = True) -> None:
-        """A store that is away for a while does not stop the training; its points wait."""
-        if self.waiting and (now or time.monotonic() > self.next_write):
+        """Send the queued metrics. If the store is away they stay queued, and training goes on."""
+        if self.queued and (now or time.monotonic() > self.next_write):
             try:
-                self.client.log_batch(self.id, self.waiting)
-                self.waiting = []
+                self._send_queued()
             except Exception as error:
                 if not self.has_warned:
                     log.warning("MLflow is not taking metrics (%s). Training goes on.", first_line(error)[:200])
                 self.has_warned = True
             self.next_write = time.monotonic() + SECONDS_BETWEEN_WRITES
 
+    @_connected
+    def _send_queued(self) -> None:
+        from mlflow.entities import Metric
+
+        self.client.log_batch(self.id, [Metric(*point) for point in self.queued])
+        self.queued = []
+
+    @_connected
     def log_pages(self, pages: Iterable[tuple[str, str]]) -> None:
+        """Attach the pages as artifacts."""
         for file, page in pages:
             self.client.log_text(self.id, page, file)
 
+    @_connected
     def log_model(self, folder: Path, files: list[str]) -> None:
+        """Upload the model as a pyfunc, unless the run has it already. Other files in its folder are left out."""
         import mlflow.pyfunc
 
         self.flush()
         if self.has_model:
             return
-        with tempfile.TemporaryDirectory() as name:
-            ours = Path(name, "tars")
-            packaged = Path(name, MODEL_ARTIFACT)
-            shutil.copytree(
-                folder, ours, ignore=lambda at, found: set(found) - set(files) if Path(at) == folder else ()
-            )
+        with tempfile.TemporaryDirectory() as scratch:
+            data = Path(scratch, "tars")
+            for name in files:
+                (data / name).parent.mkdir(parents=True, exist_ok=True)
+                copy = shutil.copytree if (folder / name).is_dir() else shutil.copy
+                copy(folder / name, data / name)
             # With its code beside it, the model can be served where this package is not installed.
             mlflow.pyfunc.save_model(
-                packaged,
+                Path(scratch, MODEL_ARTIFACT),
                 loader_module="tars_model.pyfunc",
-                data_path=ours,
+                data_path=data,
                 code_paths=[str(Path(tars_model.__file__).parent)],
                 signature=_signature(is_tree=bool(Catalog.from_records(read_json(folder / CATALOG_FILE)).tree)),
                 pip_requirements=_requirements(),
             )
-            self.client.log_artifacts(self.id, str(packaged), MODEL_ARTIFACT)
+            self.client.log_artifacts(self.id, f"{scratch}/{MODEL_ARTIFACT}", MODEL_ARTIFACT)
         self.client.log_artifact(self.id, str(folder / CATALOG_FILE))
         self.client.set_tag(self.id, _LOGGED_TAG, "true")
 
+    @_connected
     def register(self, name: str) -> int:
+        """Register the run's model, and return its version."""
         return register_run(self.client, name, self.id, MODEL_ARTIFACT)
 
 
@@ -188,24 +238,20 @@ def _signature(is_tree: bool) -> Any:
     from mlflow.types.schema import Array, Object, Property
 
     scored = Object([Property("label", DataType.string), Property("score", DataType.double)])
-    return ModelSignature(
-        # With a named input, MLflow would drop a lone column of another name; with an unnamed one, all but the first.
-        inputs=None,
-        outputs=Schema(
-            [
-                ColSpec(DataType.string, "label", required=False),
-                ColSpec(DataType.double, "score", required=False),
-                ColSpec(Array(DataType.string), "labels"),
-                ColSpec(Array(scored), "scores"),
-                ColSpec(DataType.string, "status"),
-                *([ColSpec(Array(DataType.string), "path")] if is_tree else []),
-            ]
-        ),
-        params=ParamSchema(
-            [
-                ParamSpec("labels", DataType.string, [], (-1,)),
-                ParamSpec("template", DataType.string, ""),
-                ParamSpec("multi_label", DataType.boolean, False),
-            ]
-        ),
-    )
+    columns = [
+        ColSpec(DataType.string, "label", required=False),
+        ColSpec(DataType.double, "score", required=False),
+        ColSpec(Array(DataType.string), "labels"),
+        ColSpec(Array(scored), "scores"),
+        ColSpec(DataType.string, "status"),
+    ]
+    if is_tree:
+        columns.append(ColSpec(Array(DataType.string), "path"))
+    params = [
+        ParamSpec("labels", DataType.string, [], (-1,)),
+        ParamSpec("template", DataType.string, ""),
+        ParamSpec("multi_label", DataType.boolean, False),
+        ParamSpec("raw_text", DataType.boolean, False),
+    ]
+    # With a named input, MLflow would drop a lone column of another name; with an unnamed one, all but the first.
+    return ModelSignature(inputs=None, outputs=Schema(columns), params=ParamSchema(params))
