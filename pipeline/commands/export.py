@@ -1,6 +1,5 @@
-"""`tars export`: an output folder as one file, written a part at a time."""
+"""`tars export` writes an output folder as one file, a part at a time."""
 
-import logging
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,34 +20,34 @@ from pipeline.storage.result_files import check_result_file
 from tars_model import InputError
 from tars_model.decisions.wide import wide_schema
 
-log = logging.getLogger("tars")
-
 
 @dataclass(frozen=True, kw_only=True)
 class ExportResult(Result):
+    """The result of `tars export`: the file, and what it holds."""
+
     output: str
     documents: int
     columns: list[str]
 
 
 def run_export(settings: ExportSettings) -> ExportResult:
+    """Write all rows of a complete output to one CSV, Excel or Parquet file."""
     output = StoredOutput(settings.folder)
+    if output.gap:
+        raise InputError(f"{output.gap} Run its `tars score` command again, and then export it.")
     file = settings.output
-    check_result_file(file)
+    check_result_file(file, "export", output.input_files)
     with reading_from(file):
         if file.exists() and not settings.overwrite:
             raise InputError(f"{file} exists. Name another --output, or replace it with --overwrite.")
-    if not output.finished:
-        log.warning("%s is not complete: it has no _SUCCESS. These are the documents scored so far.", output.path)
-    documents = sum(unit.rows for unit in output.units)
     fields = _exported_fields(output)
     schema = pa.schema(fields.values())
     suffix = file.name.lower().rpartition(".")[2]
     if suffix == "xlsx":
-        check_fits_excel(output.path, documents, len(schema))
+        check_fits_excel(output.path, output.documents, len(schema))
 
     def tables() -> Iterator[pa.Table]:
-        with Progress("documents", documents) as progress:
+        with Progress("documents", output.documents) as progress:
             began = time.monotonic()
             for unit in output.units:
                 for rows in output.wide_rows(unit):
@@ -59,11 +58,14 @@ def run_export(settings: ExportSettings) -> ExportResult:
         WRITERS[suffix](Path(folder, "export"), schema, tables())
         with file.whole() as partial:
             StoragePath.of(Path(folder, "export")).copy_to(partial)
-    return ExportResult(output=str(file), documents=documents, columns=schema.names)
+    return ExportResult(output=str(file), documents=output.documents, columns=schema.names)
 
 
 def _exported_fields(output: StoredOutput) -> dict[int, pa.Field]:
-    """By their places in `wide_rows`. The id and the kept columns have their own names again, where those are free."""
+    """Return the fields to export, by their places in `wide_rows`.
+
+    The id and the kept columns get their names in the input back, where those are free.
+    """
     manifest = output.manifest
     results = wide_schema(output.decider.catalog)
     id_column = manifest.settings["id_column"]
@@ -71,7 +73,7 @@ def _exported_fields(output: StoredOutput) -> dict[int, pa.Field]:
     for place, name in enumerate(manifest.settings["keep"], 1):
         if name not in (id_column, manifest.id_spelling):
             is_free = name.casefold() != names[0].casefold()
-            names[place] = name if is_free else manifest.carried.names[place]
+            names[place] = name if is_free else manifest.carried.field(place).name
     written = zip(names, output_names(list(names.values()), results.names), strict=True)
     fields = {place: manifest.carried.field(place).with_name(name) for place, name in written}
     return fields | dict(enumerate(results, len(manifest.carried)))

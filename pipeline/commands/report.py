@@ -49,13 +49,13 @@ def run_report(settings: ReportSettings) -> ReportResult:
     if settings.output:
         check_page_file(settings.output)
     if settings.review:
-        check_result_file(settings.review)
+        check_result_file(settings.review, "review file", output.input_files)
     choice = _review_choice(settings, len(output.decider.catalog)) if settings.review else None
     statistics = ScoreStatistics(output.decider, choice.picker if choice else None)
     comparison = None
     if other:
         comparison = Comparison(output, other)
-    with Progress("documents", sum(unit.rows for unit in output.units)) as progress:
+    with Progress("documents", output.documents) as progress:
         began = time.monotonic()
         for unit, tags in output:
             statistics.add(tags, unit.file, unit.start)
@@ -68,7 +68,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
     if choice:
         lengths |= dict.fromkeys(keys_of(choice.candidates), MOST_CELL_CHARACTERS)
     found = read_texts(output, lengths, settings.inputs)
-    notices = _notices(output, found)
+    notices = _notices(output, other, found)
     drift = comparison.drift(statistics) if comparison else None
     for notice in notices:
         log.warning("%s", notice)
@@ -124,11 +124,13 @@ def _write_review(
     return len(picks)
 
 
-def _notices(output: StoredOutput, found: FoundTexts) -> list[str]:
+def _notices(output: StoredOutput, other: StoredOutput | None, found: FoundTexts) -> list[str]:
+    """Return the warnings that stand at the top of the page."""
     notices = []
-    if not output.finished:
-        mixed = ", some of them from an earlier model or catalog" if output.manifest.earlier else ""
-        notices.append(f"The run is not complete: it has no _SUCCESS. These are the documents scored so far{mixed}.")
+    for each in (output, other):
+        if each and each.gap:
+            mixed = ", some of them from an earlier model or catalog" if each.manifest.earlier else ""
+            notices.append(f"{each.gap} The figures count only the documents that it holds{mixed}.")
     if warning := language_warning(output.manifest, output.tally.languages):
         notices.append(warning)
     if found.missing:

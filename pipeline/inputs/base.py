@@ -1,10 +1,12 @@
-"""A source lists inputs. An input opens as a `Table`, which describes itself and reads any range as Arrow."""
+"""The base classes of sources and their inputs.
+
+A source lists inputs. An input opens as a `Table`, which describes itself and reads any range of rows as Arrow.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -16,56 +18,53 @@ from tars_model.tables.base import BadFile, Table, TableRequest
 
 
 class DamagedFile(BadFile):
-    """The fault is in its content, so trying again cannot help."""
+    """A file's content is broken, so trying again cannot help."""
 
 
-class Role(Enum):
-    """How sure it is that an input is meant as documents."""
+class ChangedFile(BadFile):
+    """A file changed while it was being read, so another run may well succeed."""
 
-    # It is an error if it has none.
-    MEANT = auto()
-    # It is left out if it has none.
-    POSSIBLE = auto()
-    # It is left out if any other has some, as README.txt is.
-    LAST_RESORT = auto()
+    exit_code = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Input(ABC):
-    """One table, such as a file, that has been listed and not opened. It pickles, so that a worker can read it."""
+    """An input is one table, such as a file, that is listed and not yet opened. It is pickled for the workers."""
 
     # Unique among a run's inputs, and the same after the corpus has moved.
     name: str
     # While these two and the name stay the same, it is taken to be unchanged.
     size: int
     modified_ns: int
-    role: Role = Role.MEANT
+    # Whether a search found it. Such a file may be left out, and one that the user named never is.
+    is_found: bool = False
     # For a file of a Delta or Iceberg table.
     snapshot: Snapshot | None = None
 
     @abstractmethod
-    def open(self, request: TableRequest) -> Table: ...
+    def open(self, request: TableRequest) -> Table:
+        """Open the input, and count its rows."""
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Of its content, by which it is known once its name or time has changed."""
+        """Return a hash of the content, which identifies the input once its name or time has changed."""
 
     @property
     def path(self) -> StoragePath | None:
-        """Where every node must be able to read it, if it is a file."""
+        """Return where every node must be able to read the input, if it is a file."""
         return None
 
     @property
     def constants(self) -> dict[str, str | None]:
-        """Further columns, each with one value for all rows."""
+        """Return the further columns that have one value for all rows."""
         return {}
 
     def explaining_errors(self) -> AbstractContextManager[None]:
-        """Around any reading of it."""
+        """Return a context for reading the input, which turns the readers' errors into messages."""
         return nullcontext()
 
     def check_unchanged(self) -> None:  # noqa: B027
-        """After each batch is read."""
+        """Raise if the input has changed since it was listed. This is called after each batch."""
 
     def __str__(self) -> str:
         return str(self.path or self.name)
@@ -73,7 +72,7 @@ class Input(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
-    """What a command tells a source, beside the inputs that the user gave."""
+    """A scope is what a command tells a source, beside the inputs that the user gave."""
 
     output: StoragePath | None = None
     # Its other files, such as the catalog, which a search must not take for inputs.
@@ -83,18 +82,21 @@ class Scope:
 
 
 class Source(ABC):
-    """A kind of input. Each is listed in `sources.SOURCES`."""
+    """A source is a kind of input, such as files or Delta tables. Each is listed in `sources.SOURCES`."""
 
     @abstractmethod
-    def accepts(self, given: Any) -> bool: ...
+    def accepts(self, given: Any) -> bool:
+        """Return whether this source reads one thing that the user gave."""
 
     @abstractmethod
     def list_inputs(self, given: Sequence[Any], scope: Scope) -> list[Input]:
-        """For all that it accepts of what the user gave."""
+        """List the inputs in all the things that this source accepted."""
 
 
 @dataclass(frozen=True)
 class DescribedInput:
+    """An input that has been opened, so that its columns and its number of rows are known."""
+
     input: Input
     table: Table
 
@@ -103,16 +105,20 @@ class DescribedInput:
 
     @property
     def name(self) -> str:
+        """Return the input's name."""
         return self.input.name
 
     @property
     def rows(self) -> int:
+        """Return the number of rows."""
         return self.table.rows
 
     @cached_property
     def constants(self) -> dict[str, str | None]:
+        """Return the input's constant columns, but for those that its table has too."""
         return {name: value for name, value in self.input.constants.items() if name not in self.table.schema.names}
 
     @cached_property
     def schema(self) -> pa.Schema:
+        """Return every column that can be read, the constant ones included."""
         return pa.schema([*self.table.schema, *((name, pa.string()) for name in self.constants)])

@@ -1,4 +1,4 @@
-"""The files in a folder or under a glob, found without opening any."""
+"""Find the files in a folder or under a glob, without opening any."""
 
 import glob
 import os
@@ -8,9 +8,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import product, takewhile
 
+from pipeline.environment import tars_home
 from pipeline.inputs.base import Scope
 from pipeline.storage.errors import reading_from
 from pipeline.storage.path import Entry, StoragePath, is_hidden
+from tars_model.checkpoints.card import CARD_FILE, WEIGHTS_FILE
 from tars_model.errors import InputError, listing
 from tars_model.tables.formats import FORMAT_NAMES, FORMATS
 from tars_model.tables.text_files import suffix_of
@@ -26,11 +28,12 @@ _TABLE_REMEDIES = {
     "Hudi": "Export its present rows to Parquet, and give that.",
     "Iceberg": "Give it as iceberg:NAMESPACE.TABLE, or give the newest .metadata.json file in its folder metadata.",
 }
+_VECTORS_FILE = re.compile(r"rows-\d{12}-\d{12}\.parquet")
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?:ing)?(?![a-z])")
 
 
 def search(path: StoragePath, is_folder: bool, scope: Scope) -> tuple[StoragePath, dict[StoragePath, Entry]]:
-    """The folder where the search starts, and the files that it finds, by their real paths."""
+    """Return the folder where a search starts, and the files that it finds, by their real paths."""
     if not is_folder and not glob.has_magic(path.path):
         raise InputError(f"The input {path} does not exist. Check the path. For a Hub dataset, write NAME:SPLIT.")
     fixed_parts = takewhile(lambda part: not glob.has_magic(part), path.path.split("/"))
@@ -39,12 +42,13 @@ def search(path: StoragePath, is_folder: bool, scope: Scope) -> tuple[StoragePat
         listed = _everything_in(root) if is_folder or not path.is_local else _local_matches(path)
     pattern = _below(root, path.path)
     entries = [e for e in listed if is_folder or path.is_local or _starts_with(_below(root, e.location.path), pattern)]
-    skipped = [other.real for other in [scope.output, *scope.left_out] if other]
+    skipped = [other.real for other in [scope.output, *scope.left_out] if other] + _our_folders(root, listed)
     visible = (e for e in entries if not e.is_folder and not any(map(is_hidden, _below(root, e.location.path))))
-    by_real_path: dict[StoragePath, Entry] = {}
+    found: dict[StoragePath, Entry] = {}
     for entry in visible:
-        by_real_path.setdefault(entry.location.real, entry)
-    found = {real: entry for real, entry in by_real_path.items() if not any(other.holds(real) for other in skipped)}
+        real = entry.location.real
+        if not any(other.holds(real) for other in skipped) and not _VECTORS_FILE.fullmatch(real.name):
+            found.setdefault(real, entry)
     folders = {entry.location.parent for entry in found.values()}
     unlisted = {_above_partitions(folder) for folder in (folders if path.is_local and not is_folder else [root])}
     markers = [
@@ -59,9 +63,18 @@ def search(path: StoragePath, is_folder: bool, scope: Scope) -> tuple[StoragePat
 
 
 def no_documents(given: object) -> InputError:
+    """Return the error for inputs that hold no documents."""
     return InputError(
         f"There is no {FORMAT_NAMES} file with documents in {given}. Check the path, or convert the data."
     )
+
+
+def _our_folders(root: StoragePath, listed: Iterable[Entry]) -> list[StoragePath]:
+    """Return the saved models in a listing, and TARS_HOME, unless the search starts inside one of them."""
+    cards = [entry.location for entry in listed if entry.location.name == CARD_FILE]
+    with reading_from(root):
+        models = [card.parent for card in cards if (card.parent / WEIGHTS_FILE).exists()]
+    return [folder.real for folder in [*models, StoragePath.of(tars_home())] if not folder.real.holds(root.real)]
 
 
 def _refuse_table_formats(entries: Iterable[Entry], folders_read: Collection[StoragePath]) -> None:
@@ -82,7 +95,7 @@ def _above_partitions(folder: StoragePath) -> StoragePath:
 
 
 def _table_markers(top: StoragePath, is_listed: bool) -> list[Entry]:
-    """What a search for some of a table's partitions or files would not come across."""
+    """Return the marks of a table format that a search for some of a table's partitions or files would miss."""
     markers: list[Entry | None] = []
     with suppress(OSError):  # a role may be allowed to list no more than the input
         if not is_listed:
@@ -111,7 +124,7 @@ def _everything_in(folder: StoragePath) -> list[Entry]:
 
 
 def _walk(path: str, seen: set[str]) -> Iterator[Entry]:
-    """It follows links, and lists a hidden folder without entering it."""
+    """List the files under a local path. Links are followed, and a hidden folder is listed but not entered."""
     if not os.path.isdir(path):
         # A link to nothing is listed too, and reported when it is opened.
         with suppress(FileNotFoundError):  # a writer's temporary file may go at any moment
@@ -135,7 +148,7 @@ def _below(folder: StoragePath, path: str) -> list[str]:
 
 
 def _starts_with(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether the pattern matches the path, or one of its folders."""
+    """Return whether the pattern matches the path, or one of its folders."""
     if not pattern:
         return True
     if pattern[0] == "**":

@@ -1,21 +1,20 @@
-"""From what a user gives to described inputs, through whichever source accepts it."""
+"""List and open what a user gives as inputs, through whichever source accepts each."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
-from pipeline.inputs.base import DescribedInput, Input, Role, Scope, Source
-from pipeline.inputs.files import is_last_resort
+from pipeline.inputs.base import DescribedInput, Input, Scope, Source
+from pipeline.inputs.left_out import Neighbours, WrittenByTars, documents_beside_tables, is_text_or_yaml
 from pipeline.inputs.search import no_documents
 from pipeline.messages import counted, without_password
 from pipeline.storage.retries import with_retries
 from pipeline.storage.threads import in_parallel
 from tars_model import InputError
 from tars_model.errors import listing
-from tars_model.tables.base import BadFile, Table, TableRequest, WrongKindOfFile
+from tars_model.tables.base import Table, TableRequest, WrongKindOfFile
 
 # The first that accepts an input lists it. Any text is a path, so files come last.
 SOURCES = [
@@ -29,13 +28,8 @@ MOST_NOTICES = 10
 log = logging.getLogger("tars")
 
 
-class Described(NamedTuple):
-    inputs: list[DescribedInput]
-    # By the input's name. One that is in neither has been left out.
-    problems: dict[str, InputError]
-
-
 def source_of(given: Any) -> Source:
+    """Return the source that reads one thing that the user gave."""
     for source in (resolve_name(name)() for name in SOURCES):
         if source.accepts(given):
             return source
@@ -43,6 +37,7 @@ def source_of(given: Any) -> Source:
 
 
 def list_inputs(given: Sequence[Any], scope: Scope) -> list[Input]:
+    """List the inputs in all that the user gave, without opening any."""
     by_source: dict[type[Source], list[Any]] = {}
     for each in given:
         by_source.setdefault(type(source_of(each)), []).append(each)
@@ -53,12 +48,12 @@ def list_inputs(given: Sequence[Any], scope: Scope) -> list[Input]:
 
 
 def name_inputs(given: Sequence[Any]) -> str:
-    """For a message."""
+    """Return what the user gave, as a message names it."""
     return without_password(", ".join(each if isinstance(each, str) else "the table" for each in given))
 
 
 def find_inputs(given: Sequence[Any], request: TableRequest, scope: Scope) -> list[DescribedInput]:
-    """For commands that need every input to be sound."""
+    """List and open the inputs, and raise the first problem of any. Empty ones count only if all are empty."""
     inputs, problems = describe_inputs(list_inputs(given, scope), request)
     for problem in problems.values():
         raise problem
@@ -72,49 +67,51 @@ def describe_inputs(
     request: TableRequest,
     known: Collection[str] = (),
     opened: Mapping[str, Table] | None = None,
-) -> Described:
-    """`known` names the inputs that held documents on earlier runs. Some may have been `opened` elsewhere."""
+) -> tuple[list[DescribedInput], dict[str, InputError]]:
+    """Open the inputs, and return the sound ones, and the problems of the others by name. The rest are left out.
 
-    def attempt(each: Input) -> DescribedInput | InputError:
-        if opened and each.name in opened:
-            return DescribedInput(each, opened[each.name])
+    `known` names the inputs that held documents on earlier runs. `opened` has tables that were opened on a cluster.
+    """
+
+    def attempt(each: Input) -> tuple[str, DescribedInput | InputError]:
         try:
             with each.explaining_errors():
-                return DescribedInput(each, with_retries(each.open, request))
+                table = (opened or {}).get(each.name) or with_retries(each.open, request)
+            return each.name, DescribedInput(each, table)
         except InputError as error:
-            return error
+            return each.name, error
 
-    def attempt_all(inputs: Sequence[Input]) -> dict[str, DescribedInput | InputError]:
-        return dict(zip((each.name for each in inputs), in_parallel(attempt, inputs), strict=True))
+    doubtful = {each.name for each in listed if each.is_found and is_text_or_yaml(each.name)}
+    outcomes = dict(in_parallel(attempt, [each for each in listed if each.name not in doubtful]))
+    tables = [name for name, outcome in outcomes.items() if not isinstance(outcome, WrongKindOfFile | WrittenByTars)]
+    has_tables = tables or not all(map(is_text_or_yaml, known))
+    wanted = documents_beside_tables(doubtful, set(known)) if has_tables else doubtful
+    outcomes |= in_parallel(attempt, [each for each in listed if each.name in wanted])
 
-    outcomes = attempt_all([each for each in listed if each.role != Role.LAST_RESORT])
-    has_others = known or any(not isinstance(outcome, WrongKindOfFile) for outcome in outcomes.values())
-    if not has_others or any(map(is_last_resort, known)):
-        outcomes |= attempt_all([each for each in listed if each.role == Role.LAST_RESORT])
-    sound = [name for name, outcome in outcomes.items() if isinstance(outcome, DescribedInput)]
-    series = set(map(_series, [*known, *sound]))
-    described = Described([], {})
-    left_out = []
+    neighbours = Neighbours([*known, *tables])
+    inputs = []
+    problems = {}
+    results = []
+    others = []
     for each in listed:
         outcome = outcomes.get(each.name)
-        is_other_kind = isinstance(outcome, WrongKindOfFile) and each.role != Role.MEANT
+        if isinstance(outcome, WrongKindOfFile) and each.is_found:
+            outcome = neighbours.problem(each.name, outcome)
         if isinstance(outcome, DescribedInput):
-            described.inputs.append(outcome)
-        elif outcome is None or (is_other_kind and _series(each.name) not in series):
-            left_out.append(each.name)
+            inputs.append(outcome)
+        elif isinstance(outcome, WrittenByTars):
+            results.append(each.name)
+        elif outcome:
+            problems[each.name] = outcome
         else:
-            described.problems[each.name] = BadFile(str(outcome)) if is_other_kind else outcome
-    if left_out:
-        log.warning(
-            "Left out, as they are not documents with a column %r: %s.", request.key_columns[0], listing(left_out, 5)
-        )
-    _show_notices([notice for each in described.inputs for notice in each.table.notices])
-    return described
-
-
-def _series(name: str) -> str:
-    """The same for the numbered parts that a job writes, so that a damaged one does not pass for some other file."""
-    return re.sub(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\d+", "#", name.rpartition("/")[2])
+            others.append(each.name)
+    if results:
+        log.warning("Left out, as tars wrote them: %s. To read one, name it as an input.", listing(results, 5))
+    if others:
+        column = request.key_columns[0]
+        log.warning("Left out, as they are not documents with a column %r: %s.", column, listing(others, 5))
+    _show_notices([notice for each in inputs for notice in each.table.notices])
+    return inputs, problems
 
 
 def _show_notices(notices: list[str]) -> None:

@@ -1,10 +1,11 @@
-"""`_manifest.json`: what an output folder was made from, and so whether a run may add to it."""
+"""The manifest records what an output folder was made from, which decides whether a run may add to it."""
 
 from __future__ import annotations
 
 import base64
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +20,7 @@ from tars_model import Catalog
 from tars_model.decisions.layouts import layout_schema
 from tars_model.errors import InputError, first_line, listing
 from tars_model.fingerprints import fingerprint_json
+from tars_model.tables.text_files import suffix_of
 
 # Version 2 has the status `unreadable` and the setting `raw_text`, which a reader of version 1 would misread.
 FORMAT_VERSION = 2
@@ -28,6 +30,8 @@ _UNSTATED_SETTINGS: dict[str, Any] = {"raw_text": True}
 
 
 class ModelRecord(BaseModel):
+    """The identity of a model that scored, and where it came from."""
+
     name: str
     kind: str
     fingerprint: str
@@ -46,10 +50,12 @@ class ModelRecord(BaseModel):
 
 
 class InputRecord(BaseModel):
+    """An input as the output last saw it."""
+
     # What the file's parts are named after.
     number: int
     name: str
-    # Where it was last seen, for reports. It plays no part in knowing the file.
+    # Where it was last seen. In any other place, the file is known by its content alone.
     location: str = ""
     size: int
     modified_ns: int
@@ -72,12 +78,12 @@ class Snapshot(BaseModel):
     id: str
     # What names it as an input.
     reference: str
-    # Delta's version, or Iceberg's snapshot id. None for an Iceberg table that has never had rows.
-    version: int | None
+    # Delta's version, Iceberg's snapshot id or a Hub dataset's commit. None for an Iceberg table that never had rows.
+    version: int | str | None
 
 
 class ScoringRecipe(BaseModel):
-    """Everything that decides a part's rows, beside its documents."""
+    """A recipe is everything that decides a part's rows, beside its documents."""
 
     model: ModelRecord
     shortlist_model: ModelRecord | None
@@ -90,37 +96,34 @@ class ScoringRecipe(BaseModel):
 
     @property
     def fingerprint(self) -> str:
+        """Return a hash of the recipe, which each part's footer records."""
         models = [model and model.fingerprint for model in (self.model, self.shortlist_model)]
         return fingerprint_json([*models, self.catalog_fingerprint, self.settings_fingerprint, self.carried_schema])
 
     @property
     def carried(self) -> pa.Schema:
-        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.carried_schema)))
+        """Return the schema of the id and the kept columns."""
+        return _decode_schema(self.carried_schema)
 
     @property
     def output_schema(self) -> pa.Schema:
+        """Return the schema of the parts."""
         return pa.schema([*self.carried, *layout_schema(self.settings["layout"], Catalog.from_records(self.catalog))])
 
     def changes(self, new: ScoringRecipe) -> list[str]:
-        """What would make the new run's rows differ from these."""
-        found = self._model_change("shortlist model", self.shortlist_model, new.shortlist_model)
+        """Describe each change that would make the new run's rows differ from these."""
+        found = _model_change("model", self.model, new.model)
+        # This setting is no flag. It says that the model is a default one, so it changes with the model.
+        names = [name for name in new.settings | self.settings if name != "marks_unreadable" or not found]
+        found += _model_change("shortlist model", self.shortlist_model, new.shortlist_model)
         if self.catalog_fingerprint != new.catalog_fingerprint:
             found.append(f"the label catalog changed ({_catalog_changes(self.catalog, new.catalog)})")
-        return (
-            self._model_change("model", self.model, new.model)
-            + found
-            + self._setting_changes(new, *(new.settings | self.settings))
-        )
+        return found + self._setting_changes(new, *names)
 
     def obstacles_to_reuse(self, new: ScoringRecipe) -> list[str]:
-        """What would change the score of the same words on the same document."""
+        """Describe each change that would give the same wording another score on the same document."""
         settings = self._setting_changes(new, "text_column", "long_text", "encoding", "dtype", "raw_text")
-        return self._model_change("model", self.model, new.model) + settings
-
-    @staticmethod
-    def _model_change(role: str, before: ModelRecord | None, now: ModelRecord | None) -> list[str]:
-        differs = before and now and before.fingerprint != now.fingerprint
-        return [f"the {role} was {before} and is now {now}"] if differs else []
+        return _model_change("model", self.model, new.model) + settings
 
     def _setting_changes(self, new: ScoringRecipe, *names: str) -> list[str]:
         before = _UNSTATED_SETTINGS | self.settings
@@ -133,13 +136,16 @@ class ScoringRecipe(BaseModel):
 
 
 class Summary(BaseModel):
-    """Spares a later run the reading of every part, while the parts' names, sizes and times are the same."""
+    """The counts of a finished output, which spare a later run the reading of every part."""
 
+    # A hash of the parts' names, sizes and times. It is empty where some parts are of an earlier recipe.
     parts_fingerprint: str
     tally: Tally
 
 
 class Manifest(ScoringRecipe):
+    """The content of `_manifest.json`: the recipe, the inputs, and the state of the last run."""
+
     format_version: int = FORMAT_VERSION
     # A run began and has not come to its end.
     running: bool = False
@@ -150,11 +156,12 @@ class Manifest(ScoringRecipe):
     snapshots: list[Snapshot] = []
     # How the inputs spell the id column, where the settings spell it otherwise.
     id_spelling: str | None = None
-    # Those of parts that are not yet up to date.
+    # The recipes of parts that are not yet up to date.
     earlier: list[ScoringRecipe] = []
 
     @classmethod
     def read(cls, path: StoragePath) -> Manifest:
+        """Read a manifest of this format version or an earlier one."""
         text = path.read()
         try:
             stored = json.loads(text)
@@ -165,19 +172,42 @@ class Manifest(ScoringRecipe):
         raise InputError(f"{path} has format version {stored['format_version']}. Upgrade tars-pipeline to use it.")
 
     @property
+    def reads_text_by_line(self) -> bool | None:
+        """Return whether each line of a `.txt` file is a document here, or None if there is no such file."""
+        texts = [record for record in self.inputs if suffix_of(record.name) == ".txt"]
+        if not texts:
+            return None
+        # A file that is read whole is one row, and has an id.
+        lacks_ids = len(texts) == len(self.inputs) and self.settings["id_column"] is None
+        return lacks_ids or any(record.rows != 1 for record in texts)
+
+    @property
     def recipes(self) -> dict[str, ScoringRecipe]:
+        """Return the current recipe and the earlier ones, by fingerprint."""
         own = ScoringRecipe(**{name: getattr(self, name) for name in ScoringRecipe.model_fields})
         return {recipe.fingerprint: recipe for recipe in [*self.earlier, own]}
 
 
 def check_no_overlap(parts: Iterable[Unit], output: object) -> None:
+    """Refuse an output in which two parts hold the same row."""
     for before, after in pairwise(sorted(parts)):
         if before.file == after.file and after.start < before.stop:
             raise InputError(f"{output} has rows twice, in {part_name(before)} and the next. {START_AGAIN}")
 
 
 def encode_schema(schema: pa.Schema) -> str:
+    """Return a schema as the text that a manifest stores."""
     return base64.b64encode(schema.serialize()).decode()
+
+
+@lru_cache(8)
+def _decode_schema(encoded: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
+
+
+def _model_change(role: str, before: ModelRecord | None, now: ModelRecord | None) -> list[str]:
+    differs = before and now and before.fingerprint != now.fingerprint
+    return [f"the {role} was {before} and is now {now}"] if differs else []
 
 
 def _catalog_changes(before: list[dict[str, Any]], now: list[dict[str, Any]]) -> str:

@@ -1,4 +1,4 @@
-"""The way into an output folder, which a later run can close to whatever is left of an earlier one.
+"""Commit files to an output folder through a staging folder, which a later run can close to lock out this one.
 
 A writer puts its file in staging, checks the mark, and then moves the file into place. Closing removes the mark and
 then the files. So a writer that saw the mark either moved its file before the closing ended, or finds it gone. This
@@ -7,7 +7,6 @@ needs no rename and no clock, and so holds in an object store too.
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ import pyarrow as pa
 
 from pipeline.storage.durable import commit_in_folder
 from pipeline.storage.errors import cleaning_up, writing_to
-from pipeline.storage.path import StoragePath
+from pipeline.storage.path import StoragePath, unique_name
 from pipeline.storage.threads import in_parallel
 from tars_model.errors import TarsError
 
@@ -25,11 +24,14 @@ PREFIX = "_staging-"
 
 @dataclass(frozen=True)
 class Staging:
+    """One run's staging folder. As a context manager, it is removed at the end."""
+
     location: StoragePath
 
     @classmethod
     def open(cls, folder: StoragePath) -> Staging:
-        staging = cls(folder / f"{PREFIX}{uuid.uuid4().hex}")
+        """Make a new staging folder inside an output folder."""
+        staging = cls(folder / unique_name(PREFIX))
         with writing_to(folder):
             staging.location.make()
             staging.mark.write(b"")
@@ -37,14 +39,16 @@ class Staging:
 
     @property
     def mark(self) -> StoragePath:
+        """Return the file whose presence says that the folder is open."""
         return self.location / "_open"
 
     def commit(self, name: str, data: bytes | pa.Buffer) -> None:
-        """The file appears whole or not at all, and committing it twice leaves it there once."""
+        """Commit one file. It appears whole or not at all, and committing it twice leaves it there once."""
         self.commit_all({name: data})
 
     def commit_all(self, files: Mapping[str, bytes | pa.Buffer]) -> None:
-        partials = {name: self.location / f"{uuid.uuid4().hex}.partial" for name in files}
+        """Commit several files, by name, with one check of the mark."""
+        partials = {name: self.location / unique_name(suffix=".partial") for name in files}
         folder = self.location.parent
         with writing_to(folder):
             try:
@@ -59,6 +63,7 @@ class Staging:
                 raise
 
     def check_open(self) -> None:
+        """Raise if another run has closed this folder."""
         with writing_to(self.location.parent):
             is_open = self.mark.exists()
         if not is_open:
@@ -68,6 +73,7 @@ class Staging:
             )
 
     def close(self) -> None:
+        """Remove the folder, so that its run can commit nothing more."""
         with writing_to(self.location.parent):
             self._remove()
 

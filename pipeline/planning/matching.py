@@ -1,4 +1,4 @@
-"""Tonight's inputs against those that an output folder knows."""
+"""Match a run's inputs with those that its output folder knows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tars_model.tables.base import BadFile
 
 @dataclass(frozen=True, kw_only=True)
 class FileFacts:
-    """What is known of an input so far."""
+    """The facts that are known of an input so far."""
 
     name: str
     size: int
@@ -28,6 +28,8 @@ class FileFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanSettings:
+    """The settings of `tars score` that the planner follows."""
+
     limit: int | None = None
     rescore: bool = False
     prune: bool = False
@@ -37,7 +39,7 @@ class PlanSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Reconciled:
-    """Files are known by their records' numbers. A bad file is neither present nor missing."""
+    """A record for every file, and the records' numbers in groups. A bad file is neither present nor missing."""
 
     records: dict[int, InputRecord]
     present: set[int]
@@ -45,13 +47,15 @@ class Reconciled:
     # Present, with other rows than their stored parts are of.
     replaced: set[int]
     bad: dict[str, InputError]
-    warnings: list[str]
 
 
 def match_files(files: Sequence[FileFacts], known: Sequence[InputRecord]) -> dict[str, InputRecord]:
-    """By name, each file's record: the one with its name, size and time, or else one with its content."""
-    by_stamp = {(record.name, record.size, record.modified_ns): record for record in known}
-    matches = {file.name: by_stamp[_stamp(file)] for file in files if _stamp(file) in by_stamp}
+    """Return each known file's record, by the file's name.
+
+    That is the record with the file's name, place, size and time, or else one with its content.
+    """
+    by_name = {record.name: record for record in known}
+    matches = {file.name: by_name[file.name] for file in files if _is_untouched(file, by_name.get(file.name))}
     by_content: dict[str, dict[str, InputRecord]] = {}
     for record in known:
         if record.fingerprint and record.name not in matches:
@@ -65,7 +69,7 @@ def match_files(files: Sequence[FileFacts], known: Sequence[InputRecord]) -> dic
 
 
 def worth_comparing(files: Sequence[FileFacts], known: Sequence[InputRecord]) -> list[str]:
-    """The files whose content may show them to be known ones that were touched, copied or renamed."""
+    """Return the files whose content may show them to be known ones that were touched, copied or renamed."""
     matches = match_files(files, known)
     matched = {record.number for record in matches.values()}
     sizes = {record.size for record in known if record.fingerprint and record.number not in matched}
@@ -73,7 +77,7 @@ def worth_comparing(files: Sequence[FileFacts], known: Sequence[InputRecord]) ->
 
 
 def reconcile(files: Sequence[FileFacts], known: Sequence[InputRecord], settings: PlanSettings) -> Reconciled:
-    """A record for every file. It refuses what is likelier a mistake in the command than a fault of a file."""
+    """Give every file a record. Raise a problem that is more likely a mistake in the command than a file's fault."""
     matches = match_files(files, known)
     matched = {record.number for record in matches.values()}
     unmatched = {record.name: record for record in known if record.number not in matched}
@@ -99,13 +103,14 @@ def reconcile(files: Sequence[FileFacts], known: Sequence[InputRecord], settings
     if bad and not any(records[number].rows for number in present):
         raise next(iter(bad.values()))
     missing = {record.number for name, record in unmatched.items() if name not in bad} - present
-    clashes = [(unmatched[file.name], file) for file in files if file.name in unmatched and file.name not in bad]
-    warnings = _check_same_corpus(*clashes[0], settings) if clashes and not matches else []
-    return Reconciled(records=records, present=present, missing=missing, replaced=replaced, bad=bad, warnings=warnings)
+    return Reconciled(records=records, present=present, missing=missing, replaced=replaced, bad=bad)
 
 
-def _stamp(file: FileFacts) -> tuple[str, int, int]:
-    return file.name, file.size, file.modified_ns
+def _is_untouched(file: FileFacts, record: InputRecord | None) -> bool:
+    # Unpacked archives give other files of one name the same time, so a file in another place is compared by content.
+    if record is None or record.location not in ("", file.location):
+        return False
+    return (file.size, file.modified_ns) == (record.size, record.modified_ns)
 
 
 def _record(file: FileFacts, number: int, same: InputRecord | None) -> InputRecord:
@@ -128,14 +133,3 @@ def _problem(file: FileFacts, record: InputRecord | None, settings: PlanSettings
     if settings.skip_bad_files and record and record.problem and record.modified_ns == file.modified_ns:
         return BadFile(record.problem)
     return file.problem
-
-
-def _check_same_corpus(old: InputRecord, new: FileFacts, settings: PlanSettings) -> list[str]:
-    """Folders of different days often hold files of the same names."""
-    if not old.fingerprint or old.location in ("", new.location) or settings.prune:
-        return []
-    clash = f"{new.location} has the name of {old.location}, and replaces its rows."
-    remedy = "To have the rows of both, give the folder that holds both."
-    if settings.keep_missing:
-        raise InputError(f"{clash} --keep-missing cannot keep them. {remedy}")
-    return [f"{clash} {remedy}"]

@@ -1,5 +1,6 @@
-"""What a scoring run has left to do, given its inputs and what the output folder already holds."""
+"""Plan what a scoring run has left to do, given its inputs and what the output folder already holds."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from tars_model.tables.text_files import suffix_of
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """A plan says which rows a run must score, and which parts it keeps, replaces or deletes."""
+
     # What to write before any part changes.
     manifest: Manifest
     # How many rows of each present file belong in the output.
@@ -34,20 +37,22 @@ class Plan:
     bad_files: dict[str, InputError]
     # How the recipe differs from the stored one.
     changes: list[str]
-    warnings: list[str]
     # The parts already are what this run would make them.
     is_done: bool
 
     @cached_property
     def work(self) -> list[Unit]:
+        """Return the units to score, in order."""
         return sorted([*self.gaps, *self.outdated])
 
     @property
     def remaining(self) -> int:
+        """Return the number of rows to score."""
         return sum(unit.rows for unit in self.work)
 
     @cached_property
     def records(self) -> dict[int, InputRecord]:
+        """Return the inputs' records by number."""
         return {record.number: record for record in self.manifest.inputs}
 
 
@@ -59,12 +64,19 @@ def make_plan(
     settings: PlanSettings,
     output: object = "The output",
 ) -> Plan:
-    """`parts` has None for one that is damaged. `output` is only named in messages."""
+    """Plan a run, or refuse one that would lose, repeat or mix rows.
+
+    `parts` has None for a part that is damaged. `output` is only named in messages.
+    """
     inputs = reconcile(files, stored.inputs if stored else [], settings)
     # With no rows to protect, a run that failed on a wrong setting does not stand in the way of the right one.
     binding = stored if any(unit.rows for unit in parts) else None
     changes = _check_stored(binding, parts, recipe, settings, output) if binding else []
     scored = {unit.file for unit in parts if unit.rows and binding}
+    if binding and not settings.prune:
+        for old in binding.inputs:
+            if old.number in scored and old.number in inputs.replaced:
+                _check_replacement(old, inputs.records[old.number])
     records = _settle_missing(inputs, scored, settings, output)
     missing = inputs.missing & records.keys()
     wanted = _wanted_rows([records[number] for number in sorted(inputs.present)], settings.limit)
@@ -89,9 +101,6 @@ def make_plan(
     gaps = unfinished(wanted, held)
     discarded = sorted(parts.keys() - held)
     of_tables = {record.number for record in binding.inputs if record.table} if binding else set()
-    warnings = list(inputs.warnings)
-    if lost := sum(unit.rows for unit in discarded if unit.file in missing):
-        warnings.append(f"Dropping {lost:,} rows: their parts are damaged, and their input files are gone.")
     rewritten = {footer.recipe for unit in discarded if unit.file in of_tables and (footer := parts[unit])}
     if stored and stored.running and stored.snapshots:  # a stopped run may have set parts aside
         rewritten |= recipes.keys()
@@ -115,9 +124,8 @@ def make_plan(
         rewritten=[unit for unit in discarded if unit.file in of_tables],
         stranded=sorted(stranded),
         missing_files=sorted(records[number].name for number in missing),
-        bad_files=inputs.bad,
+        bad_files=inputs.bad | _partly_scored(records, missing, held, settings.limit),
         changes=changes,
-        warnings=warnings,
         is_done=has_finished and has_only_ours and not gaps and not outdated,
     )
 
@@ -125,7 +133,7 @@ def make_plan(
 def _check_stored(
     stored: Manifest, parts: Collection[Unit], recipe: ScoringRecipe, settings: PlanSettings, output: object
 ) -> list[str]:
-    """Gives the changes, if they are allowed."""
+    """Return how the recipe differs from the stored one, after checking that this is allowed and the parts fit."""
     rows = {record.number: record.rows for record in stored.inputs}
     if any(unit.stop > rows.get(unit.file, 0) for unit in parts):
         raise InputError(f"{output} has parts that its manifest does not list. {START_AGAIN}")
@@ -139,10 +147,41 @@ def _check_stored(
     return changes
 
 
+def _check_replacement(old: InputRecord, new: InputRecord) -> None:
+    """Refuse to drop a file's rows for a file that is probably no new version of it."""
+    if not new.rows and not new.table:
+        raise InputError(
+            f"{new.location or new.name} has no rows now, and had {old.rows:,}. "
+            "Restore it, or say --prune to drop its rows."
+        )
+    if old.location not in ("", new.location) and old.fingerprint != new.fingerprint:
+        raise InputError(
+            f"{new.location} has the name of {old.location}, but other content. To have the rows of both, give the "
+            "folder that holds both. To drop the old rows, say --prune: --keep-missing cannot keep them."
+        )
+
+
+def _partly_scored(
+    records: Mapping[int, InputRecord], missing: set[int], held: set[Unit], limit: int | None
+) -> dict[str, InputError]:
+    """Return a problem for each missing file of which the output holds only some rows, by the file's name."""
+    wanted = _wanted_rows([records[number] for number in sorted(records)], limit)
+    lacking = Counter[str]()
+    for gap in unfinished({number: wanted[number] for number in missing}, held):
+        lacking[records[gap.file].name] += gap.rows
+    return {
+        name: InputError(
+            f"{name} is gone, and {rows:,} of its rows were never scored, or their parts are lost. "
+            "Bring it back, or drop its other rows with --prune."
+        )
+        for name, rows in lacking.items()
+    }
+
+
 def _settle_missing(
     inputs: Reconciled, scored: set[int], settings: PlanSettings, output: object
 ) -> dict[int, InputRecord]:
-    """The records that stay. That of a missing file goes if it has no rows here, or they are to be pruned."""
+    """Return the records that stay. A missing file's record goes if it has no rows here, or they are to be pruned."""
     # A table's snapshot says which rows there are, so a file that it lacks is no accident.
     tables = {inputs.records[number].table for number in inputs.present} - {""}
     superseded = {number for number in inputs.missing if inputs.records[number].table in tables}
@@ -173,7 +212,7 @@ def _wanted_rows(present: Sequence[InputRecord], limit: int | None) -> dict[int,
 
 
 def _rows_hold_name(recipe: ScoringRecipe, old_name: str, new_name: str) -> bool:
-    """Whether renaming a file has changed its rows: their ids may be made of its name, or a column of a folder's."""
+    """Return whether renaming a file has changed its rows, whose ids or partition columns may come from its name."""
     if old_name == new_name:
         return False
     settings = recipe.settings
@@ -189,6 +228,7 @@ def _check_stranded(
     new: ScoringRecipe,
     output: object,
 ) -> None:
+    """Refuse outdated parts of missing files, unless the user keeps them and they have the new columns."""
     own = [records[number] for number in sorted({unit.file for unit in stranded})]
     fits = all(old in recipes and recipes[old].output_schema == new.output_schema for old in set(stranded.values()))
     if not fits or not all(record.kept for record in own):

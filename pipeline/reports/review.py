@@ -10,7 +10,7 @@ from pipeline.inputs.label_cells import REVIEW_MARK, join_ids
 from pipeline.output.units import Unit
 from pipeline.reports.stored import StoredOutput
 from pipeline.reports.texts import DocumentKey, keys_of
-from tars_model.tables.formulas import encode_csv, encode_workbook, workbook_text
+from tars_model.tables.formulas import encode_csv, encode_workbook
 
 # A spreadsheet's cell holds 32,767 UTF-16 units, and a character may take two.
 MOST_CELL_CHARACTERS = 16_000
@@ -45,7 +45,7 @@ def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[DocumentK
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else workbook_text(str(value)[:MOST_CELL_CHARACTERS])
+    return "" if value is None else str(value)[:MOST_CELL_CHARACTERS]
 
 
 def _stored(

@@ -1,4 +1,4 @@
-"""An output folder, read back a part at a time."""
+"""Read an output folder back, a part at a time."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pipeline.output.folder import OutputFolder
-from pipeline.output.parts import PART_ERRORS, Tally, is_damage, open_part, part_name, read_tags
+from pipeline.output.parts import PART_ERRORS, Footer, Tally, is_damage, open_part, part_name, read_tags
 from pipeline.output.units import Unit
 from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath
@@ -24,6 +25,8 @@ WIDE_CELLS_AT_ONCE = 1 << 23
 
 
 class StoredOutput:
+    """An output folder that is opened for reading. Iterating over it gives each part's unit and tags."""
+
     def __init__(self, path: StoragePath) -> None:
         folder = OutputFolder(path)
         if (manifest := folder.manifest()) is None:
@@ -36,6 +39,7 @@ class StoredOutput:
         self.manifest = manifest
         self.records = {record.number: record for record in manifest.inputs}
         self.units = sorted(unit for unit in folder.parts() if unit.rows and unit.file in self.records)
+        self.documents = sum(unit.rows for unit in self.units)
         with reading_from(path):
             success = folder.success.entry()
         self.finished = success and datetime.fromtimestamp(success.modified_ns / 1e9, UTC)
@@ -52,46 +56,58 @@ class StoredOutput:
         return ((unit, self.tags(unit)) for unit in self.units)
 
     @property
+    def gap(self) -> str | None:
+        """Return a sentence that says why the output is not complete, or None if it is."""
+        if not self.finished:
+            return f"{self.path} is not complete: it has no _SUCCESS."
+        if (summary := self.manifest.summary) and summary.tally.documents != self.documents:
+            return (
+                f"{self.path} is not complete: its run ended with {summary.tally.documents:,} documents, "
+                f"and its parts now hold {self.documents:,}."
+            )
+        return None
+
+    @property
     def tally(self) -> Tally:
-        if self.manifest.summary and self.finished:
+        """Return the counts of the whole output."""
+        if self.manifest.summary and not self.gap:
             return self.manifest.summary.tally
         return Tally.of(footer.tally for footer in self.folder.footers(self.units).values())
 
+    @property
+    def input_files(self) -> list[StoragePath]:
+        """Return where the files that were scored were last seen."""
+        return [StoragePath.of(record.location) for record in self.manifest.inputs if record.location]
+
     def tags(self, unit: Unit) -> Tags:
+        """Read a part's scores and decisions."""
         with self._reading(unit) as part:
             return read_tags(*open_part(part), self.decider)
 
     def wide_rows(self, unit: Unit) -> Iterator[pa.Table]:
-        """A row for each document, whatever the layout. A kept column that an outdated part lacks is null."""
+        """Read a part in the wide layout, whatever its own, in pieces of bounded size."""
         with self._reading(unit) as part:
             parquet, footer = open_part(part)
             tags = read_tags(parquet, footer, self.decider)
-            stored = parquet.read([name for name in self.manifest.carried.names if name in parquet.schema_arrow.names])
-        if footer.document_rows:
-            stored = stored.take(np.cumsum(footer.rows_per_document) - footer.rows_per_document)
-        carried = [
-            stored[field.name].cast(field.type)
-            if field.name in stored.column_names
-            else pa.nulls(len(tags), field.type)
-            for field in self.manifest.carried
-        ]
+            carried = self._carried(parquet, footer)
         results = self.decider.results(tags.status, tags.scored, tags.chosen)
         step = max(1, WIDE_CELLS_AT_ONCE // len(self.decider.catalog))
         for start in range(0, len(results), step):
             wide = widen(results.slice(start, step), self.decider)
-            columns = [column.slice(start, step) for column in carried] + wide.columns
-            yield pa.table(columns, self.manifest.carried.names + wide.column_names)
+            yield pa.table(carried.slice(start, step).columns + wide.columns, carried.column_names + wide.column_names)
 
     def carried(self, unit: Unit, rows: list[int]) -> list[dict[str, object]]:
-        """The id and the kept columns. `rows` count from the start of the input file."""
+        """Read the id and the kept columns of some documents. `rows` count from the start of the input file."""
         with self._reading(unit) as part:
-            parquet, footer = open_part(part)
-            # A part that is not yet up to date may lack some.
-            table = parquet.read([name for name in self.manifest.carried.names if name in parquet.schema_arrow.names])
-        indices = np.array(rows) - unit.start
+            return self._carried(*open_part(part)).take(np.array(rows) - unit.start).to_pylist()
+
+    def _carried(self, parquet: pq.ParquetFile, footer: Footer) -> pa.Table:
+        """Read the id and the kept columns, once for each document. A part that is not yet up to date may lack some."""
+        stored = set(parquet.schema_arrow.names)
+        table = parquet.read([name for name in self.manifest.carried.names if name in stored])
         if footer.document_rows:
-            indices = (np.cumsum(footer.rows_per_document) - footer.rows_per_document)[indices]
-        return table.take(indices).to_pylist()
+            return table.take(np.cumsum(footer.rows_per_document) - footer.rows_per_document)
+        return table
 
     @contextmanager
     def _reading(self, unit: Unit) -> Iterator[StoragePath]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from pipeline.inputs.base import DescribedInput, Input, Scope
 from pipeline.inputs.files import FileInput
 from pipeline.inputs.reader import read_texts_at
-from pipeline.inputs.sources import describe_inputs, list_inputs
+from pipeline.inputs.sources import list_inputs
 from pipeline.output.manifest import InputRecord
 from pipeline.reports.stored import StoredOutput
 from pipeline.storage.path import StoragePath
+from pipeline.storage.retries import with_retries
 from tars_model.errors import TarsError
 from tars_model.tables.base import TableRequest
 
@@ -80,8 +81,13 @@ def _find(
 
     candidates = chain(sorted(others, key=lambda file: file.name != record.name), _where_last_seen(record, output))
     same = next(filter(is_same, candidates), None)
-    described = describe_inputs([same], request).inputs if same else []
-    return next((file for file in described if file.rows == record.rows), None)
+    if isinstance(same, FileInput):
+        same = replace(same, is_found=False, by_line=record.rows > 1)
+    if same is None:
+        return None
+    with same.explaining_errors():
+        table = with_retries(same.open, request)
+    return DescribedInput(same, table) if table.rows == record.rows else None
 
 
 def _where_last_seen(record: InputRecord, output: StoragePath) -> Iterator[Input]:
@@ -91,4 +97,4 @@ def _where_last_seen(record: InputRecord, output: StoragePath) -> Iterator[Input
     # The manifest holds no keys or endpoint, so a file in the output's bucket is reached as the output is.
     in_bucket = path.scheme == output.scheme and path.path.split("/")[0] == output.path.split("/")[0]
     if entry := (output.at(path.path) if in_bucket else path).entry():
-        yield FileInput.of(entry, record.name, is_alone=record.rows > 1)
+        yield FileInput.of(entry, record.name)

@@ -1,17 +1,16 @@
-"""One run at a time in a folder, with nothing for a person to clear after a kill."""
+"""Let one run at a time use a folder, with nothing for a person to clear after a kill."""
 
 import fcntl
 import logging
 import os
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
 from pipeline.storage.errors import cause_of, reading_from, unreachable
-from pipeline.storage.path import StoragePath
+from pipeline.storage.path import StoragePath, is_unique_name, unique_name
 from pipeline.storage.retries import is_transient
 from tars_model.errors import InputError
 
@@ -22,9 +21,9 @@ log = logging.getLogger("tars")
 
 @contextmanager
 def exclusive(lock: StoragePath, guarded: object) -> Iterator[Callable[[], None]]:
-    """The kernel's lock, which goes with its process, or a lease where the storage has no locks.
+    """Hold the kernel's lock, which ends with its process, or a lease where the storage has no locks.
 
-    It gives a check that raises if the lease has lapsed and gone to another run.
+    The context gives a function that raises if the lease has lapsed and gone to another run.
     """
     with ExitStack() as held:
         own = None
@@ -52,6 +51,7 @@ def _in_use(guarded: object) -> InputError:
 
 
 def _take_lock(lock: StoragePath, guarded: object, held: ExitStack) -> bool:
+    """Take the kernel's lock, and return whether the file system has such locks."""
     descriptor = os.open(lock.path, os.O_RDWR | os.O_CREAT, 0o666)
     held.callback(os.close, descriptor)
     try:
@@ -65,9 +65,9 @@ def _take_lock(lock: StoragePath, guarded: object, held: ExitStack) -> bool:
 
 @contextmanager
 def _lease(lock: StoragePath, guarded: object) -> Iterator[StoragePath]:
-    """Each run writes a file of its own before it looks for others, so two can never both find none."""
+    """Hold a lease. Each run writes a file of its own before it looks for others, so two can never both find none."""
     seconds = float(os.environ.get("TARS_LEASE_SECONDS") or LEASE_SECONDS)
-    own = lock.parent / f"{lock.name}-{uuid.uuid4().hex}"
+    own = lock.parent / unique_name(f"{lock.name}-")
     released = threading.Event()
 
     def renew() -> None:
@@ -83,7 +83,7 @@ def _lease(lock: StoragePath, guarded: object) -> Iterator[StoragePath]:
     own.write(b"0")
     renewing.start()
     try:
-        leases = [entry for entry in lock.parent.entries() if entry.location.name.startswith(f"{lock.name}-")]
+        leases = [entry for entry in lock.parent.entries() if is_unique_name(entry.location.name, f"{lock.name}-")]
         # By the storage's clock, since those of the machines may differ. It counts whole seconds.
         now = max((lease.modified_ns for lease in leases), default=0)
         for lease in leases:
@@ -98,6 +98,7 @@ def _lease(lock: StoragePath, guarded: object) -> Iterator[StoragePath]:
 
 
 def _wait_out(lease: StoragePath, seconds: float, guarded: object) -> None:
+    """Delete another run's lease if it is not renewed within `seconds`, and otherwise raise."""
     deadline = time.monotonic() + seconds
     with suppress(FileNotFoundError):
         seen = lease.read()

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -37,7 +38,19 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name) or is_bookkeeping
 
 
+def unique_name(prefix: str = "", suffix: str = "") -> str:
+    """Return a random name for a temporary file or folder, which no user's file has."""
+    return f"{prefix}{uuid.uuid4().hex}{suffix}"
+
+
+def is_unique_name(name: str, prefix: str = "", suffix: str = "") -> bool:
+    """Return whether `unique_name` made a name, so that the file is ours to delete."""
+    return re.fullmatch(f"{re.escape(prefix)}[0-9a-f]{{32}}{re.escape(suffix)}", name) is not None
+
+
 class Entry(NamedTuple):
+    """A file or folder in a listing."""
+
     location: StoragePath
     is_folder: bool
     size: int
@@ -218,9 +231,15 @@ class StoragePath:
 
     @contextmanager
     def whole(self) -> Iterator[StoragePath]:
-        """A file to write, which becomes this one when it is complete."""
-        yield (partial := self.at(f"{self.path}.partial"))
-        partial.move_to(self)
+        """Give a hidden file to write, which replaces this one when it is complete, and is removed after an error."""
+        partial = self.parent / unique_name("_", ".partial")
+        try:
+            yield partial
+            partial.move_to(self)
+        except BaseException:
+            with suppress(OSError):
+                partial.delete()
+            raise
 
 
 def _raise_unless_raced(_function: object, _path: str, failure: Any) -> None:

@@ -1,4 +1,4 @@
-"""The end of a scoring run: a check that the parts cover every row once, and the manifest that says so."""
+"""End a scoring run: check that the parts cover every row once, and write the manifest that says so."""
 
 from collections.abc import Container
 
@@ -13,7 +13,7 @@ from tars_model import TarsError
 
 
 def finish_output(run: PlannedRun, work: WorkDone, folder: OutputFolder, staging: Staging) -> Tally:
-    """Gives the tally of the whole output."""
+    """Check the parts, write the final manifest, and return the tally of the whole output."""
     plan = run.plan
     current = plan.manifest.fingerprint
     damaged = {number: str(problem) for number, problem in work.unreadable.items() if isinstance(problem, DamagedFile)}
@@ -35,9 +35,9 @@ def finish_output(run: PlannedRun, work: WorkDone, folder: OutputFolder, staging
         for record in plan.manifest.inputs
     ]
     manifest = plan.manifest.model_copy(update={"running": False, "runtimes": work.runtimes, "inputs": inputs})
+    manifest.summary = Summary(parts_fingerprint="" if plan.stranded else fingerprint_parts(parts), tally=tally)
     if not plan.stranded:
         manifest.earlier = []
-        manifest.summary = Summary(parts_fingerprint=fingerprint_parts(parts), tally=tally)
     folder.write_manifest(staging, manifest)
     if manifest.snapshots and not work.unreadable and not plan.bad_files:
         folder.drop_replaced()
@@ -49,7 +49,10 @@ def finish_output(run: PlannedRun, work: WorkDone, folder: OutputFolder, staging
 def _leave_out(
     damaged: Container[int], unreadable: Container[int], current: str, folder: OutputFolder, staging: Staging
 ) -> Tally:
-    """A damaged file gives no rows at all, so that the output does not depend on where its units end."""
+    """Delete all parts of damaged files and the outdated parts of unreadable ones, and return the tally of the rest.
+
+    A damaged file gives no rows at all, so that the output does not depend on where its units end.
+    """
     footers = folder.footers(folder.parts())
     outdated = {unit for unit, footer in footers.items() if unit.file in unreadable and footer.recipe != current}
     gone = outdated | {unit for unit in footers if unit.file in damaged}

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.commands.score.inventory import Inventory
-from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.candidates import CandidateColumn
 from pipeline.inputs.columns import Columns, has_id_column
 from pipeline.messages import counted
@@ -63,8 +62,6 @@ def plan_run(
     plan.manifest.id_spelling = _id_spelling(rows.id_column, inventory, binding)
     if plan.changes:
         log.info("Bringing the output up to date: %s.", "; ".join(plan.changes))
-    for warning in plan.warnings:
-        log.warning("%s", warning)
     if summary and is_summarised and len(plan.kept) == len(entries):
         kept_tally = summary.tally
     else:
@@ -105,7 +102,7 @@ def _id_column(settings: ScoreSettings, inventory: Inventory, stored: Manifest |
         return settings.id_column
     if stored and stored.settings["id_column"] in (None, "id"):
         return stored.settings["id_column"]
-    return "id" if any(map(has_id_column, _all_described(inventory))) else None
+    return "id" if any(map(has_id_column, inventory.sound_files)) else None
 
 
 def _id_spelling(id_column: str | None, inventory: Inventory, stored: Manifest | None) -> str | None:
@@ -125,12 +122,5 @@ def _choose_columns(
     has_same_columns = stored and [stored.settings["id_column"], stored.settings["keep"]] == [rows.id_column, rows.keep]
     if stored and has_same_columns and stored.carried.names == named.carried.names:
         return replace(named, carried=stored.carried), stored.carried_schema
-    columns = choose(_all_described(inventory))
+    columns = choose(inventory.sound_files)
     return columns, encode_schema(columns.carried)
-
-
-def _all_described(inventory: Inventory) -> list[DescribedInput]:
-    """Files with no rows count only where there are no others."""
-    inventory.describe(inventory.listed.keys())
-    files = [inventory.described[name] for name in inventory.listed if name not in inventory.problems]
-    return [file for file in files if file.rows] or files

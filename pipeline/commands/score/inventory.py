@@ -1,13 +1,17 @@
-"""What a scoring run has read of its inputs. A known, unchanged file is not even opened."""
+"""Read as much of a run's inputs as the planner needs. A known, unchanged file is not even opened."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from operator import methodcaller
 
 from pipeline.inputs.base import DescribedInput, Input, Scope
 from pipeline.inputs.catalogs import catalog_file
 from pipeline.inputs.columns import Columns, RowSizes, require_column, require_text
+from pipeline.inputs.files import FileInput
 from pipeline.inputs.search import no_documents
 from pipeline.inputs.sources import describe_inputs, list_inputs, name_inputs
+from pipeline.messages import counted
 from pipeline.output.manifest import InputRecord, Manifest, Snapshot
 from pipeline.planning.matching import FileFacts, match_files, reconcile, worth_comparing
 from pipeline.runners.remote_reads import read_on_cluster
@@ -18,9 +22,11 @@ from tars_model.tables.base import TableRequest
 from tars_model.tables.parquet_tables import PARQUET_SUFFIXES
 from tars_model.tables.text_files import suffix_of
 
+log = logging.getLogger("tars")
+
 
 class Inventory:
-    """All by the inputs' names. It only gathers facts: `planning` decides what follows from them."""
+    """The facts gathered so far about a run's inputs, by their names. `planning` decides what follows from them."""
 
     def __init__(self, settings: ScoreSettings) -> None:
         self.settings = settings
@@ -31,6 +37,7 @@ class Inventory:
         listed = list_inputs(settings.inputs, Scope(output=settings.output, left_out=left_out))
         self.listed = {each.name: each for each in listed}
         self.known: Sequence[InputRecord] = []
+        self.unchanged: dict[str, InputRecord] = {}
         self.described: dict[str, DescribedInput] = {}
         self.contents: dict[str, str] = {}
         self.row_sizes: dict[str, RowSizes] = {}
@@ -38,6 +45,7 @@ class Inventory:
 
     @property
     def facts(self) -> list[FileFacts]:
+        """Return what is known of each input, for the planner."""
         return [
             FileFacts(
                 name=name,
@@ -54,18 +62,36 @@ class Inventory:
 
     @property
     def snapshots(self) -> list[Snapshot]:
+        """Return the snapshot of each Delta or Iceberg table among the inputs."""
         return list({each.snapshot.id: each.snapshot for each in self.listed.values() if each.snapshot}.values())
 
+    @property
+    def sound_files(self) -> list[DescribedInput]:
+        """Open every input, and return those without a problem. Empty ones count only if all are empty."""
+        self.describe(self.listed.keys())
+        files = [self.described[name] for name in self.listed if name not in self.problems]
+        return [file for file in files if file.rows] or files
+
     def identify(self, stored: Manifest | None) -> None:
-        """Reads enough to tell each input from those that the output knows, and refuses a wrong one."""
+        """Read enough to match the inputs with those that the output knows, and refuse a wrong one."""
         self.known = stored.inputs if stored else []
         self.fingerprint(worth_comparing(self.facts, self.known))
-        self.describe(self.listed.keys() - match_files(self.facts, self.known).keys())
+        self.unchanged = match_files(self.facts, self.known)
+        by_line = stored.reads_text_by_line if stored else None
+        # The output settles what its inputs are: a file that it holds is never left out, and `.txt` has one meaning.
+        for name, each in self.listed.items():
+            if isinstance(each, FileInput):
+                is_found = each.is_found and name not in self.unchanged
+                self.listed[name] = replace(
+                    each, is_found=is_found, by_line=each.by_line if by_line is None else by_line
+                )
+        self.describe(self.listed.keys() - self.unchanged.keys())
         if not self.listed:
             raise no_documents(name_inputs(self.settings.inputs))
         reconcile(self.facts, self.known, self.settings.for_planning)
 
     def describe(self, names: Collection[str]) -> None:
+        """Open these inputs and check their columns. Those that hold no documents leave the list."""
         unopened = [each for name, each in self.listed.items() if name in names and not self._is_opened(name)]
         # Only Parquet says how many rows it has without being read through.
         uncounted = [each for each in unopened if suffix_of(each.name) not in PARQUET_SUFFIXES]
@@ -73,6 +99,7 @@ class Inventory:
         inputs, problems = describe_inputs(unopened, self.request, [record.name for record in self.known], opened)
         self.described |= {file.name: file for file in inputs}
         self.problems |= problems
+        self._warn_of_recounts(inputs)
         for left_out in [each for each in unopened if not self._is_opened(each.name)]:
             del self.listed[left_out.name]
         # Writers leave empty files with any columns, so those count only where there is nothing else.
@@ -81,12 +108,13 @@ class Inventory:
         self._examine(telling, lambda name: self._check_columns(self.described[name]))
 
     def fingerprint(self, names: Iterable[str]) -> None:
+        """Hash the content of these inputs."""
         unread = [name for name in names if name not in self.contents]
         elsewhere = self._on_cluster(methodcaller("fingerprint"), [self.listed[name] for name in unread])
         self.contents |= self._examine(unread, lambda name: elsewhere.get(name) or self.listed[name].fingerprint())
 
     def prepare(self, names: Collection[str], columns: Columns) -> None:
-        """For files that are to be scored."""
+        """Check that the inputs which are to be scored fit the output's columns, and measure their rows."""
 
         def measure(name: str) -> RowSizes:
             columns.check_fit(self.described[name])
@@ -95,6 +123,13 @@ class Inventory:
         self.describe(names)
         self.row_sizes |= self._examine(names, measure)
 
+    def _warn_of_recounts(self, files: Iterable[DescribedInput]) -> None:
+        """Warn of unchanged files in which this release finds other rows than the one that scored them did."""
+        for file in files:
+            if (record := self.unchanged.get(file.name)) and record.rows != file.rows:
+                message = "%s has not changed, but is now read as %s and not %s. It is scored again."
+                log.warning(message, file.name, counted(file.rows, "row"), f"{record.rows:,}")
+
     def _on_cluster(self, read: Callable[[Input], Outcome], inputs: Sequence[Input]) -> dict[str, Outcome]:
         return {} if self.settings.runner == "local" else read_on_cluster(read, inputs)
 
@@ -102,7 +137,7 @@ class Inventory:
         return name in self.described or name in self.problems
 
     def _examine(self, names: Iterable[str], examine: Callable[[str], Outcome]) -> dict[str, Outcome]:
-        """What `examine` gives for each sound file. One that it fails on has a problem from then on."""
+        """Return what `examine` gives for each sound input. One that it fails on has a problem from then on."""
         results = {}
 
         def attempt(name: str) -> None:

@@ -46,8 +46,8 @@ class ScoreResult(Result):
     outdated: int
     # What is wrong with each input that was skipped.
     bad_files: dict[str, str]
-    # By its name, the version of each Delta or Iceberg table that was read.
-    snapshots: dict[str, int | None] = field(default_factory=dict)
+    # By its name, the version of each Delta table, Iceberg table or Hub dataset that was read.
+    snapshots: dict[str, int | str | None] = field(default_factory=dict)
 
     def to_pandas(self) -> pd.DataFrame:
         """All rows of the output."""

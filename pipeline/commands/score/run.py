@@ -50,8 +50,7 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     settings = with_kept_columns(settings)
     catalog = scorer.catalog if scorer else settings.plain_catalog()
     options = settings.scorer_options(settings.model, settings.scores_kept)
-    # A caller with a scorer of its own, such as a teacher's, has chosen its precision knowingly.
-    run = ScoringRun(settings, began, checks_precision=scorer is None or settings.adapt)
+    run = ScoringRun(settings, began)
     resumed = None if scorer else run.unfinished_scorer(options, catalog)
     scorer = scorer or resumed or Scorer.resolve(options, catalog)
     if settings.dry_run:
@@ -68,9 +67,8 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
 class ScoringRun:
     """It looks at the inputs before it takes the lock, so that a mistake in them leaves no folder behind."""
 
-    def __init__(self, settings: ScoreSettings, began: float, checks_precision: bool = False) -> None:
+    def __init__(self, settings: ScoreSettings, began: float) -> None:
         self.settings = settings
-        self.checks_precision = checks_precision
         self.began = began
         self.folder = OutputFolder(settings.output)
         self.stored = self.folder.stored_manifest(settings.overwrite)
@@ -123,8 +121,7 @@ class ScoringRun:
             if run.plan.work:
                 encoded = encoded or prepare_labels(scorer)
                 old = old or self.old_output(scorer)
-                if self.checks_precision:
-                    check_precision(scorer, run)
+                check_precision(scorer, run)
             if self.settings.track:
                 tracking.begin(folder.path, run.plan.manifest)
             result = self._carry_out(run, scorer, encoded, old, check_lock)
@@ -161,6 +158,11 @@ class ScoringRun:
                 staging.commit(folder.success.name, b"")
         if failed := work.tally.statuses["failed"]:
             log.warning("The model gave no score for %s, whose status is 'failed'.", counted(failed, "document"))
+        if unreadable := work.tally.statuses["unreadable"]:
+            log.warning(
+                "The default model reads only English, so %s got no label and the status 'unreadable'.",
+                counted(unreadable, "document"),
+            )
         return result
 
     @contextmanager

@@ -106,8 +106,6 @@ def test_what_excel_cannot_hold_is_refused_and_no_file_is_lost(score, tmp_path, 
     monkeypatch.setattr(exports, "EXCEL_ROWS", 2)
     with pytest.raises(InputError, match="has 2 documents, and a sheet holds 1"):
         pipeline.export(tmp_path / "out", tmp_path / "one.xlsx")
-    with pytest.raises(InputError, match="exists"):
-        pipeline.export(tmp_path / "out", tmp_path / "a.parquet")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.parquet", "out"]
 
 

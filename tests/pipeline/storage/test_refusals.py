@@ -182,9 +182,11 @@ def test_a_live_lease_is_respected_and_a_stale_one_is_waited_out(folder, monkeyp
     with exclusive(folder / "_lock", folder), pytest.raises(InputError, match="Another run is using"):  # noqa: SIM117
         with exclusive(folder / "_lock", folder):
             pass
-    (folder / "_lock-killed").write(b"3")
+    (folder / f"_lock-{32 * '0'}").write(b"3")
+    (folder / "_lock-notes").write(b"mine")
     with exclusive(folder / "_lock", folder) as check:
-        [own] = folder.entries()
+        own, theirs = folder.entries()
+        assert theirs.location.read() == b"mine"
         check()
         own.location.delete()  # as a run would that had waited this one out
         with pytest.raises(InputError, match="Another run is using"):
@@ -193,12 +195,13 @@ def test_a_live_lease_is_respected_and_a_stale_one_is_waited_out(folder, monkeyp
 
 @only_on_gcs
 def test_a_lease_that_is_renewed_as_it_is_read_is_alive(proxy, folder):
-    (folder / "_lock-alive").write(b"3")
+    lease = folder / f"_lock-{32 * 'a'}"
+    lease.write(b"3")
     # What GCS answers for the generation that a renewal has just replaced.
-    with proxy.suffering(Fault(pattern="_lock-alive.*alt=media", status=404)):  # noqa: SIM117
+    with proxy.suffering(Fault(pattern="_lock-a{32}.*alt=media", status=404)):  # noqa: SIM117
         with pytest.raises(InputError, match="Another run is using"), exclusive(folder / "_lock", folder):
             pass
-    assert (folder / "_lock-alive").exists()
+    assert lease.exists()
 
 
 @only_on_gcs
