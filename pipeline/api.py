@@ -1,4 +1,4 @@
-"""What the `tars` commands do, as functions. Their arguments are the commands' flags.
+"""Offers each `tars` command as a function, whose arguments are the command's flags.
 
 Each imports its work when called, so that importing this module loads neither Ray nor torch.
 """
@@ -13,7 +13,7 @@ from pipeline.settings.reports import ExportSettings, ReportSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings, TagSettings
 from pipeline.settings.signatures import takes
 from pipeline.settings.training import AdaptSettings, DistillSettings, FinetuneSettings, ImportFlairSettings
-from tars_model import InputError, TarsError
+from tars_model import Catalog, Classifier, InputError, Label, Scores, TarsError
 
 if TYPE_CHECKING:
     from pipeline.commands.adapt.run import AdaptResult, DistillResult
@@ -29,7 +29,11 @@ if TYPE_CHECKING:
     from pipeline.commands.score.result import ScoreResult
 
 __all__ = [
+    "Catalog",
+    "Classifier",
     "InputError",
+    "Label",
+    "Scores",
     "TarsError",
     "adapt",
     "calibrate",

@@ -1,4 +1,4 @@
-"""TARS models for one process: texts × catalog → scores. Nothing here imports Ray, MLflow or `datasets`."""
+"""Scores texts against a catalog of labels, in one process. Nothing here imports Ray, MLflow or `datasets`."""
 
 from tars_model.catalog import Catalog, Label
 from tars_model.classifiers.base import Classifier, EncodedCatalog

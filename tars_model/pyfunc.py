@@ -1,6 +1,7 @@
 """The loader that `mlflow.pyfunc.load_model` calls. Registered models name this module, so it must keep its name."""
 
 from collections.abc import Mapping
+from copy import copy
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from tars_model.texts import TEXT_COLUMN
 
 
 class TarsPyfunc:
+    """A model folder as MLflow serves it, with the catalog that it was trained on."""
+
     def __init__(self, folder: Path) -> None:
         self.classifier = Classifier.load(folder)
         self.trained = Catalog.from_records(read_json(folder / CATALOG_FILE))
@@ -26,13 +29,17 @@ class TarsPyfunc:
         except CacheError:  # a server's home is often read-only
             use_temporary_cache()
             self.classifier.warm_up()
+        # A copy shares the loaded network, and spares concurrent requests a setting that changes.
+        self.raw_classifier = copy(self.classifier)
+        self.raw_classifier.raw_text = True
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """An id that the model was trained with keeps its wording; any other is a new label."""
+        """Return a row of results for each text. In `labels`, a trained id keeps its wording, and any other is new."""
         params = params or {}
         catalog = self._catalog([str(id_) for id_ in params.get("labels", ())])
         texts = _texts_of(model_input)
-        rows = self.classifier.predict(
+        classifier = self.raw_classifier if params.get("raw_text") else self.classifier
+        rows = classifier.predict(
             [_as_text(value) for value in texts],
             catalog,
             template=params.get("template") or None,
@@ -44,7 +51,7 @@ class TarsPyfunc:
         return pd.DataFrame(rows, columns=columns, index=texts.index, dtype=object).astype({"score": "Float64"})
 
     def _catalog(self, ids: list[str]) -> Catalog:
-        """In a tree, a node brings its ancestors."""
+        """Return the catalog of these ids, with their ancestors in a tree, or the trained catalog if there are none."""
         trained = self.trained
         known = {label.id: label for label in trained}
         positions = trained.with_ancestors(trained.positions[id_] for id_ in ids if id_ in known)
@@ -71,7 +78,7 @@ def _texts_of(request: Any) -> pd.Series:
 
 
 def _as_text(value: Any) -> Any:
-    """MLflow wraps a request's values in arrays, and reads digits in CSV as numbers."""
+    """Undo what MLflow does to a text: it wraps values in arrays, and reads digits in CSV as numbers."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.item()
     return str(value) if isinstance(value, Number) and not pd.isna(value) else value

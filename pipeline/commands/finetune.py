@@ -1,4 +1,4 @@
-"""`tars finetune`."""
+"""`tars finetune` trains a model on labelled rows."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pipeline.commands.model_run import ModelResult, make_and_register
 from pipeline.inputs.catalogs import load_catalog
 from pipeline.inputs.labelled import LabelledData, LabelledOptions
 from pipeline.inputs.selection import Selection, choose_held_out, choose_shots, read_labels_and_fingerprint
+from pipeline.models.folder import ModelFolder
 from pipeline.models.model import Model
 from pipeline.reports.training import ON_TRAINING_ROWS, training_pages
 from pipeline.runners.training.spec import Examples, TrainingSpec
@@ -25,6 +26,7 @@ from tars_model.checkpoints.trained_texts import write_trained_texts
 from tars_model.classifiers.kinds import training_method, training_method_for
 from tars_model.errors import listing
 from tars_model.fingerprints import fingerprint_json
+from tars_model.texts import visible_texts
 from tars_model.training.examples import LabelSpace
 from tars_model.training.hyperparameters import TrainingMethod
 
@@ -39,6 +41,8 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneResult(ModelResult):
+    """What a training run did."""
+
     architecture: str
     examples: int
     skipped: int
@@ -51,6 +55,8 @@ class FinetuneResult(ModelResult):
 
 
 class TrainingDataset:
+    """One dataset of a training run, with its catalog and any validation rows."""
+
     def __init__(self, settings: DatasetSettings, number: int, encoding: str | None, tree: bool) -> None:
         self.settings = settings
         self.number = number
@@ -63,6 +69,7 @@ class TrainingDataset:
             encoding=encoding,
         )
         self.data = LabelledData(settings.data, self.catalog, "train", options)
+        self.has_hidden_text = any(not visible_texts(texts).equals(texts) for texts, _ in self.data)
         self.labels, self.fingerprint = read_labels_and_fingerprint(self.data)
         self.data.report()
         self.multi_label = self.data.multi_label
@@ -79,6 +86,7 @@ class TrainingDataset:
             log.warning("%s has no example of %s: such labels are only ever false in training.", self.data.name, ids)
 
     def split(self, method: TrainingMethod, seed: int) -> tuple[Selection, Selection]:
+        """Return the rows to train on, and those to validate on."""
         held_out = np.zeros(len(self.labels), bool)
         if self.settings.shots:
             trained = choose_shots(self.labels, self.settings.shots, seed)
@@ -87,11 +95,11 @@ class TrainingDataset:
                 affordable = max(FEWEST_HELD_OUT, HELD_OUT_PASSES // method.passes_per_text(len(self.catalog)))
                 held_out = choose_held_out(self.labels, min(MOST_HELD_OUT, affordable), seed)
             trained = ~held_out
-        return Selection(self.data, self.number, trained), self.validation or Selection(
-            self.data, self.number, held_out
-        )
+        validation = self.validation or Selection(self.data, self.number, held_out)
+        return Selection(self.data, self.number, trained), validation
 
     def describe(self) -> dict[str, Any]:
+        """Return what this dataset contributes to the description of a run."""
         return {
             "data_fingerprint": self.fingerprint,
             "validation_fingerprint": self.validation_fingerprint,
@@ -103,6 +111,7 @@ class TrainingDataset:
 
 
 def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
+    """Train a model, or carry on with a run that stopped. Then save, log and register it."""
     if settings.template is not None:
         check_template(settings.template)
     datasets = [
@@ -121,8 +130,9 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     check_trainable(base, space, method, settings.worker_options)
 
     trained_rows, held_out_rows = zip(*(dataset.split(method, settings.seed) for dataset in datasets), strict=True)
-    trained = _examples(trained_rows)
-    held_out = _examples(held_out_rows)
+    raw_text = settings.raw_text or _was_trained_on_raw_text(settings)
+    trained = _examples(trained_rows, raw_text)
+    held_out = _examples(held_out_rows, raw_text)
     chosen = settings.model_dump(include={"seed", "epochs", "batch_size", "learning_rate", "negatives", "layers"})
     hyperparameters = method.choose_hyperparameters(base, trained.rows, **chosen)
     spec = TrainingSpec(
@@ -141,6 +151,9 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
         "examples": trained.rows,
         "validation_examples": held_out.rows,
     }
+    # Only where it matters, so that a run on plain texts keeps the fingerprint that it had before this setting.
+    if not raw_text and any(dataset.has_hidden_text for dataset in datasets):
+        description["raw_text"] = False
     for dataset in datasets:
         prefix = f"dataset{dataset.number + 1}." if len(datasets) > 1 else ""
         description |= {prefix + key: value for key, value in dataset.describe().items()}
@@ -148,7 +161,7 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     def make(location: StoragePath, run: TrainingLog, scratch: Path) -> tuple[Path, dict[str, Any]]:
         run.describe_sources(model=base.name, data="; ".join(dataset.data.name for dataset in datasets))
         outcome = train(spec, settings.worker_options, location, run, scratch)
-        texts = (text for table in _examples(trained_rows).tables for text in table["text"].to_pylist())
+        texts = (text for table in _examples(trained_rows, raw_text=True).tables for text in table["text"].to_pylist())
         write_trained_texts(outcome.model, texts, base.folder)
         if settings.attach_report and outcome.answers:
             notices = [] if held_out.rows else [ON_TRAINING_ROWS]
@@ -168,6 +181,14 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     return FinetuneResult(**vars(made), **report)
 
 
-def _examples(selections: tuple[Selection, ...]) -> Examples:
-    tables = (table for selection in selections if len(selection) for table in selection.tables())
+def _was_trained_on_raw_text(settings: FinetuneSettings) -> bool:
+    """Tell whether the output holds such a model, so that the same command still finds its work done."""
+    if settings.overwrite or "raw_text" in settings.model_fields_set:
+        return False
+    record = ModelFolder(settings.output).record()
+    return bool(record) and "raw_text" not in record["settings"]
+
+
+def _examples(selections: tuple[Selection, ...], raw_text: bool) -> Examples:
+    tables = (table for selection in selections if len(selection) for table in selection.tables(raw_text))
     return Examples(tables, sum(map(len, selections)))

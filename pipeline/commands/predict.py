@@ -1,4 +1,4 @@
-"""`tars predict`: a few texts in this process, with no Ray."""
+"""`tars predict` scores a few texts in this process, with no Ray."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PredictResult(Result):
+    """Each text, with the columns that a scoring run would write for it."""
+
     predictions: list[dict[str, Any]]
 
     def to_pandas(self) -> "pd.DataFrame":
-        """A row for each text."""
+        """Return a data frame with a row for each text."""
         import pandas as pd
 
         return pd.DataFrame(self.predictions)
@@ -25,5 +27,7 @@ class PredictResult(Result):
 
 
 def run_prediction(settings: PredictSettings) -> PredictResult:
-    rows = [row for chunk in settings.scorer().load().tag(settings.texts) for row in chunk.results.to_pylist()]
+    """Score the texts, and return a prediction for each."""
+    tagger = settings.scorer(settings.texts).load()
+    rows = [row for chunk in tagger.tag(settings.texts) for row in chunk.results.to_pylist()]
     return PredictResult([{"text": text, **row} for text, row in zip(settings.texts, rows, strict=True)])

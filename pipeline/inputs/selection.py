@@ -1,4 +1,4 @@
-"""Which rows of a dataset are trained on, and which are held out."""
+"""Chooses which rows of a dataset are trained on, and which are held out."""
 
 import hashlib
 from collections import Counter
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tars_model.fingerprints import DIGITS
+from tars_model.texts import visible_texts
 from tars_model.training.examples import EXAMPLE_SCHEMA
 
 FEWEST_ROWS_TO_HOLD_OUT = 400
@@ -30,18 +31,20 @@ class Selection:
     def __len__(self) -> int:
         return int(self.chosen.sum())
 
-    def tables(self) -> Iterator[pa.Table]:
+    def tables(self, raw_text: bool = False) -> Iterator[pa.Table]:
+        """Yield the chosen rows as training examples, with their texts as the model is to read them."""
         start = 0
         for texts, labels in self.rows:
             chosen = self.chosen[start : start + len(texts)]
-            start = start + len(texts)
+            start += len(texts)
             numbers = np.zeros(len(texts), np.int64)  # given when the rows are shuffled
-            columns = [numbers, numbers + self.dataset, texts, labels, [[1.0] * len(row) for row in labels]]
+            read = texts if raw_text else visible_texts(texts)
+            columns = [numbers, numbers + self.dataset, read, labels, [[1.0] * len(row) for row in labels]]
             yield pa.table(columns, schema=EXAMPLE_SCHEMA).filter(chosen)
 
 
 def read_labels_and_fingerprint(rows: Rows) -> tuple[list[list[int]], str]:
-    """Each row's labels, and a fingerprint of the content, whatever its format or its division into files."""
+    """Return each row's labels, and a fingerprint of the content that ignores its format and its files."""
     digest = hashlib.sha256()
     all_labels = []
     for texts, labels in rows:
@@ -52,7 +55,7 @@ def read_labels_and_fingerprint(rows: Rows) -> tuple[list[list[int]], str]:
 
 
 def choose_shots(labels: Sequence[Sequence[int]], shots: int, seed: int) -> np.ndarray:
-    """A row is taken while any of its labels is short of `shots`. Rows with no label count as one more label."""
+    """Choose random rows until each label has `shots` of them. Rows with no label count as one more label."""
     chosen = np.zeros(len(labels), bool)
     counts = Counter[int]()
     for row in np.random.default_rng(seed).permutation(len(labels)):
@@ -64,6 +67,7 @@ def choose_shots(labels: Sequence[Sequence[int]], shots: int, seed: int) -> np.n
 
 
 def choose_held_out(labels: Sequence[Sequence[int]], most: int, seed: int) -> np.ndarray:
+    """Choose up to `most` rows to validate on, none with a rare label. A small dataset gives up none."""
     held_out = np.zeros(len(labels), bool)
     counts = Counter(label for row in labels for label in row)
     spare = np.flatnonzero([all(counts[label] >= RARE for label in row) for row in labels])

@@ -30,6 +30,8 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class ScorerOptions:
+    """What the user said about scoring, before any model is looked up. `Scorer` explains the fields."""
+
     model: str
     shortlist: int | None = None
     shortlist_model: str = DEFAULT_DUAL_MODEL
@@ -42,11 +44,12 @@ class ScorerOptions:
     overrides: ModelOverrides = field(default_factory=ModelOverrides)
     raw_text: bool = False
     marks_unreadable: bool = False
+    catalog_file: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions:
-    """What else decides the rows of an output."""
+    """The settings that decide an output's rows but not their scores."""
 
     layout: str = "documents"
     text_column: Sequence[str] = ("text",)
@@ -58,12 +61,15 @@ class RowOptions:
 
 
 def shortlist_for_tree(model: Model, catalog: Catalog) -> int | None:
+    """Return the default shortlist's size. Only a pair model on a large tree has one."""
     is_costly = catalog.tree and model.kind.cost_grows_with_labels and len(catalog) > TREE_SHORTLIST
     return TREE_SHORTLIST if is_costly else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scorer:
+    """A model, a catalog and the rule that chooses labels. It holds no weights, so it is cheap to send to workers."""
+
     model: Model
     # The model that makes the shortlist.
     picker: Model | None
@@ -78,10 +84,12 @@ class Scorer:
     raw_text: bool = False
     # Whether tars chose the model. If that reads only English, a text in another language gets the status `unreadable`.
     marks_unreadable: bool = False
+    # The catalog's file, if it has one, for messages.
+    catalog_file: str | None = None
 
     @classmethod
     def resolve(cls, options: ScorerOptions, catalog: Catalog, as_in: Manifest | None = None) -> Scorer:
-        """With `as_in`, an alias or a branch means what it did when that manifest was written."""
+        """Look up the models. With `as_in`, an alias or a branch means what it did when that manifest was written."""
 
         def find(reference: str, record: ModelRecord | None) -> Model:
             return Model.as_recorded(record, reference) if record else Model.resolve(reference)
@@ -97,7 +105,7 @@ class Scorer:
         if shortlist:
             picker = find(options.shortlist_model, as_in.shortlist_model if as_in else None)
             picker = picker.with_overrides(options.overrides)
-        scorer = cls(
+        return cls(
             model=model,
             picker=picker,
             shortlist=shortlist,
@@ -110,17 +118,16 @@ class Scorer:
             long_text=options.long_text,
             raw_text=options.raw_text,
             marks_unreadable=options.marks_unreadable,
+            catalog_file=options.catalog_file,
         )
-        if mismatch := scorer.calibration_context.mismatch(catalog):
-            log.warning("%s", mismatch)
-        return scorer
 
     def with_model(self, model: Model) -> Scorer:
-        """With that model's own template, and no shortlist."""
+        """Return a copy that scores with another model, its own template and no shortlist."""
         return replace(self, model=model, picker=None, shortlist=None, template=model.checkpoint.card.template)
 
     def recipe(self, rows: RowOptions) -> ScoringRecipe:
-        # As they take effect, so that spelling out a default is no change.
+        """Return the record of everything that decides an output's rows."""
+        # Settings are recorded as they take effect, so that spelling out a default is no change.
         kept = self.rule.scores_kept(len(self.catalog))
         effective = {
             "template": self.template,
@@ -157,30 +164,35 @@ class Scorer:
 
     @property
     def calibration_context(self) -> CalibrationContext:
+        """What a threshold that is fitted to these scores depends on."""
         return CalibrationContext(
             self.model.checkpoint, self.template, self.rule.multi_label, self.long_text == "windows"
         )
 
     @cached_property
     def decider(self) -> Decider:
+        """The rule, applied to the catalog."""
         return Decider(self.catalog, self.rule)
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
+        """The model's checkpoint, and then the picker's if there is one."""
         return [model.checkpoint for model in (self.model, self.picker) if model]
 
     @property
     def scored_per_text(self) -> int:
+        """How many labels get a score for each text."""
         return self.classifier("cpu").scored_per_text(self.catalog)
 
     @property
     def passes_per_text(self) -> int:
+        """How often the model reads each text."""
         return self.classifier("cpu").passes_per_text(self.catalog)
 
     def classifier(
         self, device: Device, threads: int | None = None, local: list[Checkpoint] | None = None
     ) -> Classifier:
-        """It reads no weights until it is used. `local` has this node's copies of the checkpoints."""
+        """Return a classifier, which reads no weights until it is used. `local` has this node's checkpoints."""
         model, *picker = local or self.checkpoints
         shortlisting: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
         reading: dict[str, Any] = {"long_text": self.long_text, "raw_text": self.raw_text}
@@ -189,6 +201,7 @@ class Scorer:
         return classifier
 
     def vector_store(self, root: StoragePath | None, text_columns: Sequence[str]) -> VectorStore | None:
+        """Open the folder of stored vectors, or return None if there is none or the model has no use for it."""
         if root is None:
             return None
         if encoder := self.classifier("cpu").vector_maker:
@@ -203,9 +216,11 @@ class Scorer:
         )
 
     def load(self, device: Device | None = None) -> Tagger:
+        """Return a tagger for this process. A catalog that was calibrated for other scores is refused."""
+        self.calibration_context.check(self.catalog, self.catalog_file)
         classifier = self.classifier(device or self.device)
         return Tagger(classifier, classifier.encode_catalog(self.catalog, self.template), self.rule)
 
     def load_on_driver(self) -> Tagger:
-        """`--device cuda` speaks of the workers. The machine that directs them may have no GPU."""
+        """Return a tagger for the driver, which may have no GPU even where `--device cuda` gives the workers one."""
         return self.load("cpu" if self.device == "cpu" else "auto")

@@ -1,4 +1,4 @@
-"""Parts: the Parquet file of each work unit. Its name says which rows it covers, and its footer what it holds."""
+"""Writes and reads parts. A part is one work unit's Parquet file: its name gives its rows, and its footer the rest."""
 
 from __future__ import annotations
 
@@ -31,10 +31,12 @@ PART_ERRORS = (OSError, ValueError, LookupError, TypeError)
 
 
 def part_name(unit: Unit) -> str:
+    """Return the file name of a unit's part."""
     return f"part-{unit.file:06}-{unit.start:012}-{unit.stop:012}.parquet"
 
 
 def unit_of(name: str) -> Unit | None:
+    """Return the unit that a file name stands for, or None if the file is no part."""
     return Unit(*map(int, match.groups())) if (match := _NAME.fullmatch(name)) else None
 
 
@@ -51,9 +53,11 @@ class Tally(BaseModel):
 
     @property
     def documents(self) -> int:
+        """The number of documents, whatever their status."""
         return self.statuses.total()
 
     def add(self, other: Tally) -> None:
+        """Add another tally's counts to this one."""
         self.pairs += other.pairs
         self.labels.update(other.labels)
         self.statuses.update(other.statuses)
@@ -62,6 +66,7 @@ class Tally(BaseModel):
 
     @classmethod
     def of(cls, tallies: Iterable[Tally]) -> Tally:
+        """Return the sum of some tallies."""
         total = cls()
         for tally in tallies:
             total.add(tally)
@@ -69,11 +74,13 @@ class Tally(BaseModel):
 
 
 def is_damage(error: Exception) -> bool:
-    """Whether a part is gone or broken. A disk or a store that fails for a moment says nothing about the part."""
+    """Tell whether an error means that a part is gone or broken, and not that its store failed for a moment."""
     return isinstance(error, FileNotFoundError) or not (is_store_error(error) or getattr(error, "errno", None))
 
 
 class Footer(BaseModel):
+    """What a part records about itself: what made it, from which input, and its counts."""
+
     # Fingerprints, and the name that the input had.
     recipe: str
     content: str
@@ -84,11 +91,12 @@ class Footer(BaseModel):
 
     @property
     def rows_per_document(self) -> np.ndarray:
+        """How many rows each document has, in the pairs layout."""
         return np.repeat(*np.array(self.document_rows).T)
 
     @classmethod
     def read(cls, part: StoragePath) -> Footer | None:
-        """None for a damaged part."""
+        """Read a part's footer, or return None if the part is damaged."""
 
         def attempt() -> pq.FileMetaData:
             with part.open() as file:
@@ -103,6 +111,7 @@ class Footer(BaseModel):
 
     @classmethod
     def of(cls, metadata: pq.FileMetaData) -> Footer:
+        """Parse the footer in a Parquet file's metadata."""
         return cls.model_validate_json(metadata.metadata[_FOOTER_KEY])
 
 
@@ -115,7 +124,7 @@ class OutputRows(NamedTuple):
 
 
 def output_rows(carried: pa.Table, chunk: TaggedChunk) -> OutputRows:
-    """`carried` has the id and kept columns of all the texts that the chunk is from."""
+    """Join a chunk's results to `carried`, which has the id and kept columns of all the texts that it is from."""
     scores, results, text_rows = chunk
     if "selected" in results.schema.names:
         chosen = results["label"].filter(results["selected"])
@@ -139,11 +148,13 @@ def output_rows(carried: pa.Table, chunk: TaggedChunk) -> OutputRows:
 
 
 def open_part(part: StoragePath) -> tuple[pq.ParquetFile, Footer]:
+    """Read a whole part into memory, and return it with its footer."""
     parquet = pq.ParquetFile(pa.BufferReader(part.read()))
     return parquet, Footer.of(parquet.metadata)
 
 
 def read_tags(parquet: pq.ParquetFile, footer: Footer, decider: Decider) -> Tags:
+    """Read the results of a part in any layout."""
     if footer.document_rows:
         table = parquet.read(PAIR_SCHEMA.names, use_threads=False)
         return Tags.of_pairs(table, footer.rows_per_document, decider)
@@ -154,7 +165,7 @@ def read_tags(parquet: pq.ParquetFile, footer: Footer, decider: Decider) -> Tags
 
 
 def read_digests(part: StoragePath) -> np.ndarray:
-    """Of each document's text. Only the parts of a Delta or Iceberg table have them."""
+    """Read the hash of each document's text. Only the parts of a Delta or Iceberg table have them."""
     with part.open() as file:
         return np.frombuffer(base64.b64decode(pq.read_metadata(file).metadata.get(_DIGESTS_KEY, b"")), DIGEST)
 
@@ -167,7 +178,7 @@ def _repeating_columns(schema: pa.Schema) -> list[str]:
 def encode_part(
     schema: pa.Schema, pieces: Sequence[OutputRows], footer: Footer, digests: np.ndarray | None = None
 ) -> tuple[pa.Buffer, Tally]:
-    """`footer` is completed from the pieces."""
+    """Return a part's bytes and its tally. `footer` is completed from the pieces."""
     tally = Tally.of([footer.tally, *(piece.tally for piece in pieces)])
     counts = np.hstack([[], *(p.document_rows for p in pieces)])
     starts = np.flatnonzero(np.diff(counts, prepend=0))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from pipeline.output.folder import OutputFolder
-from pipeline.output.manifest import Manifest, ScoringRecipe
+from pipeline.output.manifest import InputRecord, Manifest, ScoringRecipe
 from pipeline.output.parts import PART_ERRORS, open_part, part_name, read_tags, unit_of
 from pipeline.output.replaced import MovedRows
 from pipeline.output.units import Unit, overlapping
@@ -28,11 +29,12 @@ class OldOutput:
 
     path: StoragePath
     recipes: dict[str, ScoringRecipe]
-    # By their input's content, so that it may have moved.
-    units: dict[str, list[Unit]]
+    # By their input's content, since it may have moved, and by its rows, since the same bytes may be read otherwise.
+    units: dict[tuple[str, int], list[Unit]]
 
     @classmethod
     def open(cls, path: StoragePath, new: ScoringRecipe, must_serve: bool) -> OldOutput:
+        """Open the folder. If its scores do not hold under `new`, refuse it where it `must_serve`, or else warn."""
         folder = OutputFolder(path)
         if (manifest := folder.manifest()) is None:
             raise InputError(f"{path} is not an output of tars: it has no _manifest.json. Check --reuse.")
@@ -43,26 +45,28 @@ class OldOutput:
                     "Leave out --reuse, or add --on-change rescore to score afresh whenever that happens."
                 )
             log.warning("The scores in %s cannot be reused: %s.", path, obstacles)
-        by_number: dict[int, list[Unit]] = {}
-        for unit in sorted(folder.parts()):
-            by_number.setdefault(unit.file, []).append(unit)
-        units = {
-            record.fingerprint: by_number[record.number] for record in manifest.inputs if record.number in by_number
-        }
+        parts = {number: list(units) for number, units in groupby(sorted(folder.parts()), lambda unit: unit.file)}
+        units = {(each.fingerprint, each.rows): parts[each.number] for each in manifest.inputs if each.number in parts}
         return cls(path, manifest.recipes, {} if obstacles else units)
 
     def parts_for(self, unit: Unit, content: str) -> list[StoragePath]:
-        return [self.path / part_name(old) for old in overlapping(self.units.get(content, []), unit)]
+        stored = next((units for (key, _), units in self.units.items() if key == content), [])
+        return [self.path / part_name(old) for old in overlapping(stored, unit)]
+
+    def parts_covering(self, unit: Unit, record: InputRecord) -> list[StoragePath]:
+        """Return the parts that hold some of a unit's rows of that input."""
+        stored = self.units.get((record.fingerprint, record.rows), [])
+        return [self.path / part_name(old) for old in overlapping(stored, unit)]
 
 
 def reusable_recipes(manifest: Manifest, old: OldOutput | None) -> dict[str, ScoringRecipe]:
-    """Those whose stored scores still hold, by fingerprint."""
+    """Return the recipes whose stored scores still hold, by fingerprint."""
     recipes = manifest.recipes | (old.recipes if old else {})
     return {key: recipe for key, recipe in recipes.items() if not recipe.obstacles_to_reuse(manifest)}
 
 
 class StoredScoreReader:
-    """A part's own footer says whether it serves, since its folder may have changed since the run was planned."""
+    """A reader of stored scores. Each part's own footer says whether it serves, since its folder may have changed."""
 
     def __init__(self, recipes: dict[str, ScoringRecipe], new: ScoringRecipe, decider: Decider) -> None:
         self.recipes = recipes
@@ -73,6 +77,7 @@ class StoredScoreReader:
     def read(
         self, unit: Unit, content: str, parts: Sequence[StoragePath], moved: Sequence[MovedRows] = ()
     ) -> ReusableScores | None:
+        """Return what the parts know of a unit's documents, or None if they know nothing."""
         found = [*(self._read_same_rows(part, unit, content) for part in parts), *map(self._read_moved_rows, moved)]
         stored = list(filter(None, found))
         return ReusableScores(self.decider, stored) if stored else None
@@ -134,6 +139,6 @@ def _scored_all_that_is_asked(old: ScoringRecipe, new: ScoringRecipe) -> bool:
 
 
 def _picking(recipe: ScoringRecipe) -> object:
-    """All that decides a text's shortlist."""
+    """Return everything that decides a text's shortlist."""
     labels = {label["id"]: (label["name"], label.get("task"), label.get("parent")) for label in recipe.catalog}
     return labels, recipe.settings["shortlist"], recipe.shortlist_model and recipe.shortlist_model.fingerprint

@@ -1,7 +1,8 @@
-"""The folder that `--vectors` names: `ENCODER/INPUT/rows-START-STOP.parquet`, with a row for each document.
+"""Keeps vectors in the folder that `--vectors` names, as `ENCODER/INPUT/rows-START-STOP.parquet`.
 
-The first two are fingerprints, and each row has a hash of its text, so a stale vector is never used. A file appears
-whole or not at all, and two runs that write the same one write the same vectors, so no lock is needed.
+The first two are fingerprints. Each row has a hash of the text that was read, so a stale vector is never used. A file
+appears whole or not at all, and a run that overwrites another's file at worst makes it embed again, so no
+lock is needed.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ class VectorStore:
 
     @classmethod
     def open(cls, root: StoragePath, encoder: Classifier, text_columns: Sequence[str]) -> VectorStore:
+        """Return the part of the folder `root` that belongs to this encoder."""
         dtype = encoder.runtime.dtype if encoder.runtime.dtype in _COARSE_DTYPES else None
         return cls(root / _fingerprint_encoder(encoder), [list(text_columns), dtype], encoder.raw_text)
 
@@ -53,7 +55,7 @@ class VectorStore:
         return fingerprint_json([content, self.settings])
 
     def covered(self, rows_by_content: dict[str, int]) -> set[str]:
-        """The contents of those inputs whose rows all have a vector."""
+        """Return the content fingerprints of the inputs whose rows all have a vector."""
         stored: dict[str, list[Unit]] = {}
         for file, rows in self._files(self.folder):
             stored.setdefault(file.parent.name, []).append(rows)
@@ -63,7 +65,7 @@ class VectorStore:
     def vectors_of(
         self, content: str, start: int, ids: pa.ChunkedArray, texts: pa.ChunkedArray, embed: Callable[..., TextVectors]
     ) -> TextVectors:
-        """For an input's rows from `start` on. Those that are not stored are embedded, and stored."""
+        """Return the vectors of an input's rows from `start` on. Those that are missing are embedded and stored."""
         folder = self.folder / self._key(content)
         stop = start + len(texts)
         files = [file for file, rows in self._files(folder) if rows.start < stop and rows.stop > start]
@@ -79,7 +81,7 @@ class VectorStore:
         return vectors or missing
 
     def search(self, texts: pa.Array) -> tuple[TextVectors | None, np.ndarray]:
-        """For texts from anywhere in any input: their vectors, and which were found."""
+        """Look for texts in all inputs. Return their vectors, and which of them were found."""
         return _look_up([file for file, _ in self._files(self.folder)], self._digests(texts), is_sparse=True)
 
     @staticmethod
@@ -90,7 +92,7 @@ class VectorStore:
 
 
 def _fingerprint_encoder(encoder: Classifier) -> str:
-    """The same for models that differ only in what they know of labels."""
+    """Return a fingerprint that ignores what the model has learnt about labels."""
     checkpoint = encoder.checkpoint
     names = [name for name in checkpoint.files if name not in (CARD_FILE, LABEL_VECTORS_FILE)]
     files = {name: fingerprint_file(checkpoint.folder / name) for name in names}
@@ -101,7 +103,7 @@ def _fingerprint_encoder(encoder: Classifier) -> str:
 def _look_up(
     files: Sequence[StoragePath], digests: np.ndarray, is_sparse: bool = False
 ) -> tuple[TextVectors | None, np.ndarray]:
-    """`is_sparse` says that most files have none of them, so a file's vectors are read only once it is known to."""
+    """Find vectors by their texts' hashes. With `is_sparse`, a file's vectors are read only if it has a match."""
     wanted = _as_binary(digests)
     found = None
     is_found = np.zeros(len(digests), bool)
@@ -123,7 +125,7 @@ def _look_up(
 
 
 def _read(file: StoragePath, columns: list[str] | None) -> pa.Table | None:
-    """None for a damaged file, whose documents are then embedded again."""
+    """Read a file, or return None if it is damaged, so that its documents are embedded again."""
     with reading_from(file):
         try:
             with file.open() as stored:

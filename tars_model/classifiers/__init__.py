@@ -1,1 +1,1 @@
-"""The kinds of model, behind one call."""
+"""Holds a file for each kind of model. All are subclasses of `base.Classifier`."""

@@ -1,4 +1,4 @@
-"""The call that every kind of model answers: texts × catalog → scores."""
+"""Defines `Classifier`, the base of every kind of model: texts × catalog → scores."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -29,6 +29,7 @@ from tars_model.decisions.reuse import ReusableScores
 from tars_model.decisions.scores import Scores, Status
 from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
 from tars_model.errors import InputError, listing
+from tars_model.languages import is_foreign
 from tars_model.texts import Texts, clean_texts
 from tars_model.tokens.tokeniser import MOST_CHARACTERS, Tokeniser
 from tars_model.tokens.windows import MOST_WINDOWS, LongText
@@ -47,10 +48,11 @@ class EncodedCatalog:
     catalog: Catalog
     model: str
     labels: Any
+    template: str
 
 
 def _open(model: ModelSource, overrides: ModelOverrides) -> Checkpoint:
-    """Whoever opened a checkpoint has had its warnings."""
+    """Open a model. One that is already a checkpoint has had its warnings, so they are not repeated."""
     return overrides.apply(model) if isinstance(model, Checkpoint) else overrides.open(Checkpoint.open(model))
 
 
@@ -87,8 +89,7 @@ class Classifier(ABC):
         self.raw_text = False
         # Whether a text in another language gets the status `unreadable`, if the model reads only English.
         self.marks_unreadable = False
-        self._latest: tuple[str, EncodedCatalog] | None = None
-        self._warned = ""
+        self._latest: EncodedCatalog | None = None
 
     @staticmethod
     def load(
@@ -129,27 +130,27 @@ class Classifier(ABC):
 
     @cached_property
     def tokeniser(self) -> Tokeniser:
-        """Loaded on first use."""
+        """The model's tokeniser, loaded on first use."""
         return Tokeniser.load(self.checkpoint)
 
     @cached_property
     def engine(self) -> Engine:
-        """What runs its network. Loaded, and exported if need be, on first use."""
+        """The engine that runs the network. It is loaded, and exported if need be, on first use."""
         return start_engine(self.checkpoint, self.tokeniser, self.runtime)
 
     @property
     def identity(self) -> str:
-        """The same for two classifiers only if they encode a catalog alike."""
+        """A key that two classifiers share only if they encode a catalog alike."""
         return self.checkpoint.fingerprint
 
     @property
     def reads_only_english(self) -> bool:
-        """False where that is not known."""
+        """Whether the model is known to read no other language."""
         return False
 
     @property
     def vector_maker(self) -> Classifier | None:
-        """The model whose `text_vectors` it can take in place of reading the texts, if there is one."""
+        """The model whose `text_vectors` this one can take in place of reading the texts, if there is one."""
         return None
 
     def score(
@@ -160,7 +161,7 @@ class Classifier(ABC):
         template: str | None = None,
         candidates: IdLists | None = None,
     ) -> Scores:
-        """Every label's score for every text. Of a table, the column `text` is scored, or a lone one.
+        """Return every label's score for every text. Of a table, the column `text` is scored, or a lone column.
 
         `candidates` has a list of ids for each text, and only those are scored.
         """
@@ -177,30 +178,25 @@ class Classifier(ABC):
         top_k: int | None = None,
         candidates: IdLists | None = None,
     ) -> list[dict[str, Any]]:
-        """For each text its `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
+        """Return each text's `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
         encoded = self.encode_catalog(labels, template)
-        if labels is not encoded:
-            calibration_context = CalibrationContext(
-                self.checkpoint, template or self.checkpoint.card.template, multi_label, self.windows > 1
-            )
-            if (mismatch := calibration_context.mismatch(encoded.catalog)) and mismatch != self._warned:
-                log.warning("%s", mismatch)
-                self._warned = mismatch
+        context = CalibrationContext(self.checkpoint, encoded.template, multi_label, self.windows > 1)
+        context.check(encoded.catalog, labels)
         tagger = Tagger(self, encoded, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
         return [row for chunk in tagger.tag(texts, candidates=candidates) for row in chunk.results.to_pylist()]
 
     def encode_catalog(self, labels: CatalogSource | EncodedCatalog, template: str | None = None) -> EncodedCatalog:
-        """Do the labels' share of the work. The latest result is kept, so repeated calls cost nothing."""
+        """Tokenise or embed the labels. The latest result is kept, so repeated calls cost nothing."""
         if isinstance(labels, EncodedCatalog):
             if labels.model != self.identity or template is not None:
                 raise InputError("This catalog was encoded for another model or template. Pass the plain catalog.")
             return labels
         catalog = Catalog.load(labels)
         template = self.checkpoint.card.template if template is None else template
-        if self._latest is None or (self._latest[0], self._latest[1].catalog) != (template, catalog):
-            self._latest = template, EncodedCatalog(catalog, self.identity, self._encode_labels(catalog, template))
+        if self._latest is None or (self._latest.template, self._latest.catalog) != (template, catalog):
+            self._latest = EncodedCatalog(catalog, self.identity, self._encode_labels(catalog, template), template)
             self._warn_of_wordings(catalog, catalog.wordings(template))
-        return self._latest[1]
+        return self._latest
 
     def _warn_of_wordings(self, catalog: Catalog, wordings: list[str]) -> None:
         warn_of_lookalikes(self.checkpoint.name, catalog, self._label_readings(wordings))
@@ -217,16 +213,15 @@ class Classifier(ABC):
         self,
         texts: Texts,
         encoded: EncodedCatalog,
-        recall: ReusableScores | None = None,
+        reusable: ReusableScores | None = None,
         candidates: IdLists | None = None,
         vectors: TextVectors | None = None,
     ) -> Iterator[Scores]:
-        """Scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk.
+        """Yield scores for consecutive chunks of the texts, in bounded memory. There is always at least one chunk.
 
-        With `recall`, only the scores that its rule keeps or chooses are true; the others may be 0.
+        With `reusable`, only the scores that its rule keeps or chooses are true; the others may be 0.
         """
-        strings, status = clean_texts(texts, self.raw_text)
-        status[(pc.binary_length(strings).to_numpy() > MOST_CHARACTERS) & (status == Status.OK)] = Status.TRUNCATED
+        strings, status = self._read(texts)
         row_labels = None if candidates is None else self._row_labels(candidates, encoded.catalog, len(strings))
         # Few texts take all of their windows.
         step = max(1, min(self.chunk_rows, self._chunk_rows_for(encoded.catalog)) // max(1, self.windows // 4))
@@ -246,12 +241,21 @@ class Classifier(ABC):
             for start in range(0, max(1, len(strings)), step):
                 upcoming = helper.submit(tokenise, start + step)
                 own = status[start : start + step].copy()
-                stored = recall and recall.skip(start)
-                if row_labels:
-                    yield self._chunk_of_candidates(tokens, own, encoded, stored, row_labels.mask(start, len(own)))
-                else:
-                    yield self._chunk(tokens, own, encoded, stored)
+                mask = row_labels.mask(start, len(own)) if row_labels else None
+                yield self._score_chunk(tokens, own, encoded, reusable and reusable.skip(start), mask)
                 tokens = upcoming.result()
+
+    def _read(self, texts: Texts) -> tuple[pa.Array, np.ndarray]:
+        """Return the strings that the model is to read, and each text's status so far."""
+        strings, status = clean_texts(texts, self.raw_text)
+        status[(pc.binary_length(strings).to_numpy() > MOST_CHARACTERS) & (status == Status.OK)] = Status.TRUNCATED
+        if self.marks_unreadable and self.reads_only_english and self._may_be_foreign(strings):
+            status[is_foreign(strings) & (status <= Status.TRUNCATED)] = Status.UNREADABLE
+        return strings, status
+
+    def _may_be_foreign(self, strings: pa.Array) -> bool:
+        """Tell whether each string's language is worth checking. Beside a transformer, that costs next to nothing."""
+        return True
 
     def _row_labels(self, candidates: IdLists, catalog: Catalog, texts: int) -> RowLabels:
         row_labels = RowLabels(candidates, catalog)
@@ -261,63 +265,55 @@ class Classifier(ABC):
             raise InputError("Candidates and a shortlist both choose the labels to score. Give one.")
         return row_labels
 
-    def _chunk_of_candidates(
-        self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: ReusableScores | None, mask: np.ndarray
+    def _score_chunk(
+        self,
+        tokens: Any,
+        status: np.ndarray,
+        encoded: EncodedCatalog,
+        reusable: ReusableScores | None,
+        mask: np.ndarray | None,
     ) -> Scores:
-        values = np.full(mask.shape, np.nan, np.float32)
+        """Score one chunk. `tokens` has only its usable texts, and `mask` marks any candidates of each text."""
+        scores = replace(self.unscored(encoded.catalog, status), has_gaps=mask is not None)
         if tokens is None:
-            return Scores(encoded.catalog, values, status, has_gaps=True)
-        usable = status <= Status.TRUNCATED
-        is_wanted = mask[usable]
-        found = np.where(is_wanted, recall.look_up(usable)[0], values[usable]) if recall else values[usable]
-        is_open = is_wanted & np.isnan(found)
-        if is_open.any():
-            found[is_open] = self._score_cells(tokens, encoded.labels, *np.nonzero(is_open))
-        failed = (is_wanted & np.isnan(found)).any(axis=1)
-        truncated = self._truncated(tokens, encoded.labels, None)
-        status[usable] = np.select([failed, truncated], [Status.FAILED, Status.TRUNCATED], status[usable])
-        values[usable] = found
-        values[status == Status.FAILED] = np.nan
-        return Scores(
-            encoded.catalog, values, status, recalled=int((is_wanted & ~is_open)[~failed].sum()), has_gaps=True
-        )
-
-    def _chunk(self, tokens: Any, status: np.ndarray, encoded: EncodedCatalog, recall: ReusableScores | None) -> Scores:
+            return scores
         usable = status <= Status.TRUNCATED
         labels = encoded.labels
-        width = self.scored_per_text(encoded.catalog)
-        values = np.full((len(status), width), np.nan, np.float32)
-        positions = np.zeros(values.shape, np.int64) if width < len(encoded.catalog) else None
-        if tokens is None:
-            return Scores(encoded.catalog, values, status, positions)
-        picked, unpicked = self._pick(tokens, labels) or (None, False)
-        if recall:
-            found, recalled = recall.fill(usable, picked, partial(self._score_cells, tokens, labels))
+        picked, failed = self._pick(tokens, labels) or (None, False)
+        if mask is not None:
+            is_wanted = mask[usable]
+            found = np.where(is_wanted, reusable.look_up(usable)[0] if reusable else np.nan, scores.values[usable])
+            is_open = is_wanted & np.isnan(found)
+            if is_open.any():
+                found[is_open] = self._score_cells(tokens, labels, *np.nonzero(is_open))
+            recalled = (is_wanted & ~is_open).sum(axis=1)
+        elif reusable:
+            found, recalled = reusable.fill(usable, picked, partial(self._score_cells, tokens, labels))
         else:
             found = self._score(tokens, labels, picked)
-            recalled = np.zeros(usable.sum(), int)
-        if positions is not None and picked is not None:
-            positions[usable] = picked
-        failed = np.isnan(found.sum(axis=1)) | unpicked
+            recalled = np.zeros(len(found), int)
+        failed = failed | np.isnan(found.sum(axis=1, where=True if mask is None else is_wanted))
         truncated = self._truncated(tokens, labels, picked)
         status[usable] = np.select([failed, truncated], [Status.FAILED, Status.TRUNCATED], status[usable])
-        values[usable] = found
-        values[status == Status.FAILED] = np.nan
-        return Scores(encoded.catalog, values, status, positions, int(recalled[~failed].sum()))
+        if scores.positions is not None:
+            scores.positions[usable] = picked
+        scores.values[usable] = found
+        scores.values[status == Status.FAILED] = np.nan
+        return replace(scores, recalled=int(recalled[~failed].sum()))
 
     def embed(self, texts: Texts) -> np.ndarray:
-        """A unit vector for the start of each text, from a dual or static model."""
+        """Return a unit vector for the start of each text. Only dual and static models have them."""
         raise InputError(f"{self.checkpoint.name} gives no vector for a text. Load a dual or static model.")
 
     def text_vectors(self, texts: Texts) -> TextVectors:
-        """As `embed`, for `stream` to take. Only a `vector_maker` has them."""
+        """Return the vectors that `stream` can take in place of texts. Only a `vector_maker` has them."""
         raise NotImplementedError
 
-    def failed(self, catalog: Catalog) -> Scores:
-        """The scores of one text that the model could not be run on."""
-        values = np.full((1, self.scored_per_text(catalog)), np.nan, np.float32)
-        positions = np.zeros(values.shape, np.int64) if values.size < len(catalog) else None
-        return Scores(catalog, values, np.array([Status.FAILED], np.int8), positions)
+    def unscored(self, catalog: Catalog, status: np.ndarray) -> Scores:
+        """Return scores that are all NaN, for texts with these statuses."""
+        values = np.full((len(status), self.scored_per_text(catalog)), np.nan, np.float32)
+        positions = np.zeros(values.shape, np.int64) if values.shape[1] < len(catalog) else None
+        return Scores(catalog, values, status, positions)
 
     def export(self) -> None:  # noqa: B027
         """Fill the cache that the CPU path starts from, without loading the result."""
@@ -326,64 +322,64 @@ class Classifier(ABC):
         """Load, and where needed export, everything that the first call would."""
 
     def scored_per_text(self, catalog: Catalog) -> int:
-        """How many of the labels get a score for each text."""
+        """Return how many of the labels get a score for each text."""
         return len(catalog)
 
     def passes_per_text(self, catalog: Catalog) -> int:
-        """How often the model reads each text."""
+        """Return how often the model reads each text."""
         return self.scored_per_text(catalog) if self.cost_grows_with_labels else 1
 
     def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
-        """A rough cost of a text of that length, which sizes work and never affects a result."""
+        """Estimate the cost of a text of that length. The estimate sizes work, and never affects a result."""
         return 0
 
     def output_shape(self, encoded: EncodedCatalog) -> tuple[int, ...] | None:
-        """Of its engine's answer to one input. None unless all inputs can be made before any is answered."""
+        """Return the shape of the engine's answer to one input, or None if the inputs cannot be made in advance."""
         return None
 
     def unscorable(self, wordings: Sequence[str]) -> list[str]:
-        """Those of the wordings that it cannot judge."""
+        """Return the wordings that the model cannot judge."""
         return []
 
     @classmethod
     def fit_to_dual(
         cls, dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path
     ) -> None:
-        """Saves in `folder` a student of this kind, fitted to a dual student and its examples."""
+        """Save in `folder` a student of this kind, fitted to a dual student and its examples."""
         raise NotImplementedError
 
     def _chunk_rows_for(self, catalog: Catalog) -> int:
         return self.chunk_cells // len(catalog)
 
     def _tokenise(self, texts: pa.Array) -> Any:
-        """Whatever `_score` takes. It runs in another thread, ahead of the scoring."""
+        """Return whatever `_score` takes. This runs in another thread, ahead of the scoring."""
         return texts
 
     def _tokenise_beside(self, texts: pa.Array, vectors: TextVectors) -> Any:
-        """As `_tokenise`, for texts that the `vector_maker` has already read."""
+        """Do as `_tokenise` does, for texts that the `vector_maker` has already read."""
         return vectors
 
     def _label_readings(self, wordings: list[str]) -> Sequence[Hashable]:
-        """What the model sees of each."""
+        """Return what the model sees of each wording, so that labels which look alike to it can be found."""
         return wordings
 
     def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        """For a shortlist, the catalog positions to score for each text, and the texts that picking failed on."""
+        """Return a shortlist of catalog positions for each text, and the texts that picking failed on."""
         return None
 
     def _truncated(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
-        """Whether some of each text goes unread."""
+        """Tell for each text whether some of it goes unread."""
         return np.zeros(len(tokens), bool)
 
     def _score_cells(self, tokens: Any, labels: Any, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """A score for each text in `rows`, with the label beside it in `positions`."""
+        """Return a score for each text in `rows`, with the label beside it in `positions`."""
         texts, indices = np.unique(rows, return_inverse=True)
         return self._score(tokens.take(texts), labels, None)[indices, positions]
 
     @abstractmethod
     def _encode_labels(self, catalog: Catalog, template: str) -> Any:
-        """Whatever `_score` needs of the labels. It must pickle."""
+        """Return whatever `_score` needs of the labels. It must pickle."""
 
     @abstractmethod
     def _score(self, tokens: Any, labels: Any, positions: np.ndarray | None) -> np.ndarray:
-        """Texts × labels in float32, or for each text the labels in its row of `positions`."""
+        """Return float32 scores of texts × labels, or for each text of the labels in its row of `positions`."""

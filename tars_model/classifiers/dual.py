@@ -1,4 +1,4 @@
-"""One pass for each text, whatever the size of the catalog."""
+"""Scores with a dual encoder, which takes one pass for each text whatever the size of the catalog."""
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -23,6 +23,8 @@ from tars_model.vectors import TextVectors
 
 
 class DualClassifier(TransformerClassifier):
+    """A model that embeds texts and labels apart, and scores them by the cosine of their vectors."""
+
     reads_prompts = True
     embeds_texts = True
     training: ClassVar[TrainingMethod | None] = DualTraining()
@@ -31,19 +33,24 @@ class DualClassifier(TransformerClassifier):
 
     @cached_property
     def prompter(self) -> Prompter:
+        """The maker of the network's inputs, which puts the model's prompts before texts and labels."""
         return Prompter(self.tokeniser, self.checkpoint.card.dual)
 
     @property
     def vector_maker(self) -> Classifier | None:
+        """The model itself, since it can score from stored vectors."""
         return self
 
     def output_shape(self, encoded: EncodedCatalog) -> tuple[int, ...] | None:
+        """Return the shape of one text's vector."""
         return encoded.labels.shape[1:]
 
     def embed(self, texts: Texts) -> np.ndarray:
+        """Return a unit vector for the start of each text."""
         return self._first_windows(clean_texts(texts, self.raw_text)[0]).vectors
 
     def text_vectors(self, texts: Texts) -> TextVectors:
+        """Return a vector for each text, with zeros where there is nothing to score."""
         strings, status = clean_texts(texts, self.raw_text)
         is_usable = status == Status.OK
         found = self._first_windows(strings.filter(is_usable))
@@ -66,7 +73,7 @@ class DualClassifier(TransformerClassifier):
         return TextVectors(np.concatenate(vectors), np.concatenate(truncated))
 
     def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
-        """A unit vector per label: the one learnt for its wording if there is one, else the wording's embedding."""
+        """Return a unit vector for each label: the one learnt for its wording, or else the wording's embedding."""
         wordings = catalog.wordings(template)
         vectors = self._learnt_vectors()
         if new := [wording for wording in dict.fromkeys(wordings) if wording not in vectors]:
@@ -74,7 +81,7 @@ class DualClassifier(TransformerClassifier):
         return np.stack([vectors[wording] for wording in wordings])
 
     def _label_readings(self, wordings: list[str]) -> Sequence[Hashable]:
-        """A wording with a learnt vector is read as that, whatever its tokens."""
+        """Return each wording's learnt vector if it has one, and otherwise its tokens."""
         learnt = {wording: vector.round(5).tobytes() for wording, vector in self._learnt_vectors().items()}
         readings = zip(wordings, self._read_labels(wordings), strict=True)
         return [learnt.get(wording, tokens) for wording, tokens in readings]

@@ -1,4 +1,4 @@
-"""The kinds of model, by the name that a model's card gives."""
+"""Finds the class of each kind of model, by the name that the model's card gives."""
 
 from __future__ import annotations
 
@@ -24,16 +24,19 @@ KINDS = {
 
 
 def kind_named(name: str) -> type[Classifier]:
+    """Return the class of a known kind."""
     return resolve_name(KINDS[name])
 
 
 def kind_of(checkpoint: Checkpoint) -> type[Classifier]:
+    """Return the class that runs a checkpoint."""
     if checkpoint.card.kind not in KINDS:
         raise InputError(f"{checkpoint.name} is of the unknown kind {checkpoint.card.kind!r}. Upgrade tars-pipeline.")
     return kind_named(checkpoint.card.kind)
 
 
 def training_method(kind: str) -> TrainingMethod:
+    """Return how a kind of model is trained, or refuse a kind that cannot be."""
     method = kind_named(kind).training
     if method is None:
         raise InputError(f"A {kind} model has no encoder to train. Start from a pair or a dual model.")
@@ -41,6 +44,6 @@ def training_method(kind: str) -> TrainingMethod:
 
 
 def training_method_for(base: Checkpoint, architecture: str | None) -> TrainingMethod:
-    """By default the base model's own."""
+    """Return how `architecture` is trained, or by default how the base model is."""
     own = training_method(base.card.kind)
     return training_method(architecture) if architecture else own

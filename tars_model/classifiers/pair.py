@@ -1,4 +1,4 @@
-"""The paper's model: one pass for each text and label."""
+"""Scores with the paper's model, a cross-encoder, which takes one pass for each text and label."""
 
 from collections.abc import Hashable, Sequence
 
@@ -15,12 +15,15 @@ from tars_model.training.methods import PairTraining
 
 
 class PairClassifier(TransformerClassifier):
+    """A model that reads a text and a label together, and says whether the label holds."""
+
     cost_grows_with_labels = True
     training = PairTraining()
     faster_kind = "dual"
     chunk_cells = 1 << 17
 
     def output_shape(self, encoded: EncodedCatalog) -> tuple[int, ...] | None:
+        """Return the shape of one logit."""
         return ()
 
     def _encode_labels(self, catalog: Catalog, template: str) -> TokenLists:

@@ -1,4 +1,4 @@
-"""A pair model that scores only the labels which a dual model picks for each text."""
+"""Speeds up a pair model by scoring only the labels that a dual model picks for each text."""
 
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class _Labels(NamedTuple):
 
 
 class ShortlistClassifier(PairClassifier):
+    """A pair model behind a `picker`, which chooses `size` labels of each task for each text."""
+
     def __init__(self, pair: Classifier, picker: Classifier, size: int) -> None:
         if size < 1:
             raise InputError(f"A shortlist of {size} holds no label. Give at least 1.")
@@ -44,35 +46,42 @@ class ShortlistClassifier(PairClassifier):
 
     @property
     def identity(self) -> str:
+        """A key of both models and the shortlist's size."""
         return f"{super().identity}/{self.picker.identity}/{self.size}"
 
     @property
     def reads_only_english(self) -> bool:
+        """Whether either model is known to read only English."""
         return super().reads_only_english or self.picker.reads_only_english
 
     @property
     def vector_maker(self) -> Classifier | None:
+        """The picker, if it can score from stored vectors."""
         return self.picker.vector_maker
 
     def export(self) -> None:
+        """Export both models."""
         super().export()
         self.picker.export()
 
     def warm_up(self) -> None:
+        """Load both models."""
         super().warm_up()
         self.picker.warm_up()
 
     def scored_per_text(self, catalog: Catalog) -> int:
+        """Return the length of a text's shortlist, over all tasks."""
         return sum(min(len(members), self._size_for(catalog.tree)) for members in catalog.tasks.values())
 
     def output_shape(self, encoded: EncodedCatalog) -> None:
-        """Its pairs depend on the picker's answers."""
+        """Return None, because the pairs to score depend on the picker's answers."""
 
     def _size_for(self, tree: Tree | None) -> int:
-        """In a tree, at least one whole path."""
+        """Return the shortlist's size, which in a tree holds at least one whole path."""
         return max(self.size, int(tree.depths.max())) if tree else self.size
 
     def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
+        """Estimate the cost of both models."""
         return super().flops_per_text(catalog, tokens) + self.picker.flops_per_text(catalog, tokens)
 
     def _chunk_rows_for(self, catalog: Catalog) -> int:

@@ -1,4 +1,4 @@
-"""Shallow cross-attention: one pass for each text, and one token through the top layer for each label."""
+"""Scores by shallow cross-attention: one pass for each text, and one token through the top layer for each label."""
 
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -20,12 +20,14 @@ LABEL_COST = 0.15
 
 
 class SplitClassifier(DualClassifier):
+    """A dual model whose top layer also lets each label attend to the text's tokens."""
+
     embeds_texts = False
     training = SplitTraining()
 
     @cached_property
     def engine(self) -> "TorchEngine":
-        """Always torch, since its network has an input for the labels."""
+        """A torch engine, since the network has an input for the labels, which the ONNX export lacks."""
         from tars_model.engines.torch_engine import TorchEngine
 
         if self.runtime.dtype == "int8":
@@ -34,19 +36,21 @@ class SplitClassifier(DualClassifier):
 
     @property
     def vector_maker(self) -> None:
-        """Its top layer needs every token of a text."""
+        """None, because the top layer needs every token of a text and not only its vector."""
 
     def output_shape(self, encoded: EncodedCatalog) -> None:
-        """Its network takes the labels too."""
+        """Return None, because the network's inputs include the labels."""
 
     def export(self) -> None:
+        """Cache the tokeniser. There is no network to export."""
         _ = self.tokeniser
 
     def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
+        """Estimate the cost of the encoder, and of the top layer for each label."""
         return super().flops_per_text(catalog, tokens) + LABEL_COST * len(catalog) * super().flops_per_text(catalog, 1)
 
     def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
-        """A summary for each label, which starts with its vector."""
+        """Return a summary of each label, which starts with its vector."""
         wordings = self.prompter.labels(catalog.wordings(template))
         summaries = self.engine.run(wordings, lambda network: network.summarise_labels)
         vectors = super()._encode_labels(catalog, template)

@@ -1,4 +1,4 @@
-"""A dual model with no transformer layers: a text is the mean of its tokens' vectors. It needs no torch."""
+"""Scores with static embeddings, which need no transformer and no torch."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -15,12 +15,15 @@ from tars_model.classifiers.base import Classifier
 from tars_model.classifiers.dual import DualClassifier
 from tars_model.engines.runtime import Runtime
 from tars_model.errors import InputError, listing
+from tars_model.languages import evenly_spaced, is_foreign
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
 from tars_model.training.examples import Example, LabelSpace
 
 
 class StaticClassifier(DualClassifier):
+    """A dual model in which a text's vector is the mean of its tokens' vectors."""
+
     uses_gpus = False
     uses_threads = False
     training = None
@@ -33,6 +36,7 @@ class StaticClassifier(DualClassifier):
 
     @cached_property
     def table(self) -> np.ndarray:
+        """The vector of each token."""
         weights = load_file(self.checkpoint.encoder_folder / WEIGHTS_FILE)
         table = weights[TABLE_NAME if TABLE_NAME in weights else "embeddings"].astype(np.float32, copy=False)
         # model2vec may share a row between tokens, and give each token a weight.
@@ -44,15 +48,18 @@ class StaticClassifier(DualClassifier):
 
     @property
     def vector_maker(self) -> None:
-        """It embeds a text faster than a stored vector is read."""
+        """None, because a text is embedded faster than its stored vector is read."""
 
     def export(self) -> None:
+        """Cache the tokeniser. There is no network to export."""
         _ = self.tokeniser
 
     def warm_up(self) -> None:
+        """Load the token vectors and the tokeniser."""
         _ = self.table, self.tokeniser
 
     def unscorable(self, wordings: Sequence[str]) -> list[str]:
+        """Return the wordings that a student was not taught."""
         card = self.checkpoint.card
         taught = set(card.taught)
         return [wording for wording in wordings if card.student and wording not in taught]
@@ -61,11 +68,16 @@ class StaticClassifier(DualClassifier):
     def fit_to_dual(
         cls, dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path
     ) -> None:
+        """Save in `folder` a static student, fitted to a dual student and its examples."""
         from tars_model.training.static import DualTeacher, fit_static  # it needs torch
 
         vectors = dual.encode_catalog(space.catalogs[0]).labels
         teacher = DualTeacher(dual.tokeniser, dual.engine, dual.checkpoint.card.taught, vectors)
         fit_static(teacher, examples, space, seed, folder)
+
+    def _may_be_foreign(self, strings: pa.Array) -> bool:
+        """Judge by a sample, since telling a text's language takes longer than this model takes to score it."""
+        return bool(is_foreign(evenly_spaced(strings)).any())
 
     def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
         card = self.checkpoint.card

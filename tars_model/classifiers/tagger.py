@@ -1,4 +1,4 @@
-"""The one way from texts to decided rows. Scoring, predicting, evaluating, timing and teaching all take it."""
+"""Turns texts into rows with labels. Scoring, predicting, evaluating, timing and teaching all go this way."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class TaggedChunk(NamedTuple):
+    """The scores of some consecutive texts, and the rows that were decided from them."""
+
     scores: Scores
     results: pa.Table
     # For each row of `results`, the number of its text. In the pairs layout, a text has several rows.
@@ -28,17 +30,20 @@ class TaggedChunk(NamedTuple):
 
     @staticmethod
     def concatenate(chunks: Sequence[TaggedChunk]) -> TaggedChunk:
+        """Join consecutive chunks into one."""
         scores, results, text_rows = zip(*chunks, strict=True)
         return TaggedChunk(Scores.concatenate(scores), pa.concat_tables(results), np.concatenate(text_rows))
 
     def between(self, start: int, stop: int) -> TaggedChunk:
-        """Those texts of a chunk that starts with text 0, numbered from 0 again."""
+        """Return a range of the texts, numbered from 0 again. The chunk must start with text 0."""
         first, beyond = np.searchsorted(self.text_rows, [start, stop])
         results = self.results.slice(first, beyond - first)
         return TaggedChunk(self.scores.between(start, stop), results, self.text_rows[first:beyond] - start)
 
 
 class Tagger:
+    """A classifier, with an encoded catalog and the rule that chooses labels."""
+
     def __init__(self, classifier: Classifier, encoded: EncodedCatalog, rule: DecisionRule) -> None:
         self.classifier = classifier
         self.encoded = encoded
@@ -52,7 +57,7 @@ class Tagger:
         candidates: IdLists | None = None,
         vectors: TextVectors | None = None,
     ) -> Iterator[TaggedChunk]:
-        """Consecutive chunks of the texts, in bounded memory. There is always at least one."""
+        """Yield consecutive chunks of the texts, in bounded memory. There is always at least one."""
         start = 0
         for scores in self.classifier.stream(texts, self.encoded, reusable, candidates, vectors):
             yield decide_chunk(self.decider, scores, layout, start)
@@ -60,6 +65,7 @@ class Tagger:
 
 
 def decide_chunk(decider: Decider, scores: Scores, layout: str, start: int = 0) -> TaggedChunk:
+    """Choose labels from scores, and lay out the rows. `start` is the number of the first text."""
     if layout == "pairs":
         rows, results = decider.decide_pairs(scores)
         return TaggedChunk(scores, results, start + rows)

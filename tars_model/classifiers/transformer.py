@@ -1,4 +1,4 @@
-"""What the kinds of model with transformer layers share."""
+"""Holds what the kinds of model with transformer layers share."""
 
 import math
 from collections.abc import Sequence
@@ -15,21 +15,27 @@ from tars_model.tokens.english import has_english_vocabulary
 
 
 class TransformerClassifier(Classifier):
+    """A model whose network runs in ONNX Runtime or torch."""
+
     uses_gpus = True
     uses_threads = True
 
     @property
     def reads_only_english(self) -> bool:
+        """Whether the model has one of the known English vocabularies."""
         return has_english_vocabulary(self.tokeniser.backend)
 
     def export(self) -> None:
+        """Export the network to ONNX, if that is how it runs."""
         if self.runtime.dtype in ONNX_DTYPES:
             exported(self.checkpoint, self.tokeniser, self.runtime.dtype)
 
     def warm_up(self) -> None:
+        """Start the engine."""
         _ = self.engine
 
     def flops_per_text(self, catalog: Catalog, tokens: float) -> float:
+        """Estimate the cost as two operations for each weight, token and pass."""
         tokens_read = min(tokens, self.tokeniser.max_length * self.windows)
         return 2 * self._layer_weights * tokens_read * self.passes_per_text(catalog)
 

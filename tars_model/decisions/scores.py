@@ -1,4 +1,4 @@
-"""What every classifier returns."""
+"""Defines the scores and statuses that every classifier returns."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Scores:
 
     @property
     def scored(self) -> np.ndarray:
-        """For each text, whether it has scores."""
+        """Whether each text has scores."""
         return self.status <= Status.TRUNCATED
 
     @property
@@ -73,7 +73,7 @@ class Scores:
         return dense
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each text, and a column for each label's id."""
+        """Return a data frame with a row for each text, and a column for each label's id."""
         import pandas as pd
 
         return pd.DataFrame(np.asarray(self), columns=list(self.catalog.ids))
@@ -82,13 +82,13 @@ class Scores:
         return self.to_pandas().to_html(max_rows=20, max_cols=20, float_format="{:.3f}".format)
 
     def between(self, start: int, stop: int) -> Scores:
-        """Some of the texts, where none of the values were recalled."""
+        """Return the scores of a range of the texts. None of the values may have been recalled."""
         positions = None if self.positions is None else self.positions[start:stop]
         return replace(self, values=self.values[start:stop], status=self.status[start:stop], positions=positions)
 
     @staticmethod
     def concatenate(chunks: Sequence[Scores]) -> Scores:
-        """The chunks' texts, one after the other."""
+        """Join the chunks' texts, one after the other."""
         positions = [chunk.positions for chunk in chunks if chunk.positions is not None]
         return Scores(
             chunks[0].catalog,
@@ -101,5 +101,6 @@ class Scores:
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Turn logits into float32 scores from 0 to 1."""
     with np.errstate(over="ignore"):
         return (1 / (1 + np.exp(-logits))).astype(np.float32, copy=False)

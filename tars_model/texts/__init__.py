@@ -1,4 +1,4 @@
-"""Whatever a text column holds, turned into strings and a status for each row."""
+"""Turns whatever a text column holds into strings, with a status for each row."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -22,13 +22,14 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa
 
 
 def holds_text(kind: pa.DataType) -> bool:
+    """Tell whether a column of this type can be read as text."""
     if pa.types.is_dictionary(kind):
         return holds_text(kind.value_type)
     return kind in _TEXT_TYPES or pa.types.is_null(kind) or pa.types.is_fixed_size_binary(kind)
 
 
 def is_all_missing(column: pa.Array | pa.ChunkedArray) -> bool:
-    """pandas gives a column with no values the type of a number."""
+    """Tell whether a column has no values. pandas gives such a column the type of a number."""
     return pc.all(pc.is_null(column, nan_is_null=True), min_count=0).as_py()
 
 
@@ -59,7 +60,7 @@ def _is_blank(strings: pa.Array) -> np.ndarray:
 
 
 def text_column_of(table: Any) -> pa.ChunkedArray:
-    """The column `text`, or a lone column of any name."""
+    """Return a table's column `text`, or its only column whatever the name."""
     arrow = as_arrow(table)
     names = arrow.column_names
     found = names if len(names) == 1 else [name for _, name in TableRequest((TEXT_COLUMN,)).find_in(names)]
@@ -72,7 +73,7 @@ def text_column_of(table: Any) -> pa.ChunkedArray:
 
 
 def join_texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array | pa.ChunkedArray:
-    """Several columns as one text, a line each. Bytes stay bytes, so that an undecodable row is still reported."""
+    """Join several columns into one text, a line each. Bytes stay bytes, so that an undecodable row is reported."""
     columns = [
         column if holds_text(column.type) or not is_all_missing(column) else pa.nulls(len(column)) for column in columns
     ]
@@ -88,7 +89,7 @@ def join_texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array | pa.C
 
 
 def text_digests(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """A hash of each, by which a text is known again in another row."""
+    """Return a hash of each text, by which it is recognised in another row."""
     raw = _as_bytes(texts).fill_null(b"").to_pylist()
     return np.frombuffer(
         b"".join([hashlib.blake2b(text, digest_size=DIGEST.itemsize).digest() for text in raw]), DIGEST

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # No model reads further than this many tags, and a parser's time can grow with their square.
 MOST_TAGS = 20_000
+DEEPEST_QUOTE = 4
 _INLINE_TAGS = {
     *("a", "abbr", "b", "big", "cite", "code", "del", "em", "font", "i", "img", "ins", "kbd", "label", "mark"),
     *("o:p", "q", "s", "small", "span", "strike", "strong", "sub", "sup", "td", "th", "time", "tt", "u", "wbr"),
@@ -21,9 +22,7 @@ def html_to_text(html: str) -> str:
     from lxml import etree  # not at the top: a bare GPU machine lacks it
 
     start = "<".join(html.split("<", MOST_TAGS)[:MOST_TAGS])
-    # Plain text with a link or a bold word in it still has its own line breaks.
-    collector = _TextCollector(keeps_lines=not _LINE_BREAKING_TAG.search(start))
-    parser = etree.HTMLParser(target=collector, encoding="utf-8", huge_tree=True)
+    parser = etree.HTMLParser(target=_TextCollector(start), encoding="utf-8", huge_tree=True)
     return etree.fromstring(start.encode(), parser)
 
 
@@ -31,48 +30,62 @@ class _Context(NamedTuple):
     """How the text inside an element is shown."""
 
     is_seen: bool
-    is_quoted: bool
+    quote_depth: int
     keeps_lines: bool
 
 
 class _TextCollector:
     """A target for lxml's parser that gathers lines of text. No tree is built, so nesting costs no memory."""
 
-    def __init__(self, keeps_lines: bool) -> None:
-        self.stack = [_Context(is_seen=True, is_quoted=False, keeps_lines=keeps_lines)]
+    def __init__(self, html: str) -> None:
+        self.has_blockquotes = "<blockquote" in html
+        # Plain text with a link or a bold word in it still has its own line breaks.
+        self.stack = [_Context(is_seen=True, quote_depth=0, keeps_lines=not _LINE_BREAKING_TAG.search(html))]
         self.pieces: list[str] = []
         self.lines: list[str] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
+        """Enter an element."""
         self._separate(tag)
         outer = self.stack[-1]
         is_hidden = tag in _UNSEEN_TAGS or "hidden" in attributes or _UNSEEN_STYLE.search(attributes.get("style", ""))
-        is_quote = attributes.get("type") == "cite" or _QUOTE_CLASS.search(attributes.get("class", ""))
         inner = _Context(
             is_seen=outer.is_seen and not is_hidden,
-            is_quoted=outer.is_quoted or bool(is_quote),
+            quote_depth=min(outer.quote_depth + self._is_quote(tag, attributes), DEEPEST_QUOTE),
             keeps_lines=outer.keeps_lines or tag == "pre",
         )
         self.stack.append(inner)
 
     def data(self, text: str) -> None:
+        """Keep a piece of text, unless it is hidden."""
         context = self.stack[-1]
         if context.is_seen:
             self.pieces.append(text if context.keeps_lines else text.replace("\n", " "))
 
     def end(self, tag: str) -> None:
+        """Leave an element."""
         self._separate(tag)
         self.stack.pop()
 
     def close(self) -> str:
+        """Return all of the text."""
         self._separate("body")
         return "\n".join(self.lines)
+
+    def _is_quote(self, tag: str, attributes: dict[str, str]) -> bool:
+        has_quote_class = bool(_QUOTE_CLASS.search(attributes.get("class", "")))
+        if tag != "blockquote":
+            # Where there are blockquotes, the element around them also holds the writer's inline replies.
+            return has_quote_class and not self.has_blockquotes
+        # Any other blockquote, such as an article's, is part of the text.
+        follows_colon = bool(self.lines) and self.lines[-1].endswith(":")
+        return has_quote_class or attributes.get("type") == "cite" or follows_colon
 
     def _separate(self, tag: str) -> None:
         if tag in ("td", "th"):
             self.pieces.append(" ")
         elif tag not in _INLINE_TAGS:
-            mark = "> " if self.stack[-1].is_quoted else ""
+            mark = "> " * self.stack[-1].quote_depth
             lines = "".join(self.pieces).split("\n")
             self.lines += [mark + " ".join(line.split()) for line in lines if line.strip()]
             self.pieces.clear()

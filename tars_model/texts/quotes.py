@@ -16,6 +16,7 @@ LONGEST_HEADER_LINE = 200
 _QUOTE_MARKS = re.compile(r" {0,3}(?!>>> |>[\d=.<_:])(> ?)+")
 _FIELD = re.compile(r"\*?\w[\w -]{0,20}\*?[:\uff1a]")
 _SEPARATOR = re.compile(r"-{2,}[^-]{5,40}-{2,}|[-_]{10,}")
+_ATTRIBUTION_ENDINGS = ("wrote:", "writes:", "forwarded message:")
 _ADDRESS = re.compile(r"(<|mailto:) ?[^\s<>@]+@")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[./]\d\d?[./]\d\d")
 _TIME = re.compile(r"\d:\d\d")
@@ -93,7 +94,7 @@ def _is_attribution(line: str, is_before_quote: bool) -> bool:
     if not line.endswith((":", "\uff1a")):
         return False
     signs = sum(map(bool, [is_before_quote, _ADDRESS.search(line), _YEAR.search(line), _TIME.search(line)]))
-    has_wording = line.endswith(("wrote:", "writes:")) or _library_pattern("wrote_header").match(line)
+    has_wording = line.endswith(_ATTRIBUTION_ENDINGS) or _library_pattern("wrote_header").match(line)
     return signs + 2 * bool(has_wording) >= 3
 
 

@@ -65,7 +65,15 @@ def test_a_server_with_no_cache_scores_the_text_column_or_a_lone_one(port, expec
 
 def test_several_columns_with_no_text_are_refused(port):
     status, reply = ask(port, {"dataframe_records": [{"id": "T-1", "body": "goal"}]})
-    assert (status, "not clear which holds the text" in str(reply)) == (400, True)
+    assert status == 400
+    assert "not clear which holds the text" in str(reply)
+
+
+def test_a_server_reads_no_markup_unless_it_is_asked_to(port, expected):
+    texts = [f"<p class=rocket>{text}</p>" for text in TEXTS]
+    for params, is_as_plain in [({}, True), ({"raw_text": True}, False)]:
+        _, reply = ask(port, {"inputs": texts, "params": params})
+        assert np.allclose([row["score"] for row in reply["predictions"]], expected, atol=1e-5) == is_as_plain
 
 
 @pytest.mark.parametrize("texts", [["goal", ""], ["goal", None], [None, None]])

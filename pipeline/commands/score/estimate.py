@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import logging
-import os
+import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.commands.score.savings import Savings, estimate_savings
-from pipeline.inputs.reader import read_batches, sample_texts
-from pipeline.messages import flag
+from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.reader import read_batches, read_texts_at
 from pipeline.models.languages import estimate_languages, language_warning
 from pipeline.models.scorer import Scorer
 from pipeline.models.timing import time_scorer
@@ -22,28 +24,32 @@ from pipeline.output.reuse import OldOutput
 from pipeline.results import Result
 from pipeline.runners.scoring.work import PlannedRun
 from pipeline.settings.scoring import ScoreSettings
-from tars_model import Scores
+from tars_model import Scores, Status
 from tars_model.classifiers.kinds import kind_named
 from tars_model.classifiers.tagger import decide_chunk
+from tars_model.decisions.calibration_context import as_flags
 from tars_model.tables.base import BadFile
 
 SAMPLE_ROWS = 16_384
-# Bounds on what is read for the sample: files, and rows of each.
-SAMPLE_FILES = 16
+# Bounds on what is read for the sample: files, rows of each, and characters of each text.
+SAMPLE_FILES = 32
 SAMPLE_REACH = 50_000
+SAMPLE_CHARACTERS = 100_000
 LONG_RUN_SECONDS = 600
 SUGGESTED_SHORTLIST = 5
 _DISTILL_SETTINGS = (
     *("labels", "template", "multi_label", "threshold", "text_column", "tree"),
-    *("shortlist_model", "long_text", "max_length", "encoding"),
+    *("shortlist_model", "long_text", "max_length", "encoding", "raw_text"),
 )
 log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate(Result):
+    """What a scoring run would cost."""
+
     dry_run: bool = True
-    # Those that are left to score.
+    # The documents that are left to score.
     documents: int
     pairs: int
     # Pairs that stored scores spare, which `pairs` leaves out.
@@ -52,20 +58,19 @@ class Estimate(Result):
     device: str = "cpu"
     documents_per_second: float = 0.0
     expected_seconds: float = 0.0
-    # With --adapt, the part of that which comes before the scoring.
+    # With --adapt, the part of `expected_seconds` that comes before the scoring.
     learning_seconds: float = 0.0
     output_bytes: int = 0
     suggestions: tuple[str, ...] = ()
 
 
 def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldOutput | None) -> Estimate:
+    """Time the scorer on a sample of the planned work, and scale that up to the whole."""
     plan = run.plan
     whole_rows = sum(unit.rows * run.row_sizes[unit.file].label_share for unit in plan.work)
     result = Estimate(documents=plan.remaining, pairs=round(whole_rows * scorer.scored_per_text))
     for problem in plan.bad_files.values():
         log.warning("%s", problem)
-    if not plan.work:
-        return result
     texts, drawn = sample_of(run)
     if not len(texts):
         return result
@@ -75,8 +80,9 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
     rate = timing.documents_per_second / usable_share
     if scorer.model.kind.cost_grows_with_labels:
         rate *= plan.remaining / whole_rows
-    if not settings.adapt and scorer.classifier("cpu").reads_only_english:
-        _warn_of_languages(run, texts)
+    warning = language_warning(plan.manifest, estimate_languages(texts, scorer.raw_text))
+    if warning and not settings.adapt and scorer.classifier("cpu").reads_only_english:
+        log.warning("%s", warning)
     if settings.device == "cuda" and timing.device != "cuda":
         log.warning("This estimate is for this machine's CPU, not for GPUs. For theirs, run it on a GPU node.")
     savings = Savings() if settings.candidates_column else estimate_savings(scorer, run, settings.output, old)
@@ -90,35 +96,39 @@ def estimate(settings: ScoreSettings, scorer: Scorer, run: PlannedRun, old: OldO
         expected_seconds=(plan.remaining - savings.documents) / rate,
         output_bytes=int(plan.remaining * _bytes_per_document(settings.layout, scorer, run, timing.scores)),
     )
-    is_long = result.expected_seconds > LONG_RUN_SECONDS
-    return replace(result, suggestions=_suggest(settings, scorer)) if is_long else result
-
-
-def _warn_of_languages(run: PlannedRun, texts: pa.Array) -> None:
-    if warning := language_warning(run.plan.manifest, estimate_languages(texts)):
-        log.warning("%s", warning)
+    if result.expected_seconds > LONG_RUN_SECONDS and not settings.adapt:
+        return replace(result, suggestions=_suggest(settings, scorer))
+    return result
 
 
 def sample_of(run: PlannedRun) -> tuple[pa.Array, int]:
-    """The usable texts among some rows from near the start of a few files, and how many rows those were."""
-    files = list(run.files.values())[:: -(-len(run.files) // SAMPLE_FILES)]
-    rows = sum(min(file.rows, SAMPLE_REACH) for file in files)
+    """Return some usable texts of a run's work, and how many rows were drawn to find them."""
+    return sample_files(list(run.files.values()), run.columns.text, SAMPLE_ROWS)
+
+
+def sample_files(files: Sequence[DescribedInput], columns: Sequence[str], size: int) -> tuple[pa.Array, int]:
+    """Draw about `size` rows from near the start of a few files. Return their usable texts, and the number of rows."""
+    files = [file for file in files if file.rows]
+    generator = np.random.default_rng(0)
+    files = [files[at] for at in generator.permutation(len(files))[:SAMPLE_FILES]]
+    reaches = [min(file.rows, SAMPLE_REACH) for file in files]
     samples = [pa.array([], pa.large_string())]
     drawn = 0
-    for file in files:
-        reach = min(file.rows, SAMPLE_REACH)
-        count = min(reach, -(-SAMPLE_ROWS * reach // rows))
+    for file, reach in zip(files, reaches, strict=True):
+        count = min(reach, math.ceil(size * reach / sum(reaches)))
+        rows = np.sort(generator.choice(reach, count, replace=False))
         try:
-            samples.append(sample_texts([file], run.columns.text, count, seed=0, first_rows=reach))
+            for strings, status in read_texts_at(file, columns, rows):
+                samples.append(pc.utf8_slice_codeunits(strings.filter(status == Status.OK), 0, SAMPLE_CHARACTERS))
             drawn += count
         except BadFile as problem:
             log.warning("%s", problem)
     texts = pa.concat_arrays(samples)
-    return texts.take(np.random.default_rng(0).permutation(len(texts))), drawn
+    return texts.take(generator.permutation(len(texts))), drawn
 
 
 def _bytes_per_document(layout: str, scorer: Scorer, run: PlannedRun, sample: Scores) -> float:
-    """Writes real rows with scores drawn from the sample, which is often too small to fill a part."""
+    """Measure the size of real rows, with scores drawn from the sample, which is often too small to fill a part."""
     file = next(iter(run.files.values()))
     _, table = next(read_batches(file, run.columns.needed, 0, min(file.rows, 512)))
     generator = np.random.default_rng(0)
@@ -135,37 +145,28 @@ def _bytes_per_document(layout: str, scorer: Scorer, run: PlannedRun, sample: Sc
 
 
 def _suggest(settings: ScoreSettings, scorer: Scorer) -> tuple[str, ...]:
+    """Return commands that would do the same work faster."""
     kind = scorer.model.kind
-    given = {name: value for name, value in settings if name in settings.model_fields_set}
-    if not isinstance(given["labels"], str | os.PathLike):
-        given["labels"] = ",".join(scorer.catalog.ids) + ","
-    inputs = [each if isinstance(each, str) else "INPUT" for each in settings.inputs]
-    commands: list[str] = []
-    if settings.adapt:
-        return ()
+    given = {name: value for name, value in settings if name in settings.model_fields_set - {"inputs", "dry_run"}}
+    given["labels"] = settings.catalog_file or ",".join(scorer.catalog.ids) + ","
+    commands = []
     shortlist = settings.shortlist
     scores_every_label = not (scorer.shortlist or scorer.catalog.tree or settings.candidates_column)
     if kind.cost_grows_with_labels and scores_every_label and len(scorer.catalog) > 2 * SUGGESTED_SHORTLIST:
         shortlist = SUGGESTED_SHORTLIST
-        flags = {name: value for name, value in given.items() if name not in ("inputs", "dry_run")}
-        commands.append(_command("score", inputs, flags | {"shortlist": shortlist}))
+        commands.append(("score", given | {"shortlist": shortlist}))
     if kind.cost_grows_with_labels:
-        flags = {name: value for name, value in given.items() if name not in ("inputs", "dry_run")}
-        commands.append(_command("score", inputs, flags | {"adapt": True}))
+        commands.append(("score", given | {"adapt": True}))
     if kind.faster_kind:
         flags = {name: given[name] for name in _DISTILL_SETTINGS if name in given}
-        flags |= {"teacher": given.get("model"), "shortlist": shortlist, "output": "student"}
+        teacher = given.get("model") if kind.cost_grows_with_labels else scorer.model.checkpoint.name
+        flags |= {"teacher": teacher, "shortlist": shortlist, "output": "student"}
         flags["student"] = kind.faster_kind if kind_named(kind.faster_kind).is_fitted_to_dual else None
-        commands.append(_command("distill", inputs, flags))
-    return tuple(commands)
+        commands.append(("distill", flags))
+    inputs = [each if isinstance(each, str) else "INPUT" for each in settings.inputs]
+    return tuple(_command(name, inputs, flags) for name, flags in commands)
 
 
 def _command(name: str, inputs: list[str], flags: dict[str, object]) -> str:
-    words = ["tars", name, *inputs]
-    for setting, value in flags.items():
-        if isinstance(value, bool):
-            words.append(flag(setting if value else f"no_{setting}"))
-        elif value is not None:
-            for each in value if isinstance(value, list) else [value]:
-                words += [flag(setting), str(each)]
-    return shlex.join(words)
+    negated = {f"no_{setting}": True for setting, value in flags.items() if value is False}
+    return shlex.join(["tars", name, *inputs, *as_flags(flags | negated)])

@@ -1,44 +1,52 @@
-"""The rules that an output remembers, so that a new default never changes the rows of a folder that exists."""
+"""Keeps to the rules that an output's first run settled, so that a new default never changes stored rows."""
 
 import logging
-from typing import Any
 
+from pipeline.commands.score.estimate import sample_files
+from pipeline.commands.score.inventory import Inventory
+from pipeline.models.languages import TEXTS_TO_CHOOSE_MODEL, with_default_model, with_multilingual_model
+from pipeline.models.scorer import ScorerOptions
 from pipeline.output.folder import OutputFolder
-from pipeline.output.manifest import Manifest
 from pipeline.settings.scoring import ScoreSettings
+from tars_model import Catalog
 from tars_model.checkpoints.checkpoint import MULTILINGUAL_DUAL_MODEL
 
 log = logging.getLogger("tars")
 
 
 def with_output_rules(settings: ScoreSettings) -> ScoreSettings:
-    """Return the settings, with what the user did not say filled in from the output's manifest."""
-    stored = _ruling_manifest(settings)
+    """Return the settings, with what the user did not say filled in from the output's manifest.
+
+    A new output follows the folder whose scores it reuses, since under other rules they could not serve.
+    """
+    folder = OutputFolder(settings.output)
+    stored = folder.stored_manifest(settings.overwrite)
+    if not (stored and any(unit.rows for unit in folder.parts())):
+        stored = OutputFolder(settings.reuse).manifest() if settings.reuse else None
     if stored is None:
         return settings
-    given = settings.model_fields_set
-    kept: dict[str, Any] = {}
-    if "raw_text" not in given and stored.settings.get("raw_text", True):
-        kept["raw_text"] = True
-        if stored.format_version == 1:
-            log.warning(
-                "The stored scores were made with markup and quoted mail read as text, and this run keeps to that. "
-                "To leave those out, run once with --no-raw-text --on-change rescore. --overwrite does so too, and "
-                "also chooses the default model by the corpus's language."
-            )
-    was_default = stored.settings.get("marks_unreadable", False)
-    if settings.adapt:
-        return settings.model_copy(update=kept).marking_unreadable(was_default and settings.marks_unreadable)
-    if was_default and "model" not in given and stored.model.name == MULTILINGUAL_DUAL_MODEL:
-        kept |= {"model": MULTILINGUAL_DUAL_MODEL, "shortlist": None}
-    # Naming the model that the output has anyway is no change.
-    is_default = "model" not in given or settings.model == stored.model.name
-    return settings.model_copy(update=kept).marking_unreadable(was_default and is_default)
+    settings = settings.following(stored)
+    if "raw_text" in settings.model_fields_set or not stored.settings.get("raw_text", True):
+        return settings
+    if stored.format_version == 1:
+        log.warning(
+            "The stored scores were made with markup and quoted mail read as text, and later runs keep to that. "
+            "To leave those out, run once with --no-raw-text --on-change rescore. --overwrite does so too, and "
+            "also suits the default model to the corpus's languages."
+        )
+    return settings.model_copy(update={"raw_text": True})
 
 
-def _ruling_manifest(settings: ScoreSettings) -> Manifest | None:
-    """Return the output's manifest, or for a new output that of the folder whose scores it reuses."""
-    own = OutputFolder(settings.output).stored_manifest(settings.overwrite)
-    if own is None and settings.reuse:
-        return OutputFolder(settings.reuse).manifest()
-    return own
+def options_for_corpus(
+    settings: ScoreSettings, options: ScorerOptions, catalog: Catalog, inventory: Inventory
+) -> ScorerOptions:
+    """Return the options with the output's default model, or on a first run with the one that its corpus needs."""
+    if "model" in settings.model_fields_set or not options.marks_unreadable:
+        return options
+    if settings.followed:
+        is_multilingual = settings.followed.model.name == MULTILINGUAL_DUAL_MODEL
+        return with_multilingual_model(options, catalog) if is_multilingual else options
+    inventory.describe(inventory.listed.keys())
+    files = [file for name, file in sorted(inventory.described.items()) if name not in inventory.problems]
+    texts, _ = sample_files(files, settings.text_column, TEXTS_TO_CHOOSE_MODEL)
+    return with_default_model(options, catalog, texts)

@@ -1,4 +1,4 @@
-"""Reading a run's documents in packs: one unit, or the units of many small files, which are scored together."""
+"""Reads a run's documents in packs: one unit, or the units of many small files, which are scored together."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from tars_model.tables.base import BadFile
 
 @dataclass(frozen=True)
 class UnitTask:
+    """A unit to score, with its input's name and content fingerprint."""
+
     unit: Unit
     input: str
     content: str
@@ -34,9 +36,11 @@ class UnitTask:
     may_move: bool = False
 
     def describe(self, failure: Failure) -> str:
+        """Return a sentence that says which row failed, and why."""
         return f"Row {self.unit.start + failure.row:,} of {self.input} failed: {failure.cause.rstrip('.')}."
 
     def attempts(self, store: AttemptStore, role: str) -> AttemptCounter:
+        """Return the counter of tries at one step of this unit."""
         subject = f"rows {self.unit.start:,} to {self.unit.stop - 1:,} of {self.input}"
         return AttemptCounter(store, f"{part_name(self.unit)}-{role}", subject)
 
@@ -50,6 +54,8 @@ class FileRead(NamedTuple):
 
 @dataclass(frozen=True)
 class Pack:
+    """Some tasks with their documents, as they are handed to a worker."""
+
     tasks: list[UnitTask]
     # Those of each task in turn.
     documents: pa.Table
@@ -58,6 +64,7 @@ class Pack:
         return _unpickle_pack, (self.tasks, serialise(self.documents))
 
     def spans(self) -> Iterator[tuple[UnitTask, int, int]]:
+        """Yield each task with the range of `documents` that belongs to it."""
         start = 0
         for task in self.tasks:
             yield task, start, start + task.unit.rows
@@ -71,7 +78,7 @@ def _unpickle_pack(tasks: list[UnitTask], documents: pa.Buffer) -> Pack:
 def plan_reads(
     tasks: Sequence[UnitTask], files: Mapping[int, DescribedInput], most_rows: Mapping[int, int], workers: int
 ) -> list[list[FileRead]]:
-    """Each list is for one reader."""
+    """Divide the tasks into lists of reads, one list for each reader."""
     by_unit = {task.unit: task for task in tasks}
     groups = group_reads(list(by_unit), {number: file.table.row_groups for number, file in files.items()})
     return [
@@ -81,6 +88,7 @@ def plan_reads(
 
 
 def read_packs(reads: Sequence[FileRead], columns: Columns) -> Iterator[Pack | Unreadable]:
+    """Yield the packs of one reader's list, and the problem of any file that cannot be read."""
     if len(reads) == 1:
         yield from _read_file(reads[0], columns)
         return

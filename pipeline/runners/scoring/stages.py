@@ -32,12 +32,16 @@ from tars_model.tokens.sequences import Batch
 
 
 class Padded(NamedTuple):
+    """A pack with its network inputs, on the way to a GPU."""
+
     pack: Pack
     # For each call of the engine.
     batches: list[list[Batch]]
 
 
 class Answered(NamedTuple):
+    """A pack with the network's outputs, on the way from a GPU."""
+
     pack: Pack
     outputs: list[np.ndarray]
     seconds: float
@@ -46,6 +50,7 @@ class Answered(NamedTuple):
 
 
 def as_tars_error(error: Exception) -> TarsError:
+    """Wrap an unexpected error, so that it reaches the driver as one line with its traceback as a note."""
     if isinstance(error, TarsError):
         return error
     failure = TarsError(f"A worker failed ({type(error).__name__}: {first_line(error)}). Finished work is kept.")
@@ -54,7 +59,7 @@ def as_tars_error(error: Exception) -> TarsError:
 
 
 class Stage(ABC):
-    """Whatever it does not take passes through."""
+    """An actor that processes work of the types in `takes`, and passes on all else unchanged."""
 
     takes: tuple[type, ...]
 
@@ -67,10 +72,12 @@ class Stage(ABC):
             self.failure = as_tars_error(error)
 
     @abstractmethod
-    def start(self, config: ActorConfig) -> None: ...
+    def start(self, config: ActorConfig) -> None:
+        """Load what the stage needs."""
 
     @abstractmethod
-    def process(self, work: Any) -> object: ...
+    def process(self, work: Any) -> object:
+        """Return what one piece of work becomes."""
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         [work] = unpack(batch)
@@ -83,12 +90,16 @@ class Stage(ABC):
 
 
 class BatchMaker(Stage):
+    """The CPU stage before a GPU, which tokenises and pads."""
+
     takes = (Pack,)
 
     def start(self, config: ActorConfig) -> None:
+        """Load the tokeniser."""
         self.tagger = config.start_without_network()
 
     def process(self, work: Pack) -> Padded | Pack:
+        """Record the batches that scoring would run. A pack for which that cannot be done passes on as it is."""
         classifier = self.tagger.classifier
         shape = classifier.output_shape(self.tagger.encoded)
         attempts = work.tasks[0].attempts(self.job.attempt_store, "padding")
@@ -103,18 +114,22 @@ class BatchMaker(Stage):
 
 
 class UnitScorer(Stage):
+    """The stage that holds the network."""
+
     takes = (Pack, Padded)
 
     def start(self, config: ActorConfig) -> None:
+        """Load the model."""
         self.worker = Worker(self.job, config.start(), _this_actor(), _end_process)
 
     def process(self, work: Pack | Padded) -> object:
+        """Run the network on padded batches, or else score and commit the whole pack here."""
         if isinstance(work, Pack):
             return self.worker.commit(work)
         return self._answer(work) or self.worker.commit(work.pack)
 
     def _answer(self, work: Padded) -> Answered | None:
-        """None after an error or a lost try, and where half precision has overflowed."""
+        """Run the network. Return None after an error or a lost try, and where half precision has overflowed."""
         began = time.monotonic()
         classifier: Any = self.worker.tagger.classifier
         attempts = work.pack.tasks[0].attempts(self.job.attempt_store, "network")
@@ -128,12 +143,16 @@ class UnitScorer(Stage):
 
 
 class PartWriter(Stage):
+    """The CPU stage after a GPU, which chooses labels and writes parts."""
+
     takes = (Answered,)
 
     def start(self, config: ActorConfig) -> None:
+        """Load the tokeniser."""
         self.worker = Worker(self.job, config.start_without_network(), _this_actor(), _end_process)
 
     def process(self, work: Answered) -> object:
+        """Score the pack by replaying the network's outputs, and commit its parts."""
         classifier = self.worker.tagger.classifier
         classifier.engine = ReplayingEngine(classifier.tokeniser.max_length, work.outputs)
         classifier.runtime = work.runtime
@@ -153,5 +172,5 @@ def _this_actor() -> WorkerId:
 
 
 def _end_process(cause: str) -> NoReturn:
-    """Ray then starts another, and gives it the same unit."""
+    """End this actor. Ray then starts another, and gives it the same unit."""
     os._exit(1)

@@ -1,4 +1,4 @@
-"""Scores added to a Ray dataset inside someone else's pipeline."""
+"""Adds scores to a Ray dataset, inside someone else's pipeline."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,7 +29,7 @@ def tag_dataset(
     candidates: CandidateColumn | None = None,
     layout: str = "documents",
 ) -> ray.data.Dataset:
-    """`rows`, where the caller knows it, lets a small dataset spread over every actor."""
+    """Return the dataset with results added lazily. `rows`, if known, lets a small one spread over every actor."""
     if schema := dataset.schema(fetch_if_missing=False):
         # Only the names: a schema from pandas has Python's types, not Arrow's.
         outer_columns = [name if name in schema.names else name.split(".")[0] for name in text_columns]
@@ -50,13 +50,15 @@ def tag_dataset(
 
 
 def _leave_a_cpu_free(pool: Pool, asked: int | None) -> Pool:
-    """Actors keep their CPUs for life, and the steps before and after them need a whole one to run at all."""
+    """Leave a CPU for the steps before and after the actors, which keep theirs for life."""
     if asked or pool.workers <= SMALL_POOL or pool.gpus:
         return replace(pool, cpus=0)
     return replace(pool, workers=pool.workers - 1)
 
 
 class TaggingActor:
+    """An actor that adds the columns of a scoring run to each batch."""
+
     def __init__(
         self, actor_config: ActorConfig, text_columns: list[str], candidates: CandidateColumn | None, layout: str
     ) -> None:

@@ -47,7 +47,7 @@ class ScoringJob:
     replaced: list[StoragePath]
 
     def needs_only_texts(self, pack: Pack) -> bool:
-        """Whether nothing that is stored bears on its scores."""
+        """Tell whether a pack's scores can be computed without stored scores or vectors."""
         return not self.vectors and not any(task.sources or (task.may_move and self.replaced) for task in pack.tasks)
 
 
@@ -59,10 +59,13 @@ class _Scored(NamedTuple):
 
 
 def candidates_of(documents: pa.Table) -> pa.ChunkedArray | None:
+    """Return the documents' lists of candidate labels, if the run has them."""
     return documents[CANDIDATES] if CANDIDATES in documents.column_names else None
 
 
 class TooManyFailures(TarsError):
+    """The model failed on more documents than --max-failures allows."""
+
     def __init__(self, most: int, example: str) -> None:
         self.most = most
         self.example = example
@@ -77,7 +80,7 @@ class TooManyFailures(TarsError):
 
 
 class Worker:
-    """`give_up` is called with the cause, once this process can no longer score anything."""
+    """A scorer and writer of packs. It calls `give_up` with the cause once this process can score no more."""
 
     def __init__(self, job: ScoringJob, tagger: Tagger, id_: WorkerId, give_up: Callable[[str], NoReturn]) -> None:
         self.job = job
@@ -88,11 +91,11 @@ class Worker:
         self.tagger = tagger
         self.carried = job.recipe.carried.names
         self.recipe_fingerprint = job.recipe.fingerprint
-        self.counts_languages = tagger.classifier.reads_only_english
         self.score_reader = StoredScoreReader(job.reusable, job.recipe, self.tagger.decider)
         self.replaced = ReplacedParts(job.replaced)
 
     def commit(self, pack: Pack) -> UnitReport:
+        """Score a pack, and commit a part for each of its units."""
         began = time.monotonic()
         attempts = pack.tasks[0].attempts(self.job.attempt_store, "together")
         scored = None
@@ -106,7 +109,7 @@ class Worker:
         return report
 
     def score_together(self, pack: Pack) -> list[_Scored] | None:
-        """None if the model gave some document no score."""
+        """Score all of a pack's units in one call. Return None if the model failed on some document."""
         documents = pack.documents
         chunks = self.tagger.tag(documents[JOINED_TEXT], self.layout, candidates=candidates_of(documents))
         whole = TaggedChunk.concatenate(list(chunks))
@@ -119,6 +122,7 @@ class Worker:
         ]
 
     def write(self, scored: list[_Scored], began: float) -> UnitReport:
+        """Commit the scored units' parts, and report on them."""
         encoded = list(map(self._encode, scored))
         parts = {part_name(each.task.unit): data for each, (data, _) in zip(scored, encoded, strict=True)}
         self.job.staging.commit_all(parts)
@@ -135,7 +139,9 @@ class Worker:
     def _encode(self, scored: _Scored) -> tuple[pa.Buffer, Tally]:
         task = scored.task
         texts = scored.documents[JOINED_TEXT]
-        tally = Tally(languages=estimate_languages(texts)) if self.counts_languages else Tally()
+        tally = Tally()
+        if self.tagger.classifier.reads_only_english:
+            tally.languages = estimate_languages(texts, self.tagger.classifier.raw_text)
         footer = Footer(recipe=self.recipe_fingerprint, content=task.content, input=task.input, tally=tally)
         return encode_part(self.schema, scored.rows, footer, text_digests(texts) if task.may_move else None)
 
@@ -170,7 +176,7 @@ class Worker:
             failures.add(failure)
             if len({each.row for each in failures}) > self.job.most_failures:
                 raise TooManyFailures(self.job.most_failures, task.describe(failure))
-            scores = self.tagger.classifier.failed(self.tagger.encoded.catalog)
+            scores = self.tagger.classifier.unscored(self.tagger.encoded.catalog, np.array([Status.FAILED], np.int8))
             return output_rows(carried.slice(failure.row, 1), decide_chunk(self.tagger.decider, scores, self.layout))
 
         isolator = FailureIsolator(

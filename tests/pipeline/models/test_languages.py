@@ -8,7 +8,7 @@ import pipeline
 from benchmarks.random_models import save_random_dual
 from pipeline.commands.adapt import defaults
 from tars_model import Catalog, Classifier, InputError
-from tars_model.languages import count_languages, other_than_english
+from tars_model.languages import count_languages, is_foreign, other_than_english
 from tars_model.tokens import english
 from tests.tiny import LABELS, SHAPE, WORDS
 
@@ -37,13 +37,31 @@ def test_short_questions_odd_characters_and_a_stray_text_are_no_other_language()
     assert other_than_english(count_languages([*ENGLISH, *GERMAN, *HINDI])) == SHARES
 
 
+@pytest.mark.parametrize(
+    ("text", "foreign"),
+    [
+        ("Mein Paket ist nicht angekommen.", True),
+        ("Me cobraron dos veces", True),
+        ("спасибо", True),
+        ("我的iPhone坏了", True),
+        ("Apache rewrite rule", False),
+        ("Somebody gettin fired", False),
+        ("Burgruine Schaumburg is a castle in Carinthia Austria.", False),
+        ("👍👍👍 ¯\\_(ツ)_/¯", False),
+    ],
+)
+def test_a_text_is_foreign_only_where_that_is_sure(text, foreign):
+    assert is_foreign(pa.array([text])).tolist() == [foreign]
+
+
 def test_scoring_its_dry_run_and_the_report_say_how_much_and_which(tmp_path, dual_model, multilingual):
     def warnings(texts, model, output, **options):
         return pipeline.score({"text": texts}, LABELS, tmp_path / output, model=model, track=False, **options).warnings
 
     mixed = [*ENGLISH, *GERMAN, *HINDI]
     [warning] = warnings(mixed, dual_model, "mixed")
-    assert (SHARES in warning, "--adapt" in warning) == (True, True)
+    assert SHARES in warning
+    assert "--adapt" in warning
     assert warnings(mixed, dual_model, "dry", dry_run=True) == [warning]
     assert warning in pipeline.report(tmp_path / "mixed", tmp_path / "page.html").warnings
     assert SHARES in (tmp_path / "page.html").read_text()

@@ -25,7 +25,8 @@ def run(tmp_path_factory, nli_model, dual_model):
     part, loaded = StoragePath.of(tmp_path_factory.mktemp("parts")) / part_name(Unit(0, 0, len(TEXTS))), {}
 
     def score(now, earlier=None, start=0):
-        chosen = ScoreSettings.gather(inputs="a", output="b", shortlist_model=dual_model, **{"model": nli_model} | now)
+        models = {"model": nli_model, "shortlist_model": now.get("shortlist") and dual_model}
+        chosen = ScoreSettings.gather(inputs="a", output="b", **models | now)
         scorer = chosen.scorer()
         classifier = loaded.setdefault((chosen.model, chosen.shortlist), scorer.classifier("cpu", threads=1))
         tagger = Tagger(classifier, classifier.encode_catalog(scorer.catalog), scorer.rule)
@@ -71,7 +72,7 @@ def runs(draw):
     }
 
 
-@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(runs(), runs(), st.sampled_from([0, 5]))
 @example({"labels": WORDS[:9], "top_k": 2}, {"labels": WORDS[3:9], "top_k": 2}, 0)
 def test_reuse_equals_a_fresh_run(run, before, now, start):

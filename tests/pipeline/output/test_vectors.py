@@ -64,12 +64,22 @@ def test_stale_and_damaged_vectors_are_never_used(score, tmp_path, dual_model):
     assert_same_rows(score()[0], predicted(dual_model, changed, LABELS))
 
 
+def test_a_vector_serves_only_a_text_that_is_read_the_same(score, tmp_path):
+    write_parquet(tmp_path / "a.parquet", {"text": ["goal match", "<p class=rocket>soup</p>"]})
+    assert score(raw_text=True)[1] == 2
+    table, embedded = score()
+    assert embedded == 1
+    assert_same_rows(table, score(vectors=None)[0])
+    assert_same_rows(score(raw_text=True)[0], score(raw_text=True, vectors=None)[0])
+
+
 def test_adapting_reads_them_and_so_does_its_model(score, tmp_path, dual_model, caplog):
     score()
     caplog.set_level(logging.INFO, "tars")
     options = {"teacher": "none", "student": dual_model, "vectors": tmp_path / "vectors", "attach_report": False}
     pipeline.adapt(tmp_path / "a.parquet", LABELS, tmp_path / "model", dtype="float32", **options)
-    assert ("Found the vectors of 59 texts" in caplog.text, "Embedding" in caplog.text) == (True, False)
+    assert "Found the vectors of 59 texts" in caplog.text
+    assert "Embedding" not in caplog.text
     table, embedded = score(model=tmp_path / "model")
     assert embedded == 0
     assert_same_rows(table, predicted(tmp_path / "model", ROWS, LABELS))
