@@ -1,4 +1,4 @@
-"""The model that a candidate for an alias is compared with: the holder, or else the one that it started from."""
+"""Find the model that a candidate for an alias is compared with: the holder, or else the one that it came from."""
 
 import logging
 from dataclasses import replace
@@ -13,47 +13,56 @@ from pipeline.tracking.registry import source_tags
 from pipeline.tracking.store import mlflow_client
 from tars_model import Catalog
 from tars_model.classifiers.overrides import ModelOverrides
-from tars_model.errors import TarsError, listing
+from tars_model.errors import InputError, listing
 
 log = logging.getLogger("tars")
 
 
 def holder_scorer(evaluation_set: EvaluationSet, candidate: Scorer, name: str, version: int) -> Scorer:
+    """Return a scorer for the version that holds the alias."""
     return _asked_like(candidate, Model.resolve(f"{REGISTRY_SCHEME}{name}/{version}"), evaluation_set)
 
 
 def origin_scorer(evaluation_set: EvaluationSet, candidate: Scorer) -> Scorer | None:
-    """None where it started from nothing that can score. A student starts from its teacher."""
+    """Return a scorer for the model that the candidate came from: its teacher, or else the model that was trained.
+
+    It is None where nobody could use that model instead, because it cannot score or is gone. An outage is raised, so
+    that it never lets a candidate through.
+    """
     record = ModelFolder(StoragePath.of(candidate.model.checkpoint.folder)).record()
-    origin = record["origin"] if "origin" in record else _origin_in_run(candidate.model, record)
+    origin = record.get("origin") or _origin_in_run(candidate.model, record)
     if origin is None:
         return None
-    model = Model.resolve(origin["reference"])
-    model = replace(model, checkpoint=ModelOverrides(**origin["overrides"]).apply(model.checkpoint))
-    if model.checkpoint.fingerprint != origin["fingerprint"]:
-        raise TarsError(f"{origin['reference']} has changed since.")
+    try:
+        model = Model.resolve(origin["reference"])
+        model = replace(model, checkpoint=ModelOverrides(**origin["overrides"]).apply(model.checkpoint))
+        if model.checkpoint.fingerprint != origin["fingerprint"]:
+            raise InputError(f"{origin['reference']} has changed since.")
+    except InputError as error:
+        log.warning("The candidate is not compared with the model that it started from. %s", error)
+        return None
     if not model.checkpoint.has_head:
         log.info("The candidate started from %s, which has no head and cannot be measured.", model.checkpoint.name)
         return None
     baseline = _asked_like(candidate, model, evaluation_set)
-    if shortlist := record["settings"].get("shortlist"):  # a teacher that needed one would take hours without
+    shortlist = record["settings"].get("shortlist")
+    if shortlist and model.kind.cost_grows_with_labels:  # a teacher that needed one would take hours without
         baseline = replace(baseline, shortlist=shortlist, picker=Model.resolve(evaluation_set.settings.shortlist_model))
     return baseline
 
 
 def _origin_in_run(model: Model, record: dict[str, Any]) -> dict[str, Any] | None:
-    """An older record has only the fingerprint, and its run the name."""
+    """Find the origin of a record that names none: the record has its fingerprint, and the MLflow run its name."""
     with mlflow_client() as client:
         tags = source_tags(client, str(model.registered_name), model.version or 0)
-    role = "teacher" if "teacher" in tags else "model"
-    fingerprints = record.get("settings", {}).get(f"{role}_fingerprint", "").split()
-    if role not in tags or not fingerprints:
-        return None
-    return {"reference": tags[role], "fingerprint": fingerprints[0], "overrides": {}}
+    for role in ("teacher", "model"):  # a language model as teacher has no fingerprint
+        if role in tags and (fingerprints := record.get("settings", {}).get(f"{role}_fingerprint")):
+            return {"reference": tags[role], "fingerprint": fingerprints.split()[0], "overrides": {}}
+    return None
 
 
 def _asked_like(candidate: Scorer, model: Model, evaluation_set: EvaluationSet) -> Scorer:
-    """As far as its kind allows, so that it never stands in the way of measuring the candidate."""
+    """Return a scorer for `model` with those of the candidate's settings that its kind can take."""
     settings = evaluation_set.settings
     overrides = settings.overrides if model.kind.reads_prompts else settings.overrides.without_prompts
     baseline = candidate.with_model(model.with_overrides(overrides))
@@ -65,7 +74,7 @@ def _asked_like(candidate: Scorer, model: Model, evaluation_set: EvaluationSet) 
 
 
 def _with_taught_names(baseline: Scorer) -> Scorer:
-    """A model that was taught a tree's labels by their own names would not know them by their paths."""
+    """Drop the tree for a model that was taught the labels by their own names, and not by their paths."""
     if not baseline.catalog.tree:
         return baseline
     flat = Catalog(replace(label, parent=None) for label in baseline.catalog)
@@ -75,6 +84,7 @@ def _with_taught_names(baseline: Scorer) -> Scorer:
 
 
 def unscorable_ids(scorer: Scorer) -> list[str]:
+    """Return the ids that a model cannot score, as a static one cannot those it was not taught, and warn of them."""
     wordings = scorer.catalog.wordings(scorer.template)
     unscorable = set(scorer.classifier("cpu").unscorable(wordings))
     ids = [id_ for id_, wording in zip(scorer.catalog.ids, wordings, strict=True) if wording in unscorable]

@@ -1,4 +1,4 @@
-"""`tars calibrate`: a catalog whose thresholds are fitted to labelled rows."""
+"""Run `tars calibrate`, which writes a catalog whose thresholds are fitted to labelled rows."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.commands.evaluation_set import EvaluationSet
 from pipeline.inputs.catalogs import catalog_file, load_catalog
-from pipeline.messages import counted
+from pipeline.messages import counted, without_password
 from pipeline.models.scorer import Scorer
 from pipeline.results import REFUSED, Result
 from pipeline.settings.evaluation import CalibrateSettings
@@ -23,70 +24,77 @@ from pipeline.storage.result_files import check_result_file, write_result_file
 from tars_model import Catalog, InputError
 from tars_model.catalog.files import has_comments
 from tars_model.catalog.writing import encode_catalog, written_fields
+from tars_model.decisions.calibration_context import as_flags
 from tars_model.decisions.candidates import Candidates
-from tars_model.decisions.metrics import Metrics, measure_in
+from tars_model.decisions.metrics import LabelLists, Metrics, measure_in
 from tars_model.decisions.tags import Tags
 from tars_model.decisions.thresholds import FOLDS, cross_validate, fit_thresholds
 from tars_model.errors import listing
 
 FEW_ROWS = 100
-# Cross-validated precision misses a target half of the time, but seldom by this much:
-# over all labels, and for a single one.
+# Cross-validated precision falls a little short of a target half of the time. It counts as a miss beyond
+# the tolerance over all labels, and beyond so many standard errors for a single one.
 TOLERANCE = 0.02
 STANDARD_ERRORS = 2
-# A precision can be told from a lower one only among so many labels that it would allow these mistakes.
+# A target is vouched for only if so many labels passed that it would allow at least this many mistakes.
 FEWEST_MISTAKES = 3
 MOST_LABELS_NAMED = 100
+# The settings that the catalog remembers, so that a refusal can give the whole command again.
+REPEATED_SETTINGS = {"text_column", "label_column", "none_label", "limit", "target_precision", "shortlist", "encoding"}
 log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrateResult(Metrics, Result):
-    """Its figures are cross-validated."""
+    """The thresholds that calibration found, with their cross-validated figures."""
 
     output: str | None
     multi_label: bool
     skipped: int
     model: dict[str, Any]
     thresholds: dict[str, float]
-    # What a label without examples gets.
+    # The threshold of a label that has no examples.
     shared_threshold: float
     target_precision: float | None
     target_met: bool | None
-    # Whether --require-target kept the catalog from being written.
+    # Whether a missed target kept the catalog from being written.
     refused: bool
     trained_on: int
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if the target was missed and nothing was written."""
         return REFUSED if self.refused else 0
 
 
 def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
-    evaluation_set = EvaluationSet(settings)
+    """Fit a threshold for each label, and write the catalog unless a target of precision was missed."""
     target = settings.target_precision
+    given = settings.catalog(without=settings.none_label).uncalibrated()
+    evaluation_set = EvaluationSet(settings, given)
+    true = [labels for _, batch in evaluation_set.data for labels in batch]
     source = CatalogFile.of(settings.labels, settings.encoding, settings.tree)
-    _check(settings, evaluation_set, source)
-    scorer = evaluation_set.scorer(settings.model, with_scores=True, catalog=evaluation_set.catalog.uncalibrated())
+    _check(settings, evaluation_set, true, source)
+    scorer = evaluation_set.scorer(settings.model, with_scores=True, fits_thresholds=True)
     trained_on = evaluation_set.count_trained_on(scorer)
-    candidates = _candidates(evaluation_set, scorer)
+    candidates = _candidates(evaluation_set, scorer, true)
     fit = fit_thresholds(candidates, target)
     passed = cross_validate(candidates, target)
-    chosen = candidates.chosen(passed, len(evaluation_set.true))
-    metrics = measure_in(evaluation_set.catalog, evaluation_set.true, chosen)
+    metrics = measure_in(given, true, candidates.chosen(passed, len(true)))
 
-    calibration_context = scorer.calibration_context
-    thresholds = dict(zip(evaluation_set.catalog.ids, fit.thresholds.tolist(), strict=True))
-    catalog = Catalog(
-        replace(x, threshold=thresholds[x.id], calibrated_for=calibration_context.mark(as_read))
-        for x, as_read in zip(evaluation_set.catalog, evaluation_set.catalog.flattened, strict=True)
-    )
+    thresholds = dict(zip(given.ids, fit.thresholds.tolist(), strict=True))
     is_met = None if target is None else fit.reached and metrics.precision >= target - TOLERANCE
-    refused = settings.require_target and not is_met
-    for warning in _warnings(metrics, np.bincount(candidates.labels[passed], minlength=len(catalog)), target, is_met):
+    refused = settings.require_target and is_met is False
+    if warning := _warning(metrics, np.bincount(candidates.labels[passed], minlength=len(given)), target, is_met):
         log.warning("%s", warning)
-    _warn_of_switched_off(catalog, candidates, scorer.decider.thresholds, fit.thresholds)
     if not refused:
+        _warn_of_switched_off(given, candidates, scorer.decider.thresholds, fit.thresholds)
+        arguments = _arguments(settings)
+        marks = [scorer.calibration_context.mark(label, arguments) for label in given.flattened]
+        catalog = Catalog(
+            replace(label, threshold=thresholds[label.id], calibrated_for=mark)
+            for label, mark in zip(given, marks, strict=True)
+        )
         source.save_comments_from(settings.output)
         write_result_file(settings.output, encode_catalog(catalog, settings.output.name, source.written))
     return CalibrateResult(
@@ -104,17 +112,23 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     )
 
 
-def _candidates(evaluation_set: EvaluationSet, scorer: Scorer) -> Candidates:
+def _arguments(settings: CalibrateSettings) -> list[str]:
+    """Return the part of this command that calibrating again for another model would repeat."""
+    data = [without_password(each) if isinstance(each, str) else "DATA" for each in settings.data]
+    return data + as_flags(settings.model_dump(include=REPEATED_SETTINGS, exclude_defaults=True))
+
+
+def _candidates(evaluation_set: EvaluationSet, scorer: Scorer, true: LabelLists) -> Candidates:
+    """Score the rows, and return the choices that the thresholds will decide on."""
     catalog = evaluation_set.catalog
-    multi_label = evaluation_set.data.multi_label
-    if not catalog.tree:
-        scored = Tags.of_documents(evaluation_set.answers(scorer), scorer.decider).scored
-        return Candidates.of(scored, evaluation_set.true, catalog, multi_label)
-    # With no threshold at all, a path goes down to its leaf.
-    bare = Catalog(replace(label, threshold=None) for label in scorer.catalog)
-    scorer = replace(scorer, catalog=bare, rule=replace(scorer.rule, threshold=None))
-    tags = Tags.of_documents(evaluation_set.answers(scorer), scorer.decider)
-    return Candidates.on_paths(tags, evaluation_set.true, catalog, multi_label)
+    if catalog.tree:  # with no threshold at all, a path goes down to its leaf
+        bare = Catalog(replace(label, threshold=None) for label in catalog)
+        scorer = replace(scorer, catalog=bare, rule=replace(scorer.rule, threshold=None))
+    results = pa.concat_tables(results for _, results in evaluation_set.answers(scorer))
+    tags = Tags.of_documents(results, scorer.decider)
+    if catalog.tree:
+        return Candidates.on_paths(tags, true, catalog, scorer.rule.multi_label)
+    return Candidates.of(tags.scored, true, catalog, scorer.rule.multi_label)
 
 
 @dataclass(frozen=True)
@@ -128,16 +142,18 @@ class CatalogFile:
 
     @classmethod
     def of(cls, labels: object, encoding: str | None, tree: bool) -> CatalogFile:
+        """Read the file that `labels` names. Labels that are given as they are have none."""
         if (file := catalog_file(labels)) is None:
             return cls()
         with local_copy(file) as path:
             return cls(file, written_fields(path, encoding, tree), has_comments(path, encoding))
 
     def is_at(self, location: StoragePath) -> bool:
+        """Return whether the catalog came from that location."""
         return self.file is not None and self.file.real == location.real
 
     def save_comments_from(self, output: StoragePath) -> None:
-        """Where `output` is this very file, which is written anew without them."""
+        """Copy the file aside if it has comments and `output` is about to replace it, since they would be lost."""
         if not (self.has_comments and self.is_at(output)):
             return
         content = output.read()
@@ -158,17 +174,23 @@ def _warn_of_switched_off(catalog: Catalog, candidates: Candidates, before: np.n
         )
 
 
-def _check(settings: CalibrateSettings, evaluation_set: EvaluationSet, source: CatalogFile) -> None:
-    """What can be refused before the model runs."""
-    if (labelled := sum(map(bool, evaluation_set.true))) < FOLDS:
+def _check(settings: CalibrateSettings, evaluation_set: EvaluationSet, true: LabelLists, source: CatalogFile) -> None:
+    """Refuse too few rows, or an output that must not be written, before the model runs."""
+    if (labelled := sum(map(bool, true))) < FOLDS:
         raise InputError(
             f"{evaluation_set.data.name} has {counted(labelled, 'row')} with a label, and cross-validation needs "
             f"at least {FOLDS}. Label a few hundred."
         )
     encode_catalog(evaluation_set.catalog, settings.output.name, source.written)
-    check_result_file(output := settings.output)
-    if output.exists() and not (settings.overwrite or source.is_at(output) or _is_calibrated(output, settings.tree)):
-        raise InputError(f"{output} exists and is not a calibrated catalog. Name another --output, or add --overwrite.")
+    output = settings.output
+    files = (column.file.input.path for column in evaluation_set.data.label_columns)
+    check_result_file(output, inputs=filter(None, files))
+    entry = output.entry()
+    if entry and entry.size and not source.is_at(output) and not _is_calibrated(output, settings.tree):
+        raise InputError(
+            f"{output} exists and is not a calibrated catalog, so it is never replaced. "
+            "Name another --output, or move that file."
+        )
 
 
 def _is_calibrated(file: StoragePath, tree: bool) -> bool:
@@ -178,23 +200,23 @@ def _is_calibrated(file: StoragePath, tree: bool) -> bool:
         return False
 
 
-def _warnings(metrics: Metrics, chosen: np.ndarray, target: float | None, is_met: bool | None) -> list[str]:
-    """`chosen` has how often each label passed."""
+def _warning(metrics: Metrics, chosen: np.ndarray, target: float | None, is_met: bool | None) -> str | None:
+    """Return the chief reason to doubt the thresholds, if there is one. `chosen` has how often each label passed."""
     if target is not None and not is_met:
-        return [
-            f"A precision of {target:g} cannot be met with this model on these rows. The thresholds are the best "
-            f"that were found, with a cross-validated precision of {metrics.precision:.3f}. "
+        return (
+            f"A precision of {target:g} cannot be met with this model on these rows. The best thresholds that were "
+            f"found have a cross-validated precision of {metrics.precision:.3f}. "
             "Lower --target-precision, reword the labels, or fine-tune."
-        ]
+        )
     if metrics.documents < FEW_ROWS:
-        return [f"{counted(metrics.documents, 'row')} give only a rough idea. Label a few hundred."]
+        return f"{counted(metrics.documents, 'row')} give only a rough idea. Label a few hundred."
     if target is None:
-        return []
+        return None
     if chosen.sum() * (1 - target) < FEWEST_MISTAKES:
-        return [f"Only {counted(int(chosen.sum()), 'label')} passed, too few to vouch for {target:g}. Label more rows."]
+        return f"Only {counted(int(chosen.sum()), 'label')} passed, too few to vouch for {target:g}. Label more rows."
     poor = [
         id_
         for (id_, own), count in zip(metrics.labels.items(), chosen, strict=True)
         if count >= FOLDS and own.precision < target - STANDARD_ERRORS * math.sqrt(target * (1 - target) / count)
     ]
-    return [f"The target holds over all labels together, but not for {listing(poor, 8)} alone."] if poor else []
+    return f"The target holds over all labels together, but not for {listing(poor, 8)} alone." if poor else None

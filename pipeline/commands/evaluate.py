@@ -1,4 +1,4 @@
-"""`tars evaluate`."""
+"""Run `tars evaluate`."""
 
 from dataclasses import replace
 
@@ -8,11 +8,14 @@ from pipeline.storage.result_files import check_page_file, write_result_file
 
 
 def run_evaluation(settings: EvaluateSettings) -> EvaluateResult:
-    if not settings.report:
-        evaluation_set = EvaluationSet(settings, settings.by)
-        return evaluation_set.evaluate(evaluation_set.scorer(settings.model))
-    check_page_file(settings.report)
-    evaluation_set = EvaluationSet(settings, settings.by)
-    answers = evaluation_set.answers(scorer := evaluation_set.scorer(settings.model, with_scores=True))
-    write_result_file(settings.report, evaluation_set.page(scorer, answers).encode())
-    return replace(evaluation_set.evaluate(scorer, answers), report=str(settings.report))
+    """Measure a model on labelled rows, and write the page if one is asked for."""
+    report = settings.report
+    if report:
+        check_page_file(report)
+    evaluation_set = EvaluationSet(settings, settings.catalog(without=settings.none_label), settings.by)
+    scorer = evaluation_set.scorer(settings.model, with_scores=bool(report))
+    result, page = evaluation_set.evaluate(scorer, with_page=bool(report))
+    if report:
+        write_result_file(report, page.encode())
+        return replace(result, report=str(report))
+    return result

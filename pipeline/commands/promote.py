@@ -1,11 +1,10 @@
-"""`tars promote` and `tars rollback`."""
+"""Run `tars promote` and `tars rollback`."""
 
 from __future__ import annotations
 
 import json
 import logging
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +12,6 @@ from typing import Any
 from pipeline.commands.baselines import holder_scorer, origin_scorer, unscorable_ids
 from pipeline.commands.evaluation_set import EvaluateResult, EvaluationSet
 from pipeline.inputs.selection import read_labels_and_fingerprint
-from pipeline.models.scorer import Scorer
 from pipeline.results import REFUSED, Result
 from pipeline.settings.evaluation import PromoteSettings, RollbackSettings
 from pipeline.tracking.promotion_log import log_promotion
@@ -28,6 +26,8 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class PromoteResult(Result):
+    """The decision on a candidate for an alias, with the figures that it rests on."""
+
     name: str
     version: int
     alias: str
@@ -41,7 +41,7 @@ class PromoteResult(Result):
     # With no holder: the model that the candidate started from, and its figure.
     origin_model: str | None
     origin: float | None
-    # Against the holder, or with none against that model.
+    # The labels whose F1 is lower than the holder's, or with no holder than the origin's.
     worse_labels: list[dict[str, Any]]
     # Labels that the candidate gave no document, and rows that it was trained on.
     never_chosen: list[str]
@@ -50,11 +50,14 @@ class PromoteResult(Result):
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if the candidate was refused."""
         return 0 if self.promoted else REFUSED
 
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackResult(Result):
+    """The version that an alias went back to, and the one that it left."""
+
     name: str
     alias: str
     version: int
@@ -62,60 +65,50 @@ class RollbackResult(Result):
 
 
 def run_promotion(settings: PromoteSettings) -> PromoteResult:
+    """Measure a version against the holder or its origin, record the decision, and move the alias if it wins."""
     name = settings.name
     alias = settings.alias
     version = settings.version
     if re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
         raise InputError(f"MLflow reserves the alias {alias!r}. Choose another --alias.")
-    evaluation_set = EvaluationSet(settings)
+    # Thresholds that were fitted to one of the two models would favour it.
+    evaluation_set = EvaluationSet(settings, settings.catalog(without=settings.none_label).uncalibrated())
     with mlflow_client() as client:
         holder = holder_of(client, name, alias)
-    # Thresholds that were fitted to one of the two would favour it.
-    plain = evaluation_set.catalog.uncalibrated()
-    scorer = evaluation_set.scorer(f"models:/{name}/{version}", settings.attach_report, plain)
-    pages: dict[str, str] = {}
-
-    def measure(model: Scorer, page: str, left_out: Sequence[str] = ()) -> EvaluateResult:
-        answers = evaluation_set.answers_without(model, left_out)
-        model = replace(model, catalog=plain)  # it may have been asked without the tree
-        if settings.attach_report:
-            pages[page] = evaluation_set.page(model, answers)
-        return evaluation_set.evaluate(model, answers)
-
-    candidate = measure(scorer, "report.html")
-    other = None
-    if holder == version:
-        other = candidate
-    elif holder:
+    scorer = evaluation_set.scorer(f"models:/{name}/{version}", settings.attach_report)
+    baseline = None
+    if holder and holder != version:
         baseline = holder_scorer(evaluation_set, scorer, name, holder)
-        other = measure(baseline, "holder-report.html", unscorable_ids(baseline))
-    elif settings.compare_origin:
-        try:
-            if origin := origin_scorer(evaluation_set, scorer):
-                other = measure(origin, "origin-report.html", unscorable_ids(origin))
-        except TarsError as error:
-            log.warning("The candidate is not compared with the model that it started from. %s", error)
+    elif not holder and settings.compare_origin:
+        baseline = origin_scorer(evaluation_set, scorer)
+
+    pages = {}
+    candidate, pages["report.html"] = evaluation_set.evaluate(scorer, settings.attach_report)
+    other = candidate if holder == version else None
+    if baseline:
+        file = "holder-report.html" if holder else "origin-report.html"
+        other, pages[file] = evaluation_set.evaluate(baseline, settings.attach_report, unscorable_ids(baseline))
     result = _decide(settings, candidate, holder, other)
 
     decision = asdict(result) | {"margin": settings.margin, "floor": settings.floor, "time": _now()}
     for key in ("run_id", "warnings", "never_chosen"):
         del decision[key]
     decision |= {
-        "data_fingerprint": read_labels_and_fingerprint([(evaluation_set.texts, evaluation_set.true)])[1],
+        "data_fingerprint": read_labels_and_fingerprint(evaluation_set.data)[1],
         "catalog_fingerprint": evaluation_set.catalog.fingerprint,
     }
     # A tag holds only so much.
     decision["worse_labels"] = [worse["label"][:100] for worse in result.worse_labels[:5]]
     with mlflow_client() as client:
-        decision["run_id"] = run_id = log_promotion(client, decision, pages)
+        decision["run_id"] = run_id = log_promotion(client, decision, pages if settings.attach_report else {})
         # MLflow cannot compare and swap, so look again just before moving.
         if holder_of(client, name, alias) != holder:
             raise TarsError(f"{name}@{alias} moved while the models were being compared. Run the command again.")
         if result.promoted and holder != version:
             before = past_holders(client, name, alias)
-            move_alias(
-                client, name, alias, version, [*before, holder] if holder and before[-1:] != [holder] else before
-            )
+            if holder and before[-1:] != [holder]:
+                before.append(holder)
+            move_alias(client, name, alias, version, before)
         _record(client, name, version, alias, "promoted" if result.promoted else "refused", decision)
     return replace(result, run_id=run_id)
 
@@ -123,17 +116,19 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
 def _decide(
     settings: PromoteSettings, candidate: EvaluateResult, holder_version: int | None, other: EvaluateResult | None
 ) -> PromoteResult:
-    """`other` is the holder's result. With no holder it is the origin's, which is reported and decides nothing."""
-    holder = other if holder_version else None
+    """Decide on the candidate. `other` is the holder's result, or with no holder that of the model it came from."""
     origin = None if holder_version else other
     metric = settings.metric or ("micro_f1" if candidate.multi_label else "accuracy")
     ours = getattr(candidate, metric)
-    theirs = getattr(holder, metric, None)
+    theirs = getattr(other, metric, None)
     target = f"{settings.name}@{settings.alias}"
     figures = f"version {settings.version} has {metric} {ours:.4f} on {candidate.documents:,} documents"
-    figures += f" and the holder, version {holder_version}, {theirs:.4f}" if holder else f" and {target} had no holder"
+    if holder_version:
+        figures += f" and the holder, version {holder_version}, {theirs:.4f}"
+    else:
+        figures += f" and {target} had no holder"
     if origin:
-        figures += f"; {origin.model['name']}, which it started or learnt from, has {getattr(origin, metric):.4f}"
+        figures += f"; {origin.model['name']}, which it started or learnt from, has {theirs:.4f}"
     if ours < settings.floor - ROUNDING:
         promoted = False
         reason = f"Refused: {figures}; the floor is {settings.floor:g}."
@@ -144,6 +139,8 @@ def _decide(
         margin = f"; the margin is {settings.margin:g}" if settings.margin else ""
         promoted = False
         reason = f"Refused: {figures}{margin}. {target} has not moved."
+        if origin:
+            reason += " Use that model, or accept some loss with a negative --margin."
     else:
         promoted = True
         reason = f"Promoted to {target}: {figures}."
@@ -168,10 +165,10 @@ def _decide(
         metric=metric,
         documents=candidate.documents,
         candidate=ours,
-        holder=theirs,
+        holder=theirs if holder_version else None,
         holder_version=holder_version,
         origin_model=origin.model["name"] if origin else None,
-        origin=getattr(origin, metric, None),
+        origin=theirs if origin else None,
         worse_labels=worse,
         never_chosen=candidate.never_chosen,
         trained_on=candidate.trained_on,
@@ -179,6 +176,7 @@ def _decide(
 
 
 def run_rollback(settings: RollbackSettings) -> RollbackResult:
+    """Give an alias back to the latest of its earlier holders that still exists."""
     name = settings.name
     alias = settings.alias
     with mlflow_client() as client:

@@ -53,7 +53,8 @@ class Comparison:
         for unit, tags in old:
             self.statistics.add(tags)
             self.units.setdefault(unit.file, []).append(unit)
-        self.files = {record.fingerprint: number for number, record in old.records.items() if record.fingerprint}
+        # A file that is now read as another number of rows cannot be compared row by row.
+        self.files = {(file.fingerprint, file.rows): number for number, file in old.records.items() if file.fingerprint}
         self.best_of = lru_cache(1)(lambda unit: old.tags(unit).best)
         # The last entry is for -1, which means no label; -2 is a label that has gone.
         self.renumbered = np.array(
@@ -61,7 +62,8 @@ class Comparison:
         )
 
     def add(self, unit: Unit, tags: Tags) -> None:
-        units = self.units.get(self.files.get(self.new.records[unit.file].fingerprint, -1), [])
+        file = self.new.records[unit.file]
+        units = self.units.get(self.files.get((file.fingerprint, file.rows), -1), [])
         best = tags.best
         for old in overlapping(units, unit):
             rows = np.arange(max(unit.start, old.start), min(unit.stop, old.stop))

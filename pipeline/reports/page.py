@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from pipeline.messages import counted
 from pipeline.output.manifest import ModelRecord
-from pipeline.reports.accuracy import Accuracy, measure_accuracy
+from pipeline.reports.accuracy import Accuracy, AccuracyCounts
 from pipeline.reports.branches import count_branches
 from pipeline.reports.charts import best_scores_chart
 from pipeline.reports.picks import ExamplePicker
@@ -26,6 +26,7 @@ from pipeline.reports.statistics import ScoreStatistics
 from pipeline.reports.texts import DocumentKey, keys_of
 from tars_model import Label
 from tars_model.decisions.decider import Decider
+from tars_model.decisions.metrics import LabelLists
 from tars_model.decisions.scores import STATUS_NAMES
 from tars_model.decisions.tags import Tags
 
@@ -79,24 +80,28 @@ def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) 
     }
 
 
-def render_evaluation(
-    title: str,
-    facts: Mapping[str, str],
-    notices: Sequence[str],
-    decider: Decider,
-    results: pa.Table,
-    texts: pa.Array | pa.ChunkedArray,
-    true: Sequence[Sequence[int]],
-) -> str:
-    """For results whose true labels are known."""
-    tags = Tags.of_documents(results, decider)
-    statistics = ScoreStatistics(decider)
-    statistics.add(tags)
-    accuracy = measure_accuracy(tags, true, decider)
-    rows = {*statistics.surest.kept["row"].tolist(), *statistics.doubtful.kept["row"].tolist()}
-    rows.update(row for confusion in accuracy.confusions for row in confusion.rows)
-    shown = {(0, row): texts[row].as_py().strip() for row in rows}
-    return render_page(title, facts, notices, statistics, shown, accuracy=accuracy)
+class EvaluationPage:
+    """The page for results whose true labels are known. It takes them in batches, and keeps only what it shows."""
+
+    def __init__(self, decider: Decider) -> None:
+        self.statistics = ScoreStatistics(decider)
+        self.counts = AccuracyCounts(decider)
+        self.texts: dict[DocumentKey, str] = {}
+
+    def add(self, tags: Tags, true: LabelLists, texts: pa.Array) -> None:
+        """Take in the next documents."""
+        statistics = self.statistics
+        start = statistics.documents
+        statistics.add(tags, start=start)
+        self.counts.add(tags, true, texts)
+        self.texts = {
+            (file, row): self.texts[file, row] if row < start else texts[row - start].as_py().strip()
+            for file, row in keys_of(statistics.surest.kept) + keys_of(statistics.doubtful.kept)
+        }
+
+    def render(self, title: str, facts: Mapping[str, str], notices: Sequence[str]) -> str:
+        """Return the page's HTML."""
+        return render_page(title, facts, notices, self.statistics, self.texts, accuracy=self.counts.accuracy())
 
 
 def render_page(

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.reports.page import describe_scoring, render_evaluation
+from pipeline.reports.page import EvaluationPage, describe_scoring
 from tars_model.decisions.decider import Decider, DecisionRule
+from tars_model.decisions.tags import Tags
 from tars_model.training.examples import LabelSpace
 
 AGAINST_TEACHER = "The true labels here are the teacher's, on documents that the student was not trained on."
@@ -27,8 +28,7 @@ def training_pages(
     for dataset, catalog in enumerate(space.catalogs):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
             decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset], threshold=threshold))
-            facts = describe_scoring(model, decider, space.template)
-            page = render_evaluation(
-                f"Training of {model}", facts, notices, decider, own, own["text"], own["true"].to_pylist()
-            )
-            yield f"report-{dataset + 1}.html" if dataset else "report.html", page
+            page = EvaluationPage(decider)
+            page.add(Tags.of_documents(own, decider), own["true"].to_pylist(), own["text"])
+            html = page.render(f"Training of {model}", describe_scoring(model, decider, space.template), notices)
+            yield f"report-{dataset + 1}.html" if dataset else "report.html", html

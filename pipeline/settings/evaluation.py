@@ -1,6 +1,6 @@
-from typing import Literal, Self
+"""Declare the settings of `evaluate`, `calibrate`, `promote` and `rollback`."""
 
-from pydantic import model_validator
+from typing import Literal
 
 from pipeline.settings.base import REQUIRED, Settings, setting
 from pipeline.settings.conversions import AnyPath, OptionalPath, Tables
@@ -8,11 +8,15 @@ from pipeline.settings.shared import AttachingSettings, DecisionSettings, Labell
 
 
 class MeasuringSettings(DecisionSettings, LabelledSettings):
+    """The settings of every command that measures a model on labelled rows."""
+
     limit: int | None = setting("N", default=None, gt=0)
     """Use only the first N rows."""
 
 
 class EvaluateSettings(OneModelSettings, MeasuringSettings):
+    """The settings of `tars evaluate`."""
+
     report: OptionalPath = setting("FILE", default=None)
     """An HTML page to write, with the confusion matrix and precision against coverage."""
     by: str | None = setting("COLUMN", default=None)
@@ -20,25 +24,23 @@ class EvaluateSettings(OneModelSettings, MeasuringSettings):
 
 
 class CalibrateSettings(OneModelSettings, MeasuringSettings):
+    """The settings of `tars calibrate`."""
+
     output: AnyPath = setting("CATALOG", default=REQUIRED, kw_only=False)
     """The CSV, YAML, JSON or Parquet file to write."""
     target_precision: float | None = setting("P", default=None, gt=0, le=1)
     """The share of chosen labels that must be right. By default aims for the best F1."""
-    require_target: bool = False
-    """If the target is missed, write nothing and exit with 3."""
+    require_target: bool = True
+    """If the target is missed, write nothing and exit with 3. On by default."""
     overwrite: bool = False
-    """Replace a file that is neither --labels nor a calibrated catalog."""
+    """Changes nothing: --labels or a calibrated catalog is always replaced, and any other file never."""
     threshold: float | None = setting(default=None, config_only=True)
     """Calibration sets every threshold. This is for a config file that other commands share."""
 
-    @model_validator(mode="after")
-    def _has_target(self) -> Self:
-        if self.require_target and self.target_precision is None:
-            raise ValueError("--require-target needs a target. Give --target-precision too.")
-        return self
-
 
 class RollbackSettings(Settings):
+    """The settings of `tars rollback`."""
+
     name: str = setting("NAME", default=REQUIRED, kw_only=False, is_argument=True)
     """A registered model."""
     alias: str = setting("ALIAS", default="champion", pattern=r"^[\w-]+$")
@@ -51,13 +53,15 @@ class _VersionSecond(RollbackSettings):
 
 
 class PromoteSettings(AttachingSettings, MeasuringSettings, _VersionSecond):
+    """The settings of `tars promote`."""
+
     data: Tables = setting("DATA", default=REQUIRED, min_length=1)
     """Labelled rows, as for evaluate."""
     metric: Literal["accuracy", "macro_f1", "micro_f1"] | None = setting("accuracy|macro_f1|micro_f1", default=None)
     """By default accuracy, or micro_f1 for multi-label data."""
     margin: float = setting("M", default=0.0, ge=-1, le=1)
-    """How far the candidate must be above the holder; negative allows a drop."""
+    """How far the candidate must be above the holder, or with none its origin; negative allows a drop."""
     compare_origin: bool = True
-    """With no holder, also measure the model that it started from."""
+    """With no holder, it must be no worse than the model that it came from. On by default."""
     floor: float = setting("F", default=0.0, ge=0, le=1)
     """The least that the candidate must reach."""

@@ -40,10 +40,6 @@ class CalibrationContext:
 
     def check(self, catalog: Catalog, source: object = None) -> None:
         """Raise `InputError` if a threshold was fitted to other scores than these. `source` is the catalog as given."""
-        if problem := self.mismatch(catalog, source):
-            raise InputError(problem)
-
-    def mismatch(self, catalog: Catalog, source: object = None) -> str | None:
         stale = {
             label.id: label.calibrated_for
             for label in catalog.flattened
@@ -51,7 +47,7 @@ class CalibrationContext:
             if label.calibrated_for.rpartition("#")[2] != self.mark(label).rpartition("#")[2]
         }
         if not stale:
-            return None
+            return
         description, _, digests = next(iter(stale.values())).rpartition("#")
         name, _, arguments = description.strip().partition(FITTED_ON)
         if digests.startswith(self.checkpoint.fingerprint[:12]):
@@ -61,7 +57,7 @@ class CalibrationContext:
                 f"for another model, {name or digests} ({digests[:8]}), and this is {self.checkpoint.name} "
                 f"({self.checkpoint.fingerprint[:8]}). Score with that model, or"
             )
-        return (
+        raise InputError(
             f"The thresholds of {listing(stale, 5)} were calibrated {cause} calibrate again on labelled rows: "
             f"`{self._command(arguments, source, bool(catalog.tree))}`. "
             "To keep a threshold as your own, clear its calibrated_for."

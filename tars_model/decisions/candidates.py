@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import logit
 
 from tars_model.catalog import Catalog
 from tars_model.decisions.decider import Cells, Decider
@@ -18,6 +19,7 @@ from tars_model.decisions.tags import Tags
 MOST_RANKS = 200
 # Where one label of a task wins, the scores of this many are kept.
 KEPT_PER_TASK = 10
+_EDGE = 1e-7
 
 
 def scores_needed(catalog: Catalog, multi_label: bool) -> int:
@@ -84,6 +86,11 @@ class Candidates:
         return replace(self, **columns, true_rows=self.true_rows[true], true_labels=self.true_labels[true])
 
     @property
+    def logits(self) -> np.ndarray:
+        """Return the scores as log-odds, in which those near 0 and 1 are still far apart."""
+        return logit(self.scores.astype(np.float64).clip(_EDGE**2, 1 - _EDGE))
+
+    @property
     def support(self) -> np.ndarray:
         return np.bincount(self.true_labels, minlength=self.label_count)
 
@@ -92,27 +99,3 @@ class Candidates:
         for row, label in zip(self.rows[passed].tolist(), self.labels[passed].tolist(), strict=True):
             found[row].append(label)
         return found
-
-
-@dataclass(frozen=True)
-class ThresholdCurve:
-    """What passes as a cut comes down through some values: a point for each distinct one."""
-
-    order: np.ndarray
-    values: np.ndarray
-    passed: np.ndarray
-    right: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, right: np.ndarray) -> ThresholdCurve:
-        order = np.argsort(-values, kind="stable")
-        ends = np.flatnonzero(np.diff(values[order], append=-np.inf))
-        return cls(order, values[order][ends], ends + 1, np.cumsum(right[order])[ends])
-
-    @property
-    def precision(self) -> np.ndarray:
-        return self.right / self.passed
-
-    def documents(self, rows: np.ndarray) -> np.ndarray:
-        """How many have a label at each point, given each value's row."""
-        return np.searchsorted(np.sort(np.unique(rows[self.order], return_index=True)[1]), self.passed)

@@ -74,8 +74,9 @@ class Tags:
         return best
 
     def label_lists(self) -> list[list[int]]:
-        starts = np.searchsorted(self.chosen.rows, np.arange(1, len(self)))
-        return [labels.tolist() for labels in np.split(self.chosen.positions, starts)]
+        """Return the catalog positions of each document's labels."""
+        offsets = np.searchsorted(self.chosen.rows, np.arange(len(self) + 1))
+        return pa.LargeListArray.from_arrays(offsets, self.chosen.positions).to_pylist()
 
 
 def _positions(values: pa.ChunkedArray, known: pa.Array) -> np.ndarray:

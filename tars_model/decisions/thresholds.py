@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix, hstack
-from scipy.special import expit, logit
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from tars_model.decisions.candidates import Candidates, ThresholdCurve
+from tars_model.decisions.candidates import Candidates
 
 FOLDS = 5
 # With this many examples, a label's threshold is halfway between the shared one and its own best.
@@ -19,7 +19,6 @@ LABEL_SPREAD = 1.0
 LEAST_SLOPE = 0.05
 # A precision that rests on fewer labels than this is luck.
 FEWEST_PASSED = 10
-_EDGE = 1e-7
 
 
 class Fit(NamedTuple):
@@ -27,6 +26,23 @@ class Fit(NamedTuple):
     shared: float
     # Whether some cut reached the target on the rows that it was fitted to.
     reached: bool
+
+
+class _Curve(NamedTuple):
+    """For each distinct value, highest first: a cut just below it, how many pass that cut, and how many are right."""
+
+    cuts: np.ndarray
+    passed: np.ndarray
+    right: np.ndarray
+
+
+def _curve(values: np.ndarray, right: np.ndarray) -> _Curve:
+    order = np.argsort(-values, kind="stable")
+    lasts = np.flatnonzero(np.diff(values[order], append=-np.inf))
+    distinct = values[order][lasts]
+    # Halfway to the next value, so that a score which moves by rounding stays on its side.
+    cuts = (distinct + np.append(distinct[1:], distinct[-1] - 2)) / 2
+    return _Curve(cuts, lasts + 1, np.cumsum(right[order])[lasts])
 
 
 def fit_thresholds(candidates: Candidates, target_precision: float | None) -> Fit:
@@ -61,12 +77,12 @@ def _for_f1(candidates: Candidates) -> tuple[np.ndarray, float]:
     """Each label's best cut, drawn toward the best shared one as far as the label lacks examples."""
 
     def best(own: np.ndarray, support: int) -> float:
-        curve = ThresholdCurve.of(logits[own], candidates.right[own])
+        curve = _curve(logits[own], candidates.right[own])
         if not curve.right[-1]:
-            return float(curve.values[0] + 1)
-        return _below(curve, int(np.argmax(curve.right / (curve.passed + support))))
+            return float(logits[own].max() + 1)
+        return float(curve.cuts[np.argmax(curve.right / (curve.passed + support))])
 
-    logits = _logits(candidates)
+    logits = candidates.logits
     support = candidates.support
     shared = best(np.arange(len(logits)), support.sum())
     # A label's mistakes are examples too: one that soaks up unrelated text may have no others.
@@ -81,14 +97,14 @@ def _for_f1(candidates: Candidates) -> tuple[np.ndarray, float]:
 
 def _for_precision(candidates: Candidates, target: float) -> tuple[np.ndarray, float, bool]:
     """The lowest cut that reaches the target, on scores that are moved to mean the same for every label."""
-    moved = _logits(candidates)
+    moved = candidates.logits
     # Offsets from other rows, or they would make the cut look better than it is.
     for held_out, others in _folds(candidates):
         moved[held_out] += _offsets(others)[candidates.labels[held_out]]
-    curve = ThresholdCurve.of(moved, candidates.right)
-    precision = np.where(curve.passed >= min(FEWEST_PASSED, len(moved)), curve.precision, -1)
+    curve = _curve(moved, candidates.right)
+    precision = np.where(curve.passed >= min(FEWEST_PASSED, len(moved)), curve.right / curve.passed, -1)
     point = int(np.flatnonzero(precision >= min(target, precision.max()))[-1])
-    shared = _below(curve, point)
+    shared = float(curve.cuts[point])
     return shared - _offsets(candidates), shared, bool(precision[point] >= target)
 
 
@@ -98,23 +114,13 @@ def _offsets(candidates: Candidates) -> np.ndarray:
     nothing = np.zeros(candidates.label_count)
     if len(np.unique(candidates.right)) < 2:
         return nothing
-    logits = _logits(candidates)
+    logits = candidates.logits
     unpenalised = 10 / LABEL_SPREAD
     labels = csr_matrix((np.ones(count), (np.arange(count), candidates.labels)), (count, candidates.label_count))
     features = hstack([csr_matrix(unpenalised * (logits - logits.mean())[:, None]), labels], "csr")
     weights = LogisticRegression(C=LABEL_SPREAD**2, solver="newton-cg").fit(features, candidates.right).coef_[0]
     slope = unpenalised * weights[0]
     return weights[1:] / slope if slope > LEAST_SLOPE else nothing
-
-
-def _logits(candidates: Candidates) -> np.ndarray:
-    return logit(candidates.scores.astype(np.float64).clip(_EDGE**2, 1 - _EDGE))
-
-
-def _below(curve: ThresholdCurve, point: int) -> float:
-    """Halfway to the next value, so that a score which moves by rounding stays on its side."""
-    values = curve.values
-    return float(values[point] - 1 if point + 1 == len(values) else (values[point] + values[point + 1]) / 2)
 
 
 def _probability(cut: float) -> float:

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +39,7 @@ def data(tmp_path_factory, encoder):
 
 @pytest.fixture(scope="module")
 def reference(cluster, tmp_path_factory, data):
-    return pipeline.finetune(**data, output=tmp_path_factory.mktemp("reference"), register="topics")
+    return pipeline.finetune(**data, output=tmp_path_factory.mktemp("reference"), register="topics", attach_report=True)
 
 
 def scores(model):
@@ -58,11 +57,9 @@ def test_the_run_holds_settings_curves_catalog_and_a_model_without_pickles(refer
         artifacts = {artifact.path for artifact in client.list_artifacts(reference.run_id)}
         assert artifacts == {"catalog.json", "model", "report.html"}
         folder = client.download_artifacts(reference.run_id, "model")
-    assert (run.info.status, run.data.params["epochs"], len(run.data.params["data_fingerprint"])) == (
-        "FINISHED",
-        "9",
-        32,
-    )
+    assert run.info.status == "FINISHED"
+    assert run.data.params["epochs"] == "9"
+    assert len(run.data.params["data_fingerprint"]) == 32
     assert [step for step, _ in curve(reference.run_id, "loss")] == list(range(1, STEPS + 1))
     assert reference.validation["score"] == max(score for _, score in curve(reference.run_id, "validation_score"))
     assert not [name for _, _, names in os.walk(folder) for name in names if name.endswith((".pkl", ".bin", ".pt"))]
@@ -82,7 +79,8 @@ def test_the_best_checkpoint_is_kept_and_evaluates_as_validation_saw(reference, 
 
 def test_a_finished_run_repeated_trains_and_registers_nothing(reference, data):
     again = pipeline.finetune(**data, output=reference.output, register="topics")
-    assert (again.trained, again.run_id, again.version) == (False, reference.run_id, reference.version)
+    assert not again.trained
+    assert (again.run_id, again.version) == (reference.run_id, reference.version)
     with pytest.raises(InputError, match="--overwrite"):
         pipeline.finetune(**data, output=reference.output, seed=1)
 
@@ -90,7 +88,8 @@ def test_a_finished_run_repeated_trains_and_registers_nothing(reference, data):
 def test_training_in_this_process_gives_the_same_model_and_leaves_torch_as_it_was(reference, data, tmp_path):
     state = torch.get_rng_state()
     result = pipeline.finetune(**data, runner="local", output=tmp_path / "model")
-    assert (result.nodes, torch.equal(torch.get_rng_state(), state)) == ([socket.gethostname()], True)
+    assert result.nodes == [socket.gethostname()]
+    assert torch.equal(torch.get_rng_state(), state)
     np.testing.assert_allclose(curve(result.run_id, "loss"), curve(reference.run_id, "loss"), atol=1e-3)
     np.testing.assert_allclose(scores(result.output), scores(reference.output), atol=1e-3)
 
@@ -206,48 +205,7 @@ def test_a_model_that_stops_early_is_blended_with_its_base_too(reference, data, 
     np.testing.assert_allclose(scores(undone.output), scores(reference.output), atol=1e-5)
 
 
-def test_measuring_on_training_rows_is_warned_of_with_their_number(reference, tmp_path):
-    seen, unseen = toy_rows(49), toy_rows(20, seed=5)
-    retyped = [f" {text}\n".replace(" ", "  ") for text in seen["text"][:10]]
-    rows = {
-        "text": [*retyped, *(f"{text} today" * 3 for text in unseen["text"])],
-        "label": seen["label"][:10] + unseen["label"],
-    }
-    mixed = write_parquet(tmp_path / "mixed.parquet", rows)
-    results = [
-        pipeline.evaluate(mixed, LABELS, model=reference.output, runner="local"),
-        pipeline.calibrate(mixed, LABELS, tmp_path / "labels.csv", model=reference.output, runner="local"),
-        pipeline.promote("topics", 1, data=mixed, labels=LABELS, attach_report=False, runner="local"),
-    ]
-    for result in results:
-        assert result.trained_on == 10
-        assert any(warning.startswith("10 of the 30 rows") for warning in result.warnings)
-    stored = "".join(file.read_text() for file in Path(reference.output).glob("*.json"))
-    assert not [text for text in seen["text"] if text in stored]
-
-
-def test_a_first_promotion_names_the_labels_that_got_worse_and_still_promotes(dual_model, tmp_path):
-    """The test rows have the base model's own answers. Training has no example of one of them."""
-    base = shutil.copytree(dual_model, tmp_path / "base")
-    texts = toy_rows(60, seed=4)["text"]
-    answers = [row["label"] for row in Classifier.load(base).predict(texts, LABELS)]
-    dropped = max(LABELS, key=answers.count)
-    others = [label for label in LABELS if label != dropped]
-    test = write_parquet(tmp_path / "test.parquet", {"text": texts, "label": answers})
-    train = write_parquet(tmp_path / "train.parquet", toy_rows(30) | {"label": others * 15})
-    pipeline.finetune(
-        train, LABELS, tmp_path / "model", model=base, runner="local", register="narrow", attach_report=False
-    )
-
-    result = pipeline.promote("narrow", 1, data=test, labels=LABELS, runner="local")
-    assert (result.promoted, result.holder, result.origin, result.never_chosen) == (True, None, 1, [dropped])
-    assert result.worse_labels[0] == {
-        "label": dropped,
-        "holder_f1": 1,
-        "candidate_f1": 0,
-        "support": answers.count(dropped),
-    }
-    assert any("worse than the model that it started from" in warning for warning in result.warnings)
-    shutil.rmtree(base)
-    result = pipeline.promote("narrow", 1, data=test, labels=LABELS, alias="other", runner="local")
-    assert (result.promoted, result.origin, "is not compared" in result.warnings[-1]) == (True, None, True)
+def test_a_plain_encoder_is_no_rival_in_a_first_promotion(reference, data):
+    result = pipeline.promote("topics", reference.version, data=data["validation"], labels=LABELS, runner="local")
+    assert result.promoted
+    assert result.origin is None

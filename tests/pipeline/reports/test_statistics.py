@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pipeline.reports.page import render_evaluation
+from pipeline.reports.page import EvaluationPage
 from pipeline.reports.review_choice import DoubtfulChoice
 from pipeline.reports.statistics import ScoreStatistics
 from tars_model import Catalog, DecisionRule, Scores
@@ -38,20 +38,15 @@ def test_counts_examples_and_twins_are_those_of_the_scores():
         [0] * 4,
     ]
     statistics = surveyed(*decided(values, "a,b,c,d", [0, 0, 1, 0, 0, 2], threshold=0.5), chunk=2)
-    assert (statistics.counts.tolist(), statistics.unlabelled, statistics.statuses.tolist()) == (
-        [3, 0, 1, 0],
-        1,
-        [4, 1, 1, 0, 0],
-    )
+    assert statistics.counts.tolist() == [3, 0, 1, 0]
+    assert statistics.unlabelled == 1
+    assert np.trim_zeros(statistics.statuses).tolist() == [4, 1, 1]
     assert np.flatnonzero(statistics.histograms[0, 1]).tolist() == [14, 18, 19]
     assert statistics.best_histogram.sum(1).tolist() == [1, 4]
     assert statistics.best_scores.tolist() == pytest.approx([0.99, 0.85, 0.8, 0.3])
-    assert [
-        picks.kept["row"][picks.kept["label"] == 0].tolist() for picks in (statistics.surest, statistics.doubtful)
-    ] == [
-        [2, 0, 1],
-        [1, 0, 2],
-    ]
+    surest, doubtful = statistics.surest.kept, statistics.doubtful.kept
+    assert surest["row"][surest["label"] == 0].tolist() == [2, 0, 1]
+    assert doubtful["row"][doubtful["label"] == 0].tolist() == [1, 0, 2]
     assert statistics.cooccurrences() == [(0, 1, 3, 3)]
 
 
@@ -78,7 +73,9 @@ def test_an_evaluation_has_the_matrix_the_mistakes_and_the_curve():
     values = [[0.9, 0.1], [0.8, 0.1], [0.7, 0.1], [0.1, 0.6], [0.2, 0.1]]
     decider, scores = decided(values, ["a", "<b>"], threshold=0.5)
     texts = pa.array(["one", "two", "<img src=x onerror=alert(1)>", "four", "five"])
-    page = Page(render_evaluation("T", {}, [], decider, decider.decide(scores), texts, [[0], [0], [1], [1], []]))
+    evaluation = EvaluationPage(decider)
+    evaluation.add(Tags.of_documents(decider.decide(scores), decider), [[0], [0], [1], [1], []], texts)
+    page = Page(evaluation.render("T", {}, []))
     start = page.rows.index(["", "a", "<b>", "no label"])
     assert page.rows[start + 1 : start + 4] == [["a", "2", "", ""], ["<b>", "1", "1", ""], ["no label", "", "", "1"]]
     assert "<b> taken for a: 1 document <img src=x onerror=alert(1)>" in page.text

@@ -43,7 +43,9 @@ def test_a_label_with_few_examples_leans_on_the_shared_threshold():
     assert 0 < candidates.support[4] < 4
     fit = fit_thresholds(candidates, None)
     common, rare, unseen = logit(fit.shared) - logit(fit.thresholds[3:])
-    assert (common > 4, 0 < rare < 2, unseen) == (True, True, 0)
+    assert common > 4
+    assert 0 < rare < 2
+    assert unseen == 0
 
 
 def test_a_label_that_only_soaks_up_unrelated_text_is_restrained():
