@@ -1,7 +1,8 @@
 """Turns HTML into the text that a browser would show."""
 
 import re
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 # No model reads further than this many tags, and a parser's time can grow with their square.
 MOST_TAGS = 20_000
@@ -17,15 +18,6 @@ _QUOTE_CLASS = re.compile(r"gmail_quote|yahoo_quoted|protonmail_quote")
 _LINE_BREAKING_TAG = re.compile(r"<(br|p|div|li|tr)\b", re.IGNORECASE)
 
 
-def html_to_text(html: str) -> str:
-    """Return the visible text, with a line for each block. The lines of a quoted mail start with `>`."""
-    from lxml import etree  # not at the top: a bare GPU machine lacks it
-
-    start = "<".join(html.split("<", MOST_TAGS)[:MOST_TAGS])
-    parser = etree.HTMLParser(target=_TextCollector(start), encoding="utf-8", huge_tree=True)
-    return etree.fromstring(start.encode(), parser)
-
-
 class _Context(NamedTuple):
     """How the text inside an element is shown."""
 
@@ -34,15 +26,25 @@ class _Context(NamedTuple):
     keeps_lines: bool
 
 
-class _TextCollector:
-    """A target for lxml's parser that gathers lines of text. No tree is built, so nesting costs no memory."""
+class HtmlReader:
+    """A reader of HTML texts, and the target of its own parser. No tree is built, so nesting costs no memory."""
 
-    def __init__(self, html: str) -> None:
+    @cached_property
+    def _parser(self) -> Any:
+        from lxml import etree  # not at the top: a bare GPU machine lacks it
+
+        return etree.HTMLParser(target=self, encoding="utf-8", huge_tree=True)
+
+    def read(self, html: str) -> str:
+        """Return the visible text, with a line for each block. The lines of a quoted mail start with `>`."""
+        html = "<".join(html.split("<", MOST_TAGS)[:MOST_TAGS])
         self.has_blockquotes = "<blockquote" in html
         # Plain text with a link or a bold word in it still has its own line breaks.
         self.stack = [_Context(is_seen=True, quote_depth=0, keeps_lines=not _LINE_BREAKING_TAG.search(html))]
         self.pieces: list[str] = []
         self.lines: list[str] = []
+        self._parser.feed(html.encode())
+        return self._parser.close()
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         """Enter an element."""
@@ -84,7 +86,7 @@ class _TextCollector:
     def _separate(self, tag: str) -> None:
         if tag in ("td", "th"):
             self.pieces.append(" ")
-        elif tag not in _INLINE_TAGS:
+        elif self.pieces and tag not in _INLINE_TAGS:
             mark = "> " * self.stack[-1].quote_depth
             lines = "".join(self.pieces).split("\n")
             self.lines += [mark + " ".join(line.split()) for line in lines if line.strip()]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tars_model.texts.markup import html_to_text
+from tars_model.texts.markup import HtmlReader
 from tars_model.texts.quotes import without_quoted_mail
 
 _ENTITY = r"&(?:[a-zA-Z][a-zA-Z0-9]+|#[0-9]{1,7}|#[xX][0-9a-fA-F]+);"
@@ -21,16 +21,16 @@ _TEXT_TAG = r"(?:a|b|blockquote|div|em|font|h[1-6]|i|li|p|pre|span|strong|td|u)"
 _HTML_SIGNS = (
     r"(?:^|\n)[\s\x{feff}]*<(?:!doctype|\?xml|!--|html|head|body|meta|style|table)[^<>]*>\s*<",  # opens a document
     r"^[\s\x{feff}]*<[a-z!][^<>@]*>(?s:.*)(?:</[a-z][^<>]*|/)>\s*$",  # starts and ends with a tag
-    r"^\s*(?:<(?:html|body|p|div)>\pL|<[a-z]+ [a-z]+=[^<>]*>\s*$)",  # is cut short, or is one element
+    r"^\s*(?:<(?:html|body|p|div)>[^\s[:punct:]]|<[a-z]+ [a-z]+=[^<>]*>\s*$)",  # is cut short, or is one element
     r"<style[^<>]*>[^<>]*\{[^<>]*:[^<>]*\}\s*</style>",  # has a style sheet
     rf"<{_TEXT_TAG}(?: [^<>]*=[^<>]*>[^<>]*|>[^\s<>,.][^<>]*|>[^<>]*[^ <>])</{_TEXT_TAG}>",  # wraps some words
-    r"[^\s`'\"(]<(?:br ?/?|/?p|/div|/li)>|<br ?/?>[\pL\pN<]|[.!?,] <br ?/?>",  # breaks a line
+    r"[^\s`'\"(]<(?:br ?/?|/?p|/div|/li)>|<br ?/?>(?:<|[^\s[:punct:]])|[.!?,] <br ?/?>",  # breaks a line
 )
 _HTML = "(?i)" + "|".join(_HTML_SIGNS)
 # Tags in backticks are being talked about, unless the whole text is markup.
 _CODE_SAMPLE = r"^\s*[^\s<][^`]*`[^`]*<[a-zA-Z][^`]*`"
 _QUOTE_SIGNS = (
-    r"(?:^|\n) {0,3}>",
+    r"(?:^|\n) {0,3}>",  # a quoted line
     r"(?:\d|@|wrote)[^\n]*[:\x{ff1a}][ \r]*\n",  # may be an attribution
     r"\n\*?[^\n:.,]+[:\x{ff1a}][^\n]*\n\s*[^\n:.,]+[:\x{ff1a}][^\n]*\d",  # may be header fields, with a date
     r"(?i)-- ?original message",
@@ -40,41 +40,41 @@ _QUOTED_MAIL = "|".join(_QUOTE_SIGNS)
 
 def visible_texts(strings: pa.Array) -> pa.Array:
     """Return the strings as a person sees them: with no HTML, and with no quoted earlier mail."""
-    is_suspect = _has_telling_bytes(strings.cast(pa.large_string()))
-    if not is_suspect.any():
-        return strings
-    suspects = found = strings.filter(is_suspect)
-    is_html = _is_html(found)
-    # Some exports escape their HTML, so entities are decoded before it is looked for again.
-    is_escaped = _matches(found, _ENTITY) & ~is_html
-    if is_escaped.any():
-        found = _rewrite(found, is_escaped, _decode_entities)
-        is_html[is_escaped] = _is_html(found.filter(is_escaped))
-    found = _rewrite(found, is_html, html_to_text)
-    found = _rewrite(found, _matches(found, _QUOTED_MAIL), without_quoted_mail)
-    return strings if found is suspects else pc.replace_with_mask(strings, is_suspect, found)
+    data, bounds = string_bytes(strings)
+    is_html = _is_html(strings, _holding(data == ord("<"), bounds))
+    is_escaped = _matches(strings, _holding(data == ord("&"), bounds) & ~is_html, _ENTITY)
+    strings = _rewrite(strings, is_escaped, _decode_entities)
+    # Some exports escape their HTML, so it is looked for again once the entities are decoded.
+    strings = _rewrite(strings, is_html | _is_html(strings, is_escaped), HtmlReader().read)
+    return _rewrite(strings, _matches(strings, _may_quote(strings), _QUOTED_MAIL), without_quoted_mail)
 
 
 def string_bytes(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bytes of an array of large strings, without a copy, and the offsets between the strings."""
+    """Return the bytes of some strings, without a copy, and the offsets between the strings."""
+    strings = strings.cast(pa.large_string())
     _, offsets, content = strings.buffers()
     bounds = np.frombuffer(offsets, np.int64)[strings.offset :][: len(strings) + 1]
     return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
-def _has_telling_bytes(strings: pa.Array) -> np.ndarray:
-    """Tell which strings have `<`, `&` or a line break. No other can hold markup or a quoted mail."""
+def _holding(is_marked: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Tell which strings hold one of the marked bytes."""
+    is_found = np.zeros(len(bounds) - 1, bool)
+    is_found[np.searchsorted(bounds, np.flatnonzero(is_marked), "right") - 1] = True
+    return is_found
+
+
+def _may_quote(strings: pa.Array) -> np.ndarray:
+    """Tell which strings may quote a mail. That takes a line break, and a `>` or a colon."""
     data, bounds = string_bytes(strings)
-    places = np.flatnonzero((data == ord("<")) | (data == ord("&")) | (data == ord("\n")))
-    return np.diff(np.searchsorted(places, bounds)) > 0
+    if not (data == ord("\n")).any():
+        return np.zeros(len(strings), bool)
+    return _holding(data | 4 == ord(">"), bounds)  # the two characters differ only in that bit
 
 
-def _is_html(strings: pa.Array) -> np.ndarray:
-    is_html = _matches(strings, "<[a-zA-Z/!]")
-    if is_html.any():
-        tagged = strings.filter(is_html)
-        is_html[is_html] = _matches(tagged, _HTML) & ~_matches(tagged, _CODE_SAMPLE)
-    return is_html
+def _is_html(strings: pa.Array, among: np.ndarray) -> np.ndarray:
+    has_signs = _matches(strings, among, _HTML)
+    return has_signs & ~_matches(strings, has_signs, _CODE_SAMPLE)
 
 
 def _decode_entities(text: str) -> str:
@@ -82,8 +82,12 @@ def _decode_entities(text: str) -> str:
     return re.sub(_ENTITY, lambda entity: html.unescape(entity[0]), text)
 
 
-def _matches(strings: pa.Array, pattern: str) -> np.ndarray:
-    return np.array(pc.match_substring_regex(strings, pattern).fill_null(False))
+def _matches(strings: pa.Array, among: np.ndarray, pattern: str) -> np.ndarray:
+    """Tell which strings match a pattern. It is tried only on those that `among` marks."""
+    is_match = among.copy()
+    if among.any():
+        is_match[among] = pc.match_substring_regex(strings.filter(among), pattern).fill_null(False)
+    return is_match
 
 
 def _rewrite(strings: pa.Array, is_wanted: np.ndarray, rewrite: Callable[[str], str]) -> pa.Array:
