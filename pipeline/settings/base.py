@@ -80,10 +80,20 @@ class Settings(BaseSettings):
             where = f"{config}: " if name in stored and name not in given else ""
             raise InputError(where + cls._explain(name, problem)) from None
 
+    def refuse_ignored(self, *names: str, because: str) -> None:
+        """Refuse settings that this run would ignore, unless they only restate their defaults.
+
+        Call it from a validator, or from a command once it knows. `because` gives the cause and the remedy, as in
+        "there is no review file. Add --review".
+        """
+        for name in names:
+            if getattr(self, name) != self.declared()[name].default:
+                raise InputError(f"{self._called(name)} would be ignored, because {because}, or leave it out.")
+
     @classmethod
     def _require_utf8(cls, values: Mapping[str, Any]) -> None:
-        """But for the texts to score, where a broken one gets a status."""
-        for name in cls.declared().keys() & values.keys() - {"texts"}:
+        """Refuse a setting that is not UTF-8. The texts to score are exempt, since a broken one gets a status."""
+        for name in cls.declared().keys() & values.keys() - {"texts", "dataset"}:
             for value in values[name] if isinstance(values[name], list) else [values[name]]:
                 if isinstance(value, str | os.PathLike) and not is_utf8(text := os.fspath(value)):
                     raise InputError(
