@@ -15,7 +15,7 @@ import typer
 
 import pipeline
 from pipeline.cli import summaries
-from pipeline.cli.options import parameters_of
+from pipeline.cli.options import GroupedCommand, parameters_of
 from pipeline.cli.terminal import show_log
 from pipeline.results import collected_warnings
 from pipeline.settings.base import Settings
@@ -65,7 +65,7 @@ def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[
     command.__signature__ = Signature(parameters_of(settings))  # type: ignore[attr-defined]
     command.__annotations__ = {}
     summary = str(function.__doc__).partition("\n")[0]
-    app.command(function.__name__.replace("_", "-"), help=summary)(command)
+    app.command(function.__name__.replace("_", "-"), help=summary, cls=GroupedCommand)(command)
 
 
 def _fail(message: str, code: int, as_json: bool, warnings: list[str]) -> None:

@@ -1,22 +1,52 @@
-"""Turns a settings class into Typer parameters. Values stay text here, and the settings class checks them."""
+"""Turns a settings class into Typer parameters, and sorts them into the groups of a command's help.
+
+Values stay text here, and the settings class checks them.
+"""
 
 from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from pipeline.messages import flag
 from pipeline.settings.base import Settings
 from pipeline.settings.conversions import Converted
 
-_FIRST = ("labels", "output", "data", "model", "teacher", "student")
+# The settings under each heading, in the order of the help. Any that is not named here comes last.
+HELP_GROUPS = {
+    "Everyday options": "labels output data model teacher adapt text_column keep multi_label register review dry_run",
+    "Reading the input": "id_column label_column none_label keep_all limit encoding raw_text long_text max_length",
+    "Choosing labels": "threshold template tree shortlist shortlist_model candidates_column text_prompt label_prompt",
+    "Adapting": "examples relearn student encoder sample teacher_sample static_sample rely_on",
+    "Training": "architecture shots validation epochs batch_size learning_rate negatives layers patience seed",
+    "Measuring": "by report against target_precision require_target alias metric margin floor compare_origin",
+    "The review file": "pick review_rows inputs",
+    "What is written": "layout top_k overwrite track attach_report",
+    "Later runs": "on_change prune keep_missing reuse vectors storage checkpoint_steps",
+    "Speed and hardware": "workers runner device dtype",
+    "Faults": "skip_bad_files max_failures max_wait",
+}
+
+
+class GroupedCommand(TyperCommand):
+    """A command whose help shows its options under the headings of HELP_GROUPS."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        parameters = self.get_params(ctx)
+        arguments = " ".join(str(each.name) for each in parameters if each.param_type_name == "argument")
+        entries = {str(each.name): each.get_help_record(ctx) for each in parameters}
+        for heading, names in {"Arguments": arguments, **HELP_GROUPS, "Other options": " ".join(entries)}.items():
+            if rows := [entries.pop(name) for name in names.split() if name in entries]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 def parameters_of(settings: type[Settings]) -> list[Parameter]:
-    declared = settings.declared()
-    names = dict.fromkeys([*(name for name in _FIRST if name in declared), *declared])
+    """Return a parameter for each setting that the command line has, and for --json and --verbose."""
+    names = [name for name in settings.declared() if not settings.on_command_line(name).config_only]
     return [
-        *(_parameter(settings, name) for name in names if not settings.on_command_line(name).config_only),
+        *(_parameter(settings, name) for name in names),
         _keyword("as_json", bool, typer.Option(False, "--json", help="Print one JSON object and nothing else.")),
         _keyword("verbose", bool, typer.Option(False, "--verbose", help="Show libraries' messages and tracebacks.")),
     ]

@@ -1,4 +1,6 @@
+import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -36,6 +38,23 @@ def light_tars(*arguments, cwd=None):
 
 def test_help_needs_neither_torch_nor_ray():
     assert "--text-column" in light_tars("score", "--help").stdout
+
+
+@pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
+def test_help_starts_with_a_few_everyday_flags_and_shows_each_flag_once(command):
+    shown = CliRunner().invoke(app, [command, "--help"]).stdout
+    groups = [re.findall(r"^  (--[\w-]+)", group, re.MULTILINE) for group in shown.split("\n\n")]
+    flags = [flag for group in groups for flag in group]
+    settings = set(inspect.signature(getattr(pipeline, command.replace("-", "_"))).parameters)
+    assert len(flags) == len(set(flags))
+    assert {flag[2:].replace("-", "_") for flag in flags} - settings == {"json", "verbose", "help"}
+    assert max(map(len, groups)) <= 10
+
+
+def test_help_puts_what_a_first_run_needs_before_the_rest():
+    shown = CliRunner().invoke(app, ["score", "--help"]).stdout
+    places = [shown.index(text) for text in ("Everyday options:", "  --labels", "Speed and hardware:", "  --dtype")]
+    assert places == sorted(places)
 
 
 @pytest.mark.parametrize(
