@@ -1,8 +1,8 @@
-"""Label ids as they stand in the cells of a table."""
+"""Reads label ids from the cells of a table, as people, spreadsheets and annotation tools write them."""
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,14 +18,23 @@ from tars_model.texts import holds_text
 
 # The column by which a review file is known.
 REVIEW_MARK = "in_doubt"
+# Label Studio writes several labels as an object with this key.
+CHOICES = "choices"
+_BITS = {"0", "1", "false", "true"}
+# Between the items of a list, as people, pandas and NumPy write one.
+_SEPARATOR = re.compile(r"[;|,\n]|'\s+'")
+_NUMPY_NUMBERS = re.compile(r"\[[\d.\s]+\]")
 
 
 def join_ids(ids: list[str]) -> str:
-    return json.dumps(ids, ensure_ascii=False) if any(";" in id_ for id_ in ids) else "; ".join(ids)
+    """Write several ids as one cell, which `Spellings.split` reads back."""
+    if any(";" in id_ for id_ in ids):
+        return json.dumps(ids, ensure_ascii=False)
+    return "; ".join(ids)
 
 
 def class_names(schema: pa.Schema, column: str) -> list[str] | None:
-    """The names that a column's integers stand for, if the `datasets` library has noted any."""
+    """Return the names that a column's integers stand for, if the `datasets` library has noted any."""
     noted = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     feature = noted.get("info", {}).get("features", {}).get(column, {})
     inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
@@ -33,45 +42,58 @@ def class_names(schema: pa.Schema, column: str) -> list[str] | None:
 
 
 class Spellings:
-    """`loose` also takes what a person or a spreadsheet makes of an id: its name, another case, or 7 for 007."""
+    """The ways in which a cell may name a catalog's labels.
 
-    def __init__(self, catalog: Catalog, none_labels: Collection[str], loose: bool) -> None:
-        self.known = {*catalog.ids, *none_labels}
+    `loose` also takes what a person or a spreadsheet makes of an id: its name, another case, or 7 for 007.
+    `renamed` gives the present id for each former one.
+    """
+
+    def __init__(
+        self, catalog: Catalog, none_labels: Collection[str], loose: bool, renamed: Mapping[str, str] | None = None
+    ) -> None:
+        self.known = {**(renamed or {}), **{id_: id_ for id_ in [*catalog.ids, *none_labels]}}
         self.loose = dict[str, set[str]]()
-        for label in [*catalog, *map(Label, filter(None, none_labels))] if loose else ():
-            for text in (label.id, label.name, label.caption):
-                self.loose.setdefault(_essence(text), set()).add(label.id)
+        if loose:
+            for label in [*catalog, *map(Label, filter(None, none_labels))]:
+                for text in (label.id, label.name, label.caption, *label.former_ids):
+                    self.loose.setdefault(_normalised(text), set()).add(label.id)
 
     def id_of(self, text: str) -> str:
-        """The text without its blanks, if it stands for no id or for several."""
-        for spelling in (text, text := text.strip(), from_cell(text)):
+        """Return the id that a text stands for. If that is none or several, return the text without its blanks."""
+        if text in self.known:
+            return self.known[text]
+        text = text.strip()
+        for spelling in (text, from_cell(text), _as_integer(text)):
             if spelling in self.known:
-                return spelling
-        meant = self.loose.get(_essence(from_cell(text)), set())
+                return self.known[spelling]
+        meant = self.loose.get(_normalised(from_cell(text)), set())
         return next(iter(meant)) if len(meant) == 1 else text
 
-    def split(self, cell: str) -> list[object]:
-        """A list in one cell, as a review file, a person or pandas writes it."""
-        if self.id_of(cell) in self.known:
+    def knows(self, item: object) -> bool:
+        """Tell whether an item of a cell stands for a label."""
+        return self.id_of(str(item)) in self.known
+
+    def split(self, cell: str) -> list[Any]:
+        """Return the items of a list that is written in one cell."""
+        if self.knows(cell):
             return [cell]
         cell = from_cell(cell.strip())
-        with suppress(ValueError):
-            if isinstance(listed := json.loads(cell, parse_float=str), list):
+        with suppress(ValueError, RecursionError):
+            if isinstance(listed := _without_wrapper(json.loads(cell, parse_float=str)), list):
                 return listed
-        # An id may hold a comma or a bar, so those separate only where semicolons give no id.
-        parts = [part for part in cell.split(";") if part.strip()]
-        if any(self.id_of(part) in self.known for part in parts):
-            return [*parts]
-        return [part.strip(" '\"") for part in re.split(r"[;|,]|'\s+'", cell.removeprefix("[").removesuffix("]"))]
-
-
-def _essence(text: str) -> str:
-    text = " ".join(text.replace("_", " ").split()).casefold()
-    return repr(float(text.replace(",", "."))) if re.fullmatch(r"[+-]?\d{1,15}([.,]\d+)?", text) else text
+        if _NUMPY_NUMBERS.fullmatch(cell):
+            return cell[1:-1].split()
+        by_semicolons = [part for part in cell.split(";") if part.strip()]
+        by_any = [part.strip(" '\"") for part in _SEPARATOR.split(cell.removeprefix("[").removesuffix("]"))]
+        # An id may itself hold any separator, so the first reading that gives only ids is taken. doccano writes "a#b".
+        for parts in (by_semicolons, by_any, cell.split("#")):
+            if {self.knows(part) for part in parts if part.strip()} == {True}:
+                return parts
+        return by_semicolons if any(map(self.knows, by_semicolons)) else by_any
 
 
 class LabelColumn:
-    """Reads the ids in one input's label column."""
+    """One input's column of labels."""
 
     def __init__(
         self,
@@ -87,6 +109,8 @@ class LabelColumn:
         self.spellings = spellings
         self.class_names = class_names(file.table.stored_schema, name)
         kind = require_column(file, name, option)
+        if pa.types.is_struct(kind) and CHOICES in kind.names:
+            kind = kind.field(CHOICES).type
         has_json_lists = HAS_LISTS in (file.schema.field(name).metadata or {})
         self.has_lists = _is_list(kind) or has_json_lists or name == "labels" or is_multi_label
         item = kind.value_type if _is_list(kind) else kind
@@ -96,6 +120,7 @@ class LabelColumn:
             raise self._wrong_type(kind)
 
     def ids_in(self, table: pa.Table) -> list[list[str]]:
+        """Return the ids in each row of a batch. One that the catalog lacks is returned as it was written."""
         column = table[self.name]
         if isinstance(column.type, pa.JsonType):  # how `datasets` keeps a column of mixed strings and numbers
             return [self._ids(value and _decoded(value)) for value in column.to_pylist()]
@@ -103,11 +128,19 @@ class LabelColumn:
         values = (column.cast(pa.binary()) if column.type == pa.string() else column).to_pylist()
         return [self._ids(value.decode(errors="replace") if isinstance(value, bytes) else value) for value in values]
 
-    def _ids(self, value: Any) -> list[str]:
-        if self.has_lists and isinstance(value, str):
-            value = self.spellings.split(value)
-        texts = map(self._text, value if isinstance(value, list) else [value])
-        return list(dict.fromkeys(self.spellings.id_of(text) for text in texts if text.strip()))
+    def _ids(self, cell: Any) -> list[str]:
+        items = _without_wrapper(cell)
+        # Where one label is expected, "2,0" may be a number.
+        if isinstance(items, str) and (self.has_lists or not re.fullmatch(r"\d+,\d+", items)):
+            items = self.spellings.split(items)
+        elif not isinstance(items, list):
+            items = [items]
+        texts = [text for text in map(self._text, items) if text.strip()]
+        if len(texts) > len(set(texts)) and {_as_integer(text).lower() for text in texts} <= _BITS:
+            raise self.vectors_refused(cell)
+        if isinstance(cell, str) and texts and not self.has_lists and not any(map(self.spellings.knows, texts)):
+            texts = [cell]  # one unknown label, which may hold a separator
+        return list(dict.fromkeys(map(self.spellings.id_of, texts)))
 
     def _text(self, item: Any) -> str:
         if is_missing(item) or (self.class_names and item == -1):
@@ -130,11 +163,35 @@ class LabelColumn:
             f"(strings or integers) or lists of them. Name another with {self.option}."
         )
 
+    def vectors_refused(self, example: object) -> InputError:
+        """Return the error for a column of 0/1 vectors. A catalog's order has no meaning, so they cannot be read."""
+        return InputError(
+            f"The label column {self.name!r} of {self.file} holds 0/1 vectors, such as {str(example)[:60]}, which do "
+            "not say which place is which label. Replace each with the list of the ids that it marks."
+        )
+
+
+def _normalised(text: str) -> str:
+    """Return a text without what a person or a spreadsheet may change: case, spacing, and the form of a number."""
+    text = " ".join(text.replace("_", " ").split()).casefold()
+    if re.fullmatch(r"[+-]?\d{1,15}([.,]\d+)?", text):
+        return repr(float(text.replace(",", ".")))
+    return text
+
+
+def _as_integer(text: str) -> str:
+    """Turn "2.0" into "2", since pandas writes integers so in a column that has gaps."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", text)
+
+
+def _without_wrapper(value: Any) -> Any:
+    return value[CHOICES] if isinstance(value, dict) and CHOICES in value else value
+
 
 def _decoded(value: str) -> Any:
     try:
         return json.loads(value)
-    except ValueError:  # it leaves a string such as 007 unquoted, taking it for JSON already
+    except ValueError:  # `datasets` leaves a string such as 007 unquoted, taking it for JSON already
         return value
 
 

@@ -1,10 +1,11 @@
-"""Texts with their true labels, checked against a catalog."""
+"""Reads texts with their true labels, and checks those against a catalog."""
 
 import difflib
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -30,14 +31,16 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledOptions:
+    """The choices that say how labelled rows are read."""
+
     text_columns: Sequence[str] = ("text",)
     # None for `label` or `labels`.
     label_column: str | None = None
-    # With None, the data is multi-label if it has lists that are not all of one label.
+    # With None, the data is multi-label if some row has several labels of one task.
     multi_label: bool | None = None
     # A row with one of these belongs to no label.
     none_labels: Sequence[str] = ()
-    # Whether a single-label row with an empty label does too. Otherwise it is skipped.
+    # Whether a single-label row with an empty label belongs to no label too. Otherwise it is skipped.
     empty_is_none: bool = False
     limit: int | None = None
     encoding: str | None = None
@@ -46,9 +49,10 @@ class LabelledOptions:
 
 
 class LabelledData:
-    """Iterating gives batches of usable texts, each with the catalog positions of its labels.
+    """Labelled rows, which are read again on each iteration.
 
-    In a tree, those of their ancestors follow.
+    Iterating gives batches of usable texts, each with the catalog positions of its labels. In a tree, the positions of
+    their ancestors follow.
     """
 
     def __init__(self, given: Sequence[Any], catalog: Catalog, split: str, options: LabelledOptions) -> None:
@@ -68,7 +72,7 @@ class LabelledData:
         self.label_columns = [self._label_column(file) for file in files if file.table.schema]
 
     def _text_columns(self, file: DescribedInput) -> Sequence[str]:
-        """A review file has its own names, whatever the other data's are."""
+        """Return the columns that hold a file's text. A review file has its own name for that."""
         return ["text"] if {REVIEW_MARK, "text"} <= set(file.schema.names) else self.options.text_columns
 
     def _label_column(self, file: DescribedInput) -> LabelColumn:
@@ -80,19 +84,16 @@ class LabelledData:
         exact = [name for name in usual if name in file.table.stored_schema.names]
         name = None if is_review else self.options.label_column
         name = name or next((name for name in [*exact, *usual] if name in file.schema.names), "label")
-        spellings = Spellings(self.catalog, self.none_labels, loose=is_review)
+        spellings = Spellings(self.catalog, self.none_labels, loose=is_review, renamed=self.catalog.renamed)
         return LabelColumn(file, name, spellings, bool(self.options.multi_label))
 
     def __iter__(self) -> Iterator[tuple[pa.Array, list[list[int]]]]:
-        """Reading to the end also settles `multi_label` and `skipped`, and raises for labels that the catalog lacks."""
+        """Yield the batches. Reading to the end settles `multi_label` and `skipped`, and raises for unknown labels."""
         self.skipped = Counter()
         self.empty = 0
         self.groups = []
-        left = self.options.limit or sum(column.file.rows for column in self.label_columns)
         usable = 0
-        for column in self.label_columns:
-            rows = min(left, column.file.rows)
-            left -= rows
+        for column, rows in self._rows_to_read():
             for texts, labels in self._read(column, rows):
                 usable += len(texts)
                 yield texts, labels
@@ -103,18 +104,29 @@ class LabelledData:
                 "Check --text-column and --label-column."
             )
 
+    def _rows_to_read(self) -> Iterator[tuple[LabelColumn, int]]:
+        """Yield each file's label column, with the number of its rows that are within the limit."""
+        left = self.options.limit or sum(column.file.rows for column in self.label_columns)
+        for column in self.label_columns:
+            rows = min(left, column.file.rows)
+            left -= rows
+            yield column, rows
+
     def _read(self, column: LabelColumn, rows: int) -> Iterator[tuple[pa.Array, list[list[int]]]]:
         text_columns = self._text_columns(column.file)
         positions = self.catalog.positions
         unknown = Counter[str]()
+        # Among two labels, no single row shows that the column holds 0/1 vectors: each seems to have both labels.
+        is_all_vectors = rows > 1
         group_column = self.options.group_column
         for _, table in read_batches(column.file, [*text_columns, column.name, *filter(None, [group_column])], 0, rows):
             columns = [table[name] for name in text_columns]
             if column.file.table.is_spreadsheet:
                 columns = [pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1") for text in columns]
             texts, status = clean_texts(join_texts(columns))
-            cells = zip(column.ids_in(table), status, strict=True)
-            found = [self._true_ids(given, code == Status.OK, column) for given, code in cells]
+            cells = column.ids_in(table)
+            is_all_vectors &= all(sorted(given) in ([], ["0", "1"]) for given in cells) and any(cells)
+            found = [self._true_ids(ids, code == Status.OK, column) for ids, code in zip(cells, status, strict=True)]
             kept = {row: ids for row, ids in enumerate(found) if ids is not None}
             unknown.update(id_ for ids in kept.values() for id_ in ids if id_ not in positions)
             if kept and not unknown:
@@ -123,33 +135,62 @@ class LabelledData:
                     self.groups += ["" if is_missing(values[row]) else str(values[row]) for row in kept]
                 labels = [self.catalog.with_ancestors(positions[id_] for id_ in ids) for ids in kept.values()]
                 yield texts.take(list(kept)), labels
+        if is_all_vectors:
+            raise column.vectors_refused([1, 0])
         if unknown:
             raise self._unknown_labels(column.file, unknown)
 
     def _true_ids(self, given: list[str], has_text: bool, column: LabelColumn) -> list[str] | None:
-        """None for a row that is skipped."""
-        is_empty = not given and (not column.has_lists or self.options.multi_label is False)
-        if not has_text or (is_empty and not self.options.empty_is_none):
+        """Return the ids of a row's labels, or None if the row is skipped."""
+        if not has_text or not (given or self._keeps_empty_row(column)):
             self.skipped["no label" if has_text else "no text"] += 1
             return None
-        self.empty += is_empty
-        ids = [id_ for id_ in given if id_ not in self.none_labels]
-        if self.catalog.tree and all(id_ in self.catalog.positions for id_ in ids):  # a whole path is one label
-            ids = [self.catalog.ids[tip] for tip in self.catalog.tips(self.catalog.positions[id_] for id_ in ids)]
-        # One label for each of several tasks is still single-label, and so is none for any of them.
-        tasks = {self.catalog.labels[self.catalog.positions.get(id_, 0)].task for id_ in ids}
-        is_empty_list = not given and not is_empty
-        if len(tasks) < len(ids) or (is_empty_list and len(self.catalog.tasks) == 1):
+        ids = self._own_labels(given)
+        if self._are_several(ids):
             if self.options.multi_label is False:
                 raise InputError(f"{column.file} has rows with several labels. Use --multi-label.")
             self.multi_label = True
         return ids
 
+    def _keeps_empty_row(self, column: LabelColumn) -> bool:
+        """Tell whether a row with an empty cell belongs to no label, as opposed to not having been labelled yet."""
+        if not column.has_lists or self.options.multi_label is False:
+            self.empty += self.options.empty_is_none
+            return self.options.empty_is_none
+        if len(self.catalog.tasks) > 1:
+            return True
+        # A review file has lists only after a multi-label run, and a person has looked at each of its rows.
+        self.multi_label = self.multi_label or REVIEW_MARK in column.file.schema.names or self._has_several_anywhere
+        return self.multi_label
+
+    @cached_property
+    def _has_several_anywhere(self) -> bool:
+        """Look ahead, at the label columns alone, for a row with several labels."""
+        for column, rows in self._rows_to_read():
+            for _, table in read_batches(column.file, [column.name], 0, rows):
+                if any(self._are_several(self._own_labels(given)) for given in column.ids_in(table)):
+                    return True
+        return False
+
+    def _own_labels(self, given: list[str]) -> list[str]:
+        """Leave out the ids that mean no label, and in a tree those that a deeper one implies."""
+        ids = [id_ for id_ in given if id_ not in self.none_labels]
+        if self.catalog.tree and all(id_ in self.catalog.positions for id_ in ids):
+            return [self.catalog.ids[tip] for tip in self.catalog.tips(self.catalog.positions[id_] for id_ in ids)]
+        return ids
+
+    def _are_several(self, ids: list[str]) -> bool:
+        """Tell whether two of the labels share a task. One label for each of several tasks is still single-label."""
+        tasks = {self.catalog.labels[self.catalog.positions.get(id_, 0)].task for id_ in ids}
+        return len(tasks) < len(ids)
+
     @property
     def skipped_rows(self) -> str:
+        """Say in words how many rows were skipped, and why."""
         return " and ".join(f"{counted(count, 'row')} with {reason}" for reason, count in self.skipped.items())
 
     def report(self) -> None:
+        """Log what the last reading skipped or assumed."""
         if self.skipped:
             log.warning("Skipped %s in %s.", self.skipped_rows, self.name)
         if self.empty:
@@ -164,6 +205,6 @@ class LabelledData:
         more = f" It also lacks {listing((other for other, _ in others), 5)}." if others else ""
         return InputError(
             f"{file} has the label {id_!r} on {counted(rows, 'row')}, which the catalog lacks; "
-            f"the nearest id is {nearest!r}.{more} Correct the data, add to the catalog, or give "
-            "--none-label if it means that no label holds."
+            f"the nearest id is {nearest!r}.{more} Correct the data, add to the catalog, list it in a renamed label's "
+            "former_ids, or give --none-label if it means that no label holds."
         )

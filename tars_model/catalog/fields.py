@@ -15,12 +15,15 @@ from tars_model.tables.frames import is_missing
 FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
 # Only adapting reads these, so they are no part of a catalog's records or its fingerprint.
 HINT_FIELDS = ("description", "examples")
+# Only labelled rows are read through it, so it too is no part of the records or the fingerprint.
+FORMER_IDS = "former_ids"
+_UNSCORED_FIELDS = (*HINT_FIELDS, FORMER_IDS)
 # Only --tree reads these.
 TREE_FIELDS = ("parent", "path", "children")
 ID_COLUMNS = ("id", "label", "label_id")
 MOST_LABELS = 500_000
 _WORDING_COLUMNS = ("description", "definition", "title", "text", "wording")
-NOTE_COLUMNS = (*_WORDING_COLUMNS, "examples", "parent", "path", "owner", "note", "notes", "comment")
+NOTE_COLUMNS = (*_WORDING_COLUMNS, "examples", FORMER_IDS, "parent", "path", "owner", "note", "notes", "comment")
 log = logging.getLogger("tars")
 
 
@@ -38,7 +41,7 @@ def field_names(written: Iterable[str]) -> dict[str, str]:
 def known_fields(entry: Any) -> Any:
     if not isinstance(entry, Mapping):
         return entry
-    return {key: entry[name] for key, name in field_names(entry).items()} | fields_named(entry, HINT_FIELDS)
+    return {key: entry[name] for key, name in field_names(entry).items()} | fields_named(entry, _UNSCORED_FIELDS)
 
 
 def fields_named(entry: Any, keys: Iterable[str]) -> dict[str, Any]:
@@ -72,7 +75,7 @@ def warn_of_unused_fields(entries: Sequence[Any], source: object, is_tree: bool)
     written = list(dict.fromkeys(name for entry in entries if isinstance(entry, Mapping) for name in entry))
     known = field_names(written)
     unknown = [name for name in written if name not in known.values()]
-    doubtful = [name for name in unknown if column_key(str(name)) not in (*HINT_FIELDS, *TREE_FIELDS)]
+    doubtful = [name for name in unknown if column_key(str(name)) not in (*_UNSCORED_FIELDS, *TREE_FIELDS)]
     if misspelt := [f"{name!r} (for {field!r}?)" for name in doubtful if (field := _field_meant_by(name))]:
         log.warning("%s has keys that are not used: %s. Correct their spelling.", source, ", ".join(misspelt))
     wordings = [name for name in unknown if column_key(str(name)) in _WORDING_COLUMNS]
@@ -107,4 +110,4 @@ def _is_filled(value: Any) -> bool:
 def _field_meant_by(name: Any) -> str | None:
     key = column_key(str(name))
     anagrams = [field for field in FIELDS if sorted(field) == sorted(key)]
-    return next(iter(anagrams or difflib.get_close_matches(key, (*FIELDS, *HINT_FIELDS), 1, cutoff=0.85)), None)
+    return next(iter(anagrams or difflib.get_close_matches(key, (*FIELDS, *_UNSCORED_FIELDS), 1, cutoff=0.85)), None)

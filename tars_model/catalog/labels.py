@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ import numpy as np
 
 from tars_model.catalog.fields import (
     FIELDS,
+    FORMER_IDS,
     HINT_FIELDS,
     check_label_count,
     is_sequence,
@@ -48,6 +50,8 @@ class Label:
     examples: tuple[str, ...] = field(default=(), compare=False)
     # In a tree, the id of the label above it.
     parent: str | None = None
+    # Ids under which labelled rows may still name it.
+    former_ids: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if not self.id.strip():
@@ -127,6 +131,19 @@ class Catalog:
     def positions(self) -> dict[str, int]:
         """Where each id is in `ids`."""
         return {id_: position for position, id_ in enumerate(self.ids)}
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """Map each former id to the id that its label has now."""
+        present = {id_: id_ for id_ in self.ids}
+        for label in self.labels:
+            for former in label.former_ids:
+                if (other := present.setdefault(former, label.id)) != label.id:
+                    raise InputError(
+                        f"In the catalog, {former!r} stands for both {other!r} and {label.id!r}, so rows with that "
+                        f"label cannot be read. Remove it from the former_ids of {label.id!r}."
+                    )
+        return {former: id_ for former, id_ in present.items() if former != id_}
 
     @cached_property
     def tasks(self) -> dict[str | None, list[int]]:
@@ -282,6 +299,7 @@ def _label(entry: Any, parent: str | None = None) -> Label:
         description=" ".join(_texts(fields.get("description"))),
         examples=_texts(fields.get("examples")),
         parent=parent,
+        former_ids=_former_ids(fields.get(FORMER_IDS)),
     )
 
 
@@ -291,6 +309,15 @@ def _texts(value: Any) -> tuple[str, ...]:
         return ()
     items = value if is_sequence(value) else str(value).splitlines()
     return tuple(text for item in items if not is_missing(item) and (text := str(item).strip()))
+
+
+def _former_ids(value: Any) -> tuple[str, ...]:
+    """Read a list of ids, or a cell that has them one a line or between semicolons, commas or bars."""
+    if isinstance(value, float) and value.is_integer():  # pandas makes floats of integers that have gaps
+        value = int(value)
+    if isinstance(value, str) and "\n" not in value:
+        value = [part.strip(" '\"") for part in re.split(r"[;,|]", value.strip().removeprefix("[").removesuffix("]"))]
+    return _texts(value)
 
 
 def _threshold(text: str) -> float | None:

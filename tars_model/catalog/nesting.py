@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tars_model.catalog.fields import (
     FIELDS,
+    FORMER_IDS,
     ID_COLUMNS,
     NOTE_COLUMNS,
     TREE_FIELDS,
@@ -21,7 +22,7 @@ from tars_model.tables.base import column_key
 from tars_model.tables.frames import is_missing
 
 _OWN_KEYS = (*ID_COLUMNS, *FIELDS, *NOTE_COLUMNS, *TREE_FIELDS)
-_KEYS_WITH_LISTS = ("children", "examples", "path", "notes")
+_KEYS_WITH_LISTS = ("children", "examples", "path", "notes", FORMER_IDS)
 log = logging.getLogger("tars")
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from tars_model.catalog.fields import field_names, fields_named, known_fields
+from tars_model.catalog.fields import FORMER_IDS, field_names, fields_named, known_fields
 from tars_model.catalog.files import read_entries
 from tars_model.catalog.labels import Catalog
 from tars_model.catalog.parents import with_parents
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.errors import InputError
+from tars_model.tables.base import column_key
 from tars_model.tables.formulas import encode_csv
 
 Records = list[dict[str, Any]]
@@ -42,6 +43,9 @@ def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[st
     names = [name for fields in written.values() for name in fields]
     spellings = field_names(names) | fields_named({name: name for name in names}, ["parent"])
     records = catalog.records()
+    for label, record in zip(catalog, records, strict=True):
+        if label.former_ids and label.id not in written:
+            record[FORMER_IDS] = list(label.former_ids)
     paths = [fields_named(fields, ["path"]).get("path") for fields in written.values()]
     if paths and "parent" not in spellings and all(isinstance(path, str) for path in paths):  # these say it already
         records = [{key: value for key, value in record.items() if key != "parent"} for record in records]
@@ -75,8 +79,13 @@ def _columns(records: Records) -> list[str]:
     return list(dict.fromkeys(key for record in records for key in record))
 
 
-def _flat(value: Any) -> Any:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+def _flat(column: str, value: Any) -> Any:
+    """Return a value as one cell. The lists that a catalog reads get an item a line, and other nested values JSON."""
+    if isinstance(value, list) and column_key(column) in ("examples", FORMER_IDS):
+        return "\n".join(" ".join(str(item).splitlines()) for item in value)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return value
 
 
 def _as_csv(records: Records) -> bytes:
@@ -84,7 +93,7 @@ def _as_csv(records: Records) -> bytes:
     columns = _columns(records)
     if "calibrated_for" not in field_names(columns):
         columns.append("calibrated_for")
-    return encode_csv(columns, ([_flat(record.get(column)) for column in columns] for record in records))
+    return encode_csv(columns, ([_flat(column, record.get(column)) for column in columns] for record in records))
 
 
 def _as_parquet(records: Records) -> bytes:
@@ -95,7 +104,7 @@ def _as_parquet(records: Records) -> bytes:
         try:
             return pa.array(values)
         except pa.ArrowException:  # of mixed types
-            return pa.array([value if value is None else str(_flat(value)) for value in values])
+            return pa.array([value if value is None else str(_flat(name, value)) for value in values])
 
     table = pa.table({name: column(name) for name in _columns(records)})
     pq.write_table(table, sink := pa.BufferOutputStream())

@@ -156,3 +156,27 @@ def test_descriptions_and_examples_are_read_and_change_no_fingerprint(tmp_path, 
     assert [(label.description, label.examples) for label in catalog] == [("About a.", ("one, two", "three")), ("", ())]
     assert catalog.fingerprint == Catalog.load({"a": "A", "b": None}).fingerprint
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "id,Former IDs\nbaggage,luggage; 007\nseat,\n"),
+        ("a.csv", 'id,former_ids\nbaggage,"luggage\r\n007"\nseat,\n'),
+        ("a.csv", "id,former_ids\nbaggage,\"['luggage', '007']\"\nseat,[]\n"),
+        ("a.yaml", "baggage: {former_ids: [luggage, 007]}\nseat:\n"),
+        ("a.json", '[{"id": "baggage", "former_ids": "luggage, 007"}, "seat"]'),
+    ],
+)
+def test_former_ids_are_read_and_change_no_fingerprint(tmp_path, caplog, name, text):
+    (tmp_path / name).write_text(text, newline="")
+    catalog = Catalog.load(tmp_path / name)
+    assert catalog.renamed == {"luggage": "baggage", "007": "baggage"}
+    assert catalog.fingerprint == Catalog(["baggage", "seat"]).fingerprint
+    assert not caplog.text
+
+
+def test_a_label_in_a_tree_may_have_former_ids():
+    catalog = Catalog.load({"travel": {"baggage": {"former_ids": ["luggage"]}, "seat": None}}, tree=True)
+    assert catalog.ids == ["travel", "baggage", "seat"]
+    assert catalog.renamed == {"luggage": "baggage"}
