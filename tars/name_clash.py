@@ -13,7 +13,10 @@ OURS = Path(__file__).resolve().parents[1] / "pipeline"
 
 
 def share_the_name_pipeline() -> None:
-    """Where theirs hides ours, `pipeline.x` becomes our submodule on import, and their attribute when it is read."""
+    """Make our submodules importable where a user's module `pipeline` hides our package.
+
+    `import pipeline.x` then gives our submodule, and reading `pipeline.x` gives the user's attribute.
+    """
     spec = find_spec("pipeline")
     if spec is None or (spec.origin and Path(spec.origin).resolve().parent == OURS):
         return
@@ -27,7 +30,7 @@ def share_the_name_pipeline() -> None:
 
     @cache
     def theirs() -> ModuleType:
-        """Not run until it is used, since it may be the very script that imports us."""
+        """Load the user's module on first use, and no sooner, since it may be the very script that imports us."""
         return imported or _load(spec)
 
     class Shared(ModuleType):

@@ -1,4 +1,4 @@
-"""The commands, their exit codes, and the one place where errors become messages."""
+"""Builds the `tars` commands, and turns their errors into messages and exit codes."""
 
 import json
 import logging
@@ -44,6 +44,8 @@ def _tars(
 
 
 def _add(function: Callable[..., Any], settings: type[Settings], show: Callable[[Any], None]) -> None:
+    """Add the command that calls `function`, and prints its result with `show`."""
+
     def command(as_json: bool, verbose: bool, **given: Any) -> None:
         show_log(verbose)
         try:
@@ -91,6 +93,7 @@ _add(pipeline.import_flair, ImportFlairSettings, summaries.show_import)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `tars` command, and exit with its code."""
     # A scheduler's SIGTERM stops a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):

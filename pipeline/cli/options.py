@@ -33,6 +33,7 @@ class GroupedCommand(TyperCommand):
     """A command whose help shows its options under the headings of HELP_GROUPS."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Write each heading under which the command has any options."""
         parameters = self.get_params(ctx)
         arguments = " ".join(str(each.name) for each in parameters if each.param_type_name == "argument")
         entries = {str(each.name): each.get_help_record(ctx) for each in parameters}

@@ -1,4 +1,4 @@
-"""Writing to the terminal. Users' text is shown as text: no markup is read, and no control character passes."""
+"""Writes to the terminal. Users' text is shown as text: no markup is read, and no control character passes."""
 
 import logging
 import re
@@ -13,15 +13,17 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
+    """Return a text with its control characters and broken characters escaped."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:
+    """Print a line of the result."""
     print(printable(text))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """The first column is names, and the others figures."""
+    """Print a table whose first column is names, and whose others are figures."""
     grid = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
         grid.add_column(Text(heading), justify="right" if index else "left", overflow="fold")
@@ -38,6 +40,7 @@ class _Handler(logging.Handler):
 
 
 def show_log(verbose: bool) -> None:
+    """Send the `tars` logger's messages to standard error."""
     logger = logging.getLogger("tars")
     logger.handlers = [_Handler()]
     logger.propagate = False

@@ -1,4 +1,4 @@
-"""`tars import-flair`."""
+"""Runs `tars import-flair`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,15 @@ from tars_model.flair.layouts import FlairModel
 
 @dataclass(frozen=True, kw_only=True)
 class ImportResult(ModelResult):
+    """The result of importing a Flair checkpoint."""
+
     layout: str
-    # For each, its catalog's path in the model folder, how many labels it has, and whether it is multi-label.
+    # For each task, its catalog's path in the model folder, how many labels it has, and whether it is multi-label.
     tasks: dict[str, dict[str, Any]]
 
 
 def run_import(settings: ImportFlairSettings) -> ImportResult:
+    """Convert a Flair checkpoint into a model folder, and log it to MLflow."""
     with local_copy(settings.file) as path:
         model = FlairModel.read(path)
 

@@ -1,4 +1,4 @@
-"""Catalogs, wherever they are stored."""
+"""Loads catalogs from this machine or from an object store."""
 
 import os
 
@@ -9,13 +9,14 @@ from tars_model.catalog.labels import CatalogSource
 
 
 def catalog_file(labels: object) -> StoragePath | None:
-    """None where the labels are given as they are."""
+    """Return the file that `labels` names, or None if it is the labels themselves."""
     if isinstance(labels, str | os.PathLike) and (is_uri(labels) or os.path.isfile(os.path.expanduser(labels))):
         return StoragePath.of(labels)
     return None
 
 
 def load_catalog(source: CatalogSource, encoding: str | None = None, tree: bool = False) -> Catalog:
+    """Load a catalog as `Catalog.load` does, or from a URI."""
     if not is_uri(source):
         return Catalog.load(source, encoding, tree)
     with local_copy(StoragePath.of(str(source))) as path:

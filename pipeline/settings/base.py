@@ -1,4 +1,4 @@
-"""How settings are declared, merged from a YAML file and arguments, and checked."""
+"""Declares settings, merges them from a YAML file and arguments, and explains those that are wrong."""
 
 import difflib
 import os
@@ -19,12 +19,14 @@ from tars_model.catalog.files import local_file
 from tars_model.tables.documents import read_yaml
 from tars_model.tables.text_files import is_utf8
 
-# As a default: it must be given, if only in the config file.
+# The default of a setting that must be given, as a flag or in the config file.
 REQUIRED: Any = ...
 
 
 @dataclass(frozen=True)
 class OnCommandLine:
+    """The way in which the command line shows a setting."""
+
     value_name: str = ""
     is_argument: bool = False
     config_only: bool = False
@@ -40,7 +42,10 @@ def setting(
     config_only: bool = False,
     **limits: Any,
 ) -> Any:
-    """The string below it describes it. `kw_only=False` makes it positional in Python, and `is_argument` in a shell."""
+    """Declare a setting. The string below the declaration is its help.
+
+    `kw_only=False` makes it positional in Python, and `is_argument` does so in a shell.
+    """
     field = Field(default, kw_only=kw_only, alias=alias, **limits)
     field.metadata.append(OnCommandLine(value_name, is_argument, config_only))
     return field
@@ -48,6 +53,8 @@ def setting(
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(setting,))
 class BaseSettings(BaseModel):
+    """A frozen group of settings, which refuses any that it does not declare."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -59,14 +66,14 @@ class BaseSettings(BaseModel):
 
 
 class Settings(BaseSettings):
-    """Those of one command. Positional ones are in the order in which they are first declared, bases first."""
+    """The settings of one command. Positional ones are in the order of their first declaration, bases first."""
 
     config: OptionalText = setting("FILE", default=None)
     """A YAML file of these settings. Those that are given here win."""
 
     @classmethod
     def gather(cls, **given: Any) -> Self:
-        """None means not given."""
+        """Merge the given settings over those of the config file, and check them. None means not given."""
         given = {name: value for name, value in given.items() if value is not None}
         config = given.pop("config", None)
         stored = {} if config is None else read_config(StoragePath.of(config))
@@ -103,16 +110,18 @@ class Settings(BaseSettings):
 
     @classmethod
     def declared(cls) -> dict[str, FieldInfo]:
-        """By the names that users type."""
+        """Return the fields by the names that users type."""
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @classmethod
     def on_command_line(cls, name: str) -> OnCommandLine:
+        """Return the way in which the command line shows a setting."""
         marks = (mark for mark in cls.declared()[name].metadata if isinstance(mark, OnCommandLine))
         return next(marks, OnCommandLine())
 
     @classmethod
     def _called(cls, name: str) -> str:
+        """Return a setting's name as messages show it."""
         shown = cls.on_command_line(name)
         if shown.is_argument:
             return shown.value_name
@@ -120,6 +129,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def _explain(cls, name: str, problem: Mapping[str, Any]) -> str:
+        """Put one of pydantic's errors into the user's words."""
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if not name or isinstance(problem.get("ctx", {}).get("error"), InputError):
             return reason
@@ -137,7 +147,7 @@ class Settings(BaseSettings):
 
 
 def read_config(file: StoragePath) -> dict[str, Any]:
-    """Values stay text, for their settings to interpret."""
+    """Read a YAML file of settings. Values stay text, for their settings to interpret."""
     with local_copy(file) as path:
         try:
             stored = read_yaml(local_file(path).in_encoding(None)) or {}
@@ -149,5 +159,5 @@ def read_config(file: StoragePath) -> dict[str, Any]:
 
 
 def setting_names(values: Mapping[Any, Any]) -> dict[str, Any]:
-    """Keys may be spelt like their flags."""
+    """Return the values under their settings' names, since keys may be spelt like flags. Nulls are left out."""
     return {str(key).lstrip("-").replace("-", "_"): value for key, value in values.items() if value is not None}

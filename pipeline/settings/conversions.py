@@ -1,4 +1,4 @@
-"""The types of settings that a caller gives in one form and a command gets in another."""
+"""Defines the types of settings that a caller gives in one form and a command gets in another."""
 
 import codecs
 import os
@@ -11,7 +11,7 @@ from pydantic import PlainValidator
 from pipeline.storage.path import StoragePath
 from tars_model import InputError
 from tars_model.catalog.labels import CatalogSource
-from tars_model.tables.frames import Frame, is_frame, is_table
+from tars_model.tables.frames import Frame, is_table
 from tars_model.texts import Texts, text_column_of
 
 Given = TypeVar("Given")
@@ -21,7 +21,7 @@ Data = Location | Frame | Mapping[str, Any] | Sequence[Location | Frame | Mappin
 
 
 class Converted(Generic[Given, Value]):
-    """Only for type checkers: they take an argument's type from `__set__`, and an attribute's from `__get__`."""
+    """A setting's two types. Type checkers take an argument's from `__set__`, and an attribute's from `__get__`."""
 
     if TYPE_CHECKING:
 
@@ -45,11 +45,10 @@ def _texts(value: Any) -> list[str]:
 
 
 def _data(value: Any) -> list[Any]:
-    """What is neither a path nor a table is left for a source to accept or refuse."""
-    items = (
-        [value] if is_table(value) and not (isinstance(value, list | tuple) and is_frame(value[0])) else _items(value)
-    )
-    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    """Return a list of inputs. What is neither a path nor a table is left for a source to accept or refuse."""
+    if is_table(value):
+        return [value]
+    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in _items(value)]
 
 
 def _documents(value: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Makes a function of a command, whose arguments are its settings for `help`, editors and type checkers alike."""
+"""Makes each command a function whose arguments are its settings, for `help`, editors and type checkers alike."""
 
 import functools
 import inspect
@@ -21,6 +21,7 @@ Returned = TypeVar("Returned")
 def takes(
     settings: Callable[Arguments, Chosen],
 ) -> Callable[[Callable[[Chosen], Returned]], Callable[Arguments, Returned]]:
+    """Return a decorator that turns a function of a settings object into a function of the settings themselves."""
     settings_class: Any = settings
     fields = settings_class.declared()
     parameters = sorted((_parameter(name, field) for name, field in fields.items()), key=lambda each: each.kind)

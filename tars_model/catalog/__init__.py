@@ -1,4 +1,4 @@
-"""Labels, their tasks, and the files that hold them."""
+"""This package holds labels, their tasks and trees, and reads and writes catalog files."""
 
 from tars_model.catalog.labels import Catalog, CatalogSource, Label, check_template
 

@@ -1,4 +1,4 @@
-"""The fields of a label under the names that people give them, and what they may have meant by other names."""
+"""Finds a label's fields under the names that people give them, and warns of fields that go unused."""
 
 import difflib
 import logging
@@ -28,7 +28,7 @@ log = logging.getLogger("tars")
 
 
 def field_names(written: Iterable[str]) -> dict[str, str]:
-    """For each of FIELDS that some of these names stand for, that name."""
+    """Map each of FIELDS to the name under which it was written, such as `Label ID` for `id`."""
     names = {column_key(str(name)): name for name in written}
     found = {key: names[key] for key in FIELDS if key in names}
     if id_column := next((key for key in ID_COLUMNS if key in names), None):
@@ -39,23 +39,29 @@ def field_names(written: Iterable[str]) -> dict[str, str]:
 
 
 def known_fields(entry: Any) -> Any:
+    """Return an entry's fields under their usual names, without the tree's and the user's own."""
     if not isinstance(entry, Mapping):
         return entry
     return {key: entry[name] for key, name in field_names(entry).items()} | fields_named(entry, _UNSCORED_FIELDS)
 
 
 def fields_named(entry: Any, keys: Iterable[str]) -> dict[str, Any]:
+    """Return those of an entry's fields that have one of these names, in any case or spacing."""
     names = {column_key(str(name)): name for name in entry} if isinstance(entry, Mapping) else {}
     return {key: entry[names[key]] for key in keys if key in names}
 
 
 def check_label_count(count: int, source: object) -> None:
+    """Refuse a catalog that has too many labels."""
     if count > MOST_LABELS:
         raise InputError(f"{source} has {count:,} labels, over the limit of {MOST_LABELS:,}. Split it up.")
 
 
 def check_not_a_tree(mapping: Mapping[Any, Any], source: object) -> None:
-    """Under a label, a list or keys that no other label has are its children, and not notes about it."""
+    """Refuse a mapping in which a label has other labels under it.
+
+    A list under a label holds its children, and so does a mapping whose keys no other label has.
+    """
     uses = Counter(key for value in mapping.values() if isinstance(value, Mapping) for key in value)
 
     def is_child(key: Any) -> bool:
@@ -71,7 +77,7 @@ def check_not_a_tree(mapping: Mapping[Any, Any], source: object) -> None:
 
 
 def warn_of_unused_fields(entries: Sequence[Any], source: object, is_tree: bool) -> None:
-    """Other fields are the user's own business, unless they were probably meant for the model."""
+    """Warn of fields that were probably meant for the model and do not reach it. Any others are the user's own."""
     written = list(dict.fromkeys(name for entry in entries if isinstance(entry, Mapping) for name in entry))
     known = field_names(written)
     unknown = [name for name in written if name not in known.values()]
@@ -100,6 +106,7 @@ def _warn_of_unused_tree(entries: Sequence[Any], source: object) -> None:
 
 
 def is_sequence(value: Any) -> bool:
+    """Tell whether a value is a list, a tuple or an array."""
     return isinstance(value, list | tuple | np.ndarray)
 
 
@@ -108,6 +115,7 @@ def _is_filled(value: Any) -> bool:
 
 
 def _field_meant_by(name: Any) -> str | None:
+    """Return the field of which a name looks like a misspelling, if there is one."""
     key = column_key(str(name))
     anagrams = [field for field in FIELDS if sorted(field) == sorted(key)]
     return next(iter(anagrams or difflib.get_close_matches(key, (*FIELDS, *_UNSCORED_FIELDS), 1, cutoff=0.85)), None)

@@ -1,4 +1,4 @@
-"""Catalog files and tables, read into entries that know where they stand. Every value stays text."""
+"""Reads catalog files and tables into entries, each with its place for messages. Every value stays text."""
 
 import logging
 import os
@@ -36,7 +36,7 @@ Entries = list[tuple[str, Any]]
 
 
 def read_entries(source: Any, encoding: str | None = None, tree: bool = False) -> tuple[Entries, str]:
-    """The entries of a table in memory, a file or a comma-separated list, and what to call it in messages."""
+    """Return the entries of a table in memory, a file or a comma-separated list, and its name for messages."""
     if is_frame(source):
         return _table_entries(open_frame(source, _request(None, tree)), "The table"), "The table"
     text = os.fspath(source)
@@ -54,15 +54,17 @@ def read_entries(source: Any, encoding: str | None = None, tree: bool = False) -
 
 
 def numbered_entries(entries: Iterable[Any]) -> Entries:
+    """Give each entry its number as its place."""
     return [(f"entry {number}", entry) for number, entry in enumerate(entries, 1)]
 
 
 def local_file(path: Path) -> TableFile:
+    """Return a file on this machine in the form that the table readers take."""
     return TableFile(str(path), partial(pa.OSFile, os.fsencode(path)))
 
 
 def has_comments(path: Path, encoding: str | None) -> bool:
-    """Whether a YAML file has any. The scanner skips them, so they lie between its tokens."""
+    """Tell whether a file is YAML with comments. The scanner skips them, so they lie between its tokens."""
     if local_file(path).suffix not in YAML_SUFFIXES:
         return False
     text = yaml_text(local_file(path).in_encoding(encoding))
@@ -71,12 +73,12 @@ def has_comments(path: Path, encoding: str | None) -> bool:
 
 
 def _request(encoding: str | None, tree: bool) -> TableRequest:
-    """A table needs one of these columns."""
+    """Ask for the columns of which a catalog needs at least one."""
     return TableRequest((*_REQUEST_COLUMNS, "path") if tree else _REQUEST_COLUMNS, encoding=encoding)
 
 
 def _folder_entries(folder: Path, tree: bool) -> Entries:
-    """As Spark writes a table."""
+    """Read a folder of `part-` files, as Spark writes a table."""
     parts = [path for path in sorted(folder.iterdir()) if path.name.startswith("part-")]
     if not parts:
         raise InputError(f"The catalog {folder} is a folder. Name the catalog file inside it.")
@@ -130,7 +132,7 @@ def _table_entries(table: Table, name: object) -> Entries:
 
 
 def _typed_entries(file: TableFile, tree: bool) -> Entries:
-    """Of the formats in which a catalog need not be a table."""
+    """Read a text, YAML or JSON file, in which a catalog need not be a table."""
     if file.suffix in ("", ".txt"):
         lines = enumerate((line.strip() for line in file.read_text().split("\n")), 1)
         kept = [(f"line {number}", line) for number, line in lines if not (is_filler(line) or _COMMENT.fullmatch(line))]
@@ -148,7 +150,7 @@ def _typed_entries(file: TableFile, tree: bool) -> Entries:
 
 
 def _is_wrapper(document: dict[str, Any]) -> bool:
-    """`labels: {name: ...}` is a label of that id."""
+    """Tell whether the key `labels` holds the catalog. In `labels: {name: ...}` it is the id of a label."""
     return isinstance(document["labels"], list) or not field_names(document["labels"])
 
 
@@ -159,7 +161,7 @@ def _listed_entries(items: list[Any], file: TableFile) -> Iterator[Any]:
 
 
 def keyed_entries(mapping: Mapping[Any, Any], source: object) -> Iterator[dict[str, Any]]:
-    """From a mapping of each id to its name or its fields. The key is the id, whatever else the entry says."""
+    """Yield the entries of a mapping from id to name or fields. The key is the id, whatever the fields say."""
     check_not_a_tree(mapping, source)
     for id_, value in mapping.items():
         fields = value if isinstance(value, Mapping) else {"name": value}

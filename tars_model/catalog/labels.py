@@ -1,4 +1,4 @@
-"""Labels and the catalog that holds them."""
+"""Defines a label and the catalog that holds labels, and checks both as they are made."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ PATH_JOINER = ": "
 
 @dataclass(frozen=True)
 class Label:
-    """`id` goes to the output as it is; `name` is the wording that the model reads."""
+    """A label. Its `id` goes to the output as it is, and its `name` is the wording that the model reads."""
 
     id: str
     name: str = ""
@@ -68,13 +68,13 @@ class Label:
 
     @property
     def caption(self) -> str:
-        """For people: the id, and the name too where the id looks like a code."""
+        """Return the label as people see it: its id, and its name too where the id looks like a code."""
         is_code = any(map(str.isdigit, self.id)) and self.name != self.id.replace("_", " ")
         return f"{self.id} ({self.name})" if is_code else self.id
 
 
 class Catalog:
-    """The labels to score, each id once."""
+    """A catalog holds the labels to score, each id once."""
 
     def __init__(self, labels: Iterable[Label | str | Mapping[str, Any]], source: str = "The catalog") -> None:
         entries = numbered_entries(labels)
@@ -84,12 +84,12 @@ class Catalog:
 
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, Any]]) -> Catalog:
-        """From what `records` gave, parents included."""
+        """Rebuild a catalog from what `records` returned, parents included."""
         return cls(_label(record, record.get("parent")) for record in records)
 
     @classmethod
     def load(cls, source: CatalogSource, encoding: str | None = None, tree: bool = False) -> Catalog:
-        """From a file, a table, a comma-separated string, a list of ids or labels, or a mapping of id to name.
+        """Load a file, a table, a comma-separated string, a list of ids or labels, or a mapping of id to name.
 
         With `tree`, each label's parent is read too: from `parent`, from `path`, or from nesting.
         """
@@ -124,12 +124,12 @@ class Catalog:
 
     @cached_property
     def ids(self) -> list[str]:
-        """In the catalog's order."""
+        """List the ids, in the catalog's order."""
         return [label.id for label in self.labels]
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        """Where each id is in `ids`."""
+        """Map each id to its position in `ids`."""
         return {id_: position for position, id_ in enumerate(self.ids)}
 
     @cached_property
@@ -147,7 +147,7 @@ class Catalog:
 
     @cached_property
     def tasks(self) -> dict[str | None, list[int]]:
-        """The positions of each task's labels, in the order of the tasks' names. Labels without one are under None."""
+        """Map each task to its labels' positions, in the order of the tasks' names. None stands for no task."""
         members: dict[str | None, list[int]] = {}
         for position, label in enumerate(self.labels):
             members.setdefault(label.task, []).append(position)
@@ -155,7 +155,7 @@ class Catalog:
 
     @cached_property
     def task_numbers(self) -> np.ndarray:
-        """For each label, the place of its task in `tasks`."""
+        """Give each label the position of its task in `tasks`."""
         numbers = np.zeros(len(self), np.int64)
         for number, members in enumerate(self.tasks.values()):
             numbers[members] = number
@@ -163,32 +163,32 @@ class Catalog:
 
     @cached_property
     def roots(self) -> list[str]:
-        """The ids that have no parent: all of them, unless it is a tree."""
+        """List the ids that have no parent, which is all of them unless the catalog is a tree."""
         return [label.id for label in self.labels if not label.parent]
 
     @cached_property
     def choices(self) -> list[np.ndarray]:
-        """The sets of positions from which a text gets one label each: the tasks, or a tree's leaves."""
+        """List the groups of positions from which a text gets one label each: the tasks, or a tree's leaves."""
         return [self.tree.leaves] if self.tree else [np.array(members) for members in self.tasks.values()]
 
     def with_ancestors(self, positions: Iterable[int]) -> list[int]:
-        """In a tree a label implies those above it, which then follow it."""
+        """Return the positions, followed in a tree by those of their ancestors."""
         return self.tree.with_ancestors(positions) if self.tree else list(positions)
 
     def tips(self, positions: Iterable[int]) -> list[int]:
-        """Without those that the others imply."""
+        """Return the positions, without any that is an ancestor of another of them."""
         return self.tree.tips(positions) if self.tree else list(positions)
 
     @cached_property
     def flattened(self) -> Catalog:
-        """The same labels with no tree, each named as a model reads it: after its ancestors."""
+        """Return the same labels with no tree, each with its ancestors' names before its own, as a model reads it."""
         if not self.tree:
             return self
         names = [PATH_JOINER.join(self.labels[step].name for step in path) for path in self.tree.paths]
         return Catalog(replace(label, name=name, parent=None) for label, name in zip(self.labels, names, strict=True))
 
     def check_tasks(self, source: object = "The catalog") -> Catalog:
-        """For deciding by task. A gap or a second spelling is a slip, which would silently make another task."""
+        """Refuse a task that is missing or spelt in two ways, since either slip would silently make another task."""
         if None in self.tasks and len(self.tasks) > 1:
             ids = listing((self.ids[position] for position in self.tasks[None]), 5)
             raise InputError(f"{source} gives some labels a task, but not {ids}. Give every label one, or none.")
@@ -199,7 +199,7 @@ class Catalog:
         return self
 
     def without(self, ids: Iterable[str]) -> Catalog:
-        """The labels that have none of these ids, and in a tree are under none."""
+        """Return the catalog without these ids, and in a tree without their descendants."""
         unwanted = [self.positions[id_.strip()] for id_ in ids if id_.strip() in self.positions]
         if not unwanted:
             return self
@@ -207,26 +207,26 @@ class Catalog:
         return Catalog(label for position, label in enumerate(self.labels) if position not in dropped)
 
     def uncalibrated(self) -> Catalog:
-        """Without the thresholds that were fitted to some model's scores."""
+        """Return the catalog without the thresholds that were fitted to some model's scores."""
         return Catalog(replace(x, threshold=None, calibrated_for=None) if x.calibrated_for else x for x in self.labels)
 
     def wordings(self, template: str) -> list[str]:
-        """What the model reads for each label. Only `{}` is replaced: any other braces in the template are text."""
+        """Return what the model reads for each label. Only `{}` is replaced, and any other braces are text."""
         return [check_template(template).replace("{}", label.name) for label in self.flattened]
 
     def records(self) -> list[dict[str, Any]]:
-        """A dict for each label, of the fields that it has and that scoring reads."""
+        """Return a dict for each label, with the fields that it has and that scoring reads."""
         keys = (*FIELDS, "parent")
         return [{key: value for key in keys if (value := getattr(label, key)) is not None} for label in self.labels]
 
     @property
     def hints(self) -> list[str]:
-        """Which of the fields that only adapting reads it has."""
+        """Name the fields that some label has and that only adapting reads."""
         return [key for key in HINT_FIELDS if any(getattr(label, key) for label in self.labels)]
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for any order of the same labels, since order changes no result."""
+        """Return a hash of the records. It ignores the labels' order, which changes no result."""
         return fingerprint_json(sorted(self.records(), key=lambda record: record["id"]))
 
 
@@ -236,6 +236,7 @@ CatalogSource: TypeAlias = (
 
 
 def check_template(template: str) -> str:
+    """Return a template, or refuse it if it has no place for the label."""
     if "{}" not in template:
         raise InputError(
             f"The template {template!r} has no {{}}. Put {{}} where the label goes, as in 'This text is about {{}}.'"
@@ -244,6 +245,7 @@ def check_template(template: str) -> str:
 
 
 def _checked(entries: list[tuple[str, Any]], source: str) -> tuple[Label, ...]:
+    """Make a label of each entry, and refuse duplicate ids or an empty catalog."""
     check_label_count(len(entries), source)
     labels = []
     seen = dict[str, str]()
@@ -304,7 +306,7 @@ def _label(entry: Any, parent: str | None = None) -> Label:
 
 
 def _texts(value: Any) -> tuple[str, ...]:
-    """From a list, or from a cell that has one a line."""
+    """Read the texts of a list, or of a cell that has one a line."""
     if is_missing(value):
         return ()
     items = value if is_sequence(value) else str(value).splitlines()

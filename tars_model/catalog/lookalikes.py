@@ -1,4 +1,4 @@
-"""Labels that differ to a person but not to a model, such as two emoji that its vocabulary lacks."""
+"""Finds labels that differ to a person but not to a model, such as two emoji that its vocabulary lacks."""
 
 import logging
 from collections.abc import Hashable, Sequence
@@ -11,7 +11,7 @@ log = logging.getLogger("tars")
 
 
 def warn_of_lookalikes(model: str, catalog: Catalog, readings: Sequence[Hashable]) -> None:
-    """`readings` has what the model sees of each label."""
+    """Warn of labels that the model reads as the same. `readings` has what it sees of each label."""
     ids_by_reading: dict[Hashable, list[str]] = {}
     for id_, reading in zip(catalog.ids, readings, strict=True):
         ids_by_reading.setdefault(reading, []).append(id_)

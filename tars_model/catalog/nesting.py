@@ -1,4 +1,4 @@
-"""Labels nested in YAML, JSON or Python, as a list in which each names its parent."""
+"""Turns labels that are nested in YAML, JSON or Python into a list in which each names its parent."""
 
 import logging
 from collections import Counter
@@ -33,7 +33,10 @@ class _Entry(NamedTuple):
 
 
 def unnest(document: Any, source: object) -> Rows:
-    """A label's id is the one that it is given, or its key. A key that is used twice gives way to its path."""
+    """Return a row for each nested label, with its parent's id.
+
+    A label with no id of its own takes its key, or its whole path if another label has the same key.
+    """
     nodes = []
     for node in _walk(document, (), source):
         nodes.append(node)
@@ -55,6 +58,7 @@ def unnest(document: Any, source: object) -> Rows:
 
 
 def _walk(level: Any, above: tuple[str, ...], source: object) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+    """Yield each label's path of keys and its fields, parents first."""
     for key, fields, children in _siblings(level, source):
         if len(above) >= MOST_LEVELS:
             raise InputError(f"{source} is over the limit of {MOST_LEVELS} levels for a tree. Flatten it.")
@@ -63,6 +67,7 @@ def _walk(level: Any, above: tuple[str, ...], source: object) -> Iterator[tuple[
 
 
 def _siblings(level: Any, source: object) -> Iterator[_Entry]:
+    """Yield the labels of one level, which may be a mapping, a list or a single label."""
     if is_missing(level):
         return
     if isinstance(level, Mapping) and not (
@@ -82,14 +87,14 @@ def _siblings(level: Any, source: object) -> Iterator[_Entry]:
 
 
 def _is_field(key: Any, value: Any) -> bool:
-    """A label may itself be called `name` or `children`. It then has nothing under it, or other labels."""
+    """Tell a field from a label that is called `name` or `children`, which has nothing or other labels under it."""
     name = column_key(str(key))
     has_labels = isinstance(value, Mapping) or is_sequence(value)
     return name in _OWN_KEYS and not is_missing(value) and (not has_labels or name in _KEYS_WITH_LISTS)
 
 
 def _listed(item: Mapping[Any, Any], source: object) -> _Entry:
-    """One that stands in a list, and names itself."""
+    """Read a label that is an item of a list, and has its id among its fields."""
     own = known_fields(item) | fields_named(item, TREE_FIELDS)
     fields = {key: value for key, value in item.items() if column_key(str(key)) != "children"}
     if "id" not in own and steps_of(own.get("path")):
@@ -102,7 +107,7 @@ def _listed(item: Mapping[Any, Any], source: object) -> _Entry:
 
 
 def _keyed(key: str, value: Any, source: object) -> _Entry:
-    """Under a key stands its name, its children, or its fields."""
+    """Read a label that is the key of a mapping. The value is its name, its children or its fields."""
     if is_sequence(value):
         return _Entry(key, {}, value)
     if not isinstance(value, Mapping):

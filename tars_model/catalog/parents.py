@@ -1,4 +1,4 @@
-"""Each label's parent, from a `parent` or from a `path` column, and the path that follows from those."""
+"""Finds each label's parent from a `parent` or a `path` column, and checks that the labels form a tree."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ Rows = list[tuple[str, dict[str, Any]]]
 
 
 def with_parents(written: Rows, source: object) -> Rows:
-    """The fields that scoring reads, with each parent's id. Where there are both, `parent` counts and not `path`."""
+    """Return each label's known fields, with its parent's id. Where there are both, `parent` wins over `path`."""
     entries = [(where, entry if isinstance(entry, Mapping) else {"id": entry}) for where, entry in written]
     rows = [(where, known_fields(entry) | fields_named(entry, ("parent", "path"))) for where, entry in entries]
     if any(_text(fields.get("parent")) for _, fields in rows):
@@ -68,12 +68,13 @@ def _text(value: Any) -> str:
 
 
 def steps_of(path: Any) -> tuple[str, ...]:
+    """Split a path such as `Arts > Music` into its names."""
     steps = path if is_sequence(path) else re.split(r"\s+>\s+", _text(path))
     return tuple(filter(None, map(_text, steps)))
 
 
 def trace_paths(parents: Mapping[str, str | None], places: Sequence[str], source: object) -> list[list[int]]:
-    """`parents` has every id, in order. For each, it gives the positions from its root down to itself."""
+    """Return, for each label, the positions from its root down to itself. `parents` has every id, in order."""
     positions = {id_: position for position, id_ in enumerate(parents)}
     paths = []
     for id_ in parents:
@@ -96,7 +97,7 @@ def trace_paths(parents: Mapping[str, str | None], places: Sequence[str], source
 
 
 def check_distinct_paths(paths: Sequence[tuple[str, ...]], places: Sequence[str], source: object) -> None:
-    """Of names. A model could not tell two such labels apart."""
+    """Refuse two labels with the same names along their paths, since a model could not tell them apart."""
     seen: dict[tuple[str, ...], str] = {}
     for path, where in zip(paths, places, strict=True):
         if path in seen:

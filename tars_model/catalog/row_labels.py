@@ -1,4 +1,4 @@
-"""A list of labels for each text, where only those are to be scored."""
+"""Holds the candidates of each text, for runs that score only some labels of each row."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -16,10 +16,12 @@ ID_LISTS = pa.list_(pa.string())
 
 
 class RowLabels:
+    """The candidate labels of some texts, as pairs of a row and a catalog position."""
+
     def __init__(
         self, id_lists: IdLists, catalog: Catalog, source: object = "The candidates", first_row: int = 0
     ) -> None:
-        """A missing list counts as an empty one. `source` and `first_row` are for the error about an unknown id."""
+        """Look up the ids. A missing list counts as empty, and `source` and `first_row` place an error."""
         if catalog.tree:
             raise InputError("Candidates cannot be combined with a tree, whose paths need every score. Give one.")
         is_arrow = isinstance(id_lists, pa.Array | pa.ChunkedArray)
@@ -39,7 +41,7 @@ class RowLabels:
         self.positions = positions.to_numpy()
 
     def mask(self, start: int, count: int) -> np.ndarray:
-        """Texts × labels, for so many texts from `start` on."""
+        """Return a mask of texts × labels that marks the candidates of `count` texts, from the row `start` on."""
         own = slice(*np.searchsorted(self.rows, [start, start + count]))
         is_wanted = np.zeros((count, self.labels), bool)
         is_wanted[self.rows[own] - start, self.positions[own]] = True
@@ -47,6 +49,6 @@ class RowLabels:
 
 
 def _from_python(cells: Iterable[Any]) -> pa.Array:
-    """A lone id stands for a list of one."""
+    """Make an Arrow array of lists of ids. A lone id stands for a list of one."""
     lists = (cell if isinstance(cell, Iterable) and not isinstance(cell, str) else [cell] for cell in cells)
     return pa.array([[str(id_) for id_ in ids if not is_missing(id_)] for ids in lists], ID_LISTS)

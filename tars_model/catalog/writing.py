@@ -1,4 +1,4 @@
-"""Catalogs as files, in each format that can hold a threshold."""
+"""Writes catalogs as files, in each format that can hold a threshold."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -21,18 +21,19 @@ Records = list[dict[str, Any]]
 
 
 def write_catalog(catalog: Catalog, path: Path) -> None:
+    """Write a catalog in the format that the file's name stands for."""
     path.write_bytes(encode_catalog(catalog, path.name))
 
 
 def save_catalog(catalogs: Sequence[Catalog], model: Path) -> None:
-    """Those that a model was trained on, as one. Where they share an id, the first one's label stands."""
+    """Save the catalogs that a model was trained on as one. Where they share an id, the first one's label wins."""
     records = {record["id"]: record for catalog in reversed(catalogs) for record in catalog.records()}
     ids = dict.fromkeys(id_ for catalog in catalogs for id_ in catalog.ids)
     write_catalog(Catalog.from_records(records[id_] for id_ in ids).uncalibrated(), model / CATALOG_FILE)
 
 
 def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[str, Any]] | None = None) -> bytes:
-    """In the format that a file's name stands for. `written` has each id's fields as its source had them."""
+    """Return the bytes of a catalog file called `name`. `written` has each id's fields as its source had them."""
     encode = _ENCODERS.get(Path(name).suffix.lower())
     if encode is None:
         raise InputError(f"{name} cannot hold a catalog with thresholds. End it with .csv, .yaml, .json or .parquet.")
@@ -53,19 +54,19 @@ def encode_catalog(catalog: Catalog, name: str, written: Mapping[str, Mapping[st
 
 
 def _as_written(record: dict[str, Any], written: Mapping[str, Any], spellings: Mapping[str, str]) -> dict[str, Any]:
-    """The user's fields keep their names and places, and ours that they lack come last."""
+    """Merge a record into the user's own fields, which keep their names and places."""
     respelt = {name: spellings[key] for key, name in field_names(written).items()}
     theirs = {respelt.get(name, name): _plain(value) for name, value in written.items()}
     return theirs | {spellings.get(key, key): value for key, value in record.items()}
 
 
 def _plain(value: Any) -> Any:
-    """A date from Parquet, say, has no form in JSON."""
+    """Return a value in JSON's types, so that one such as a date from Parquet becomes text."""
     return json.loads(json.dumps(value, default=str))
 
 
 def written_fields(path: Path, encoding: str | None, tree: bool) -> dict[str, dict[str, Any]]:
-    """For each id in a catalog file, the fields of its entry in the user's spelling and order."""
+    """Map each id in a catalog file to the fields of its entry, in the user's spelling and order."""
     written, name = read_entries(path, encoding, tree)
     rows = with_parents(written, name) if tree else [(where, known_fields(entry)) for where, entry in written]
     return {

@@ -1,1 +1,1 @@
-"""Checkpoints of Flair's TARSClassifier, read without Flair."""
+"""This package reads checkpoints of Flair's TARSClassifier, without Flair."""

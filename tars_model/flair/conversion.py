@@ -34,7 +34,7 @@ _MOST_SPARE_ROWS = 128
 
 
 def convert(model: FlairModel, folder: Path, tokenizer: str | None = None) -> None:
-    """`tokenizer` is a folder or a Hub name, and takes the place of the one that the file holds or names."""
+    """Write a model folder. `tokenizer` is a folder or a Hub name, and replaces the one that the file gives."""
     with quiet_libraries():
         encoder = _encoder(model)
         loaded = _tokenizer(model, tokenizer)
@@ -58,7 +58,7 @@ def convert(model: FlairModel, folder: Path, tokenizer: str | None = None) -> No
 
 
 def catalog_files(model: FlairModel) -> dict[str, str]:
-    """A file for each task, whose name is safe and unique even where case is ignored."""
+    """Name a catalog file for each task. The names are safe, and unique even where case is ignored."""
     files: dict[str, str] = {}
     for task in model.tasks:
         stem = re.sub(r"[^\w-]+", "_", task).strip("_")[:60] or "task"
@@ -69,6 +69,7 @@ def catalog_files(model: FlairModel) -> dict[str, str]:
 
 
 def _encoder(model: FlairModel) -> Any:
+    """Rebuild the Transformers encoder, and check that the weights and the head fit it."""
     generation = {name for name in transformers.GenerationConfig().to_dict() if not name.endswith("_token_id")}
     settings = {k: v for k, v in model.config.items() if k not in generation and not _DROPPED_SETTING.fullmatch(k)}
     weights = {name: tensor for name, tensor in model.encoder.items() if not _UNUSED_WEIGHT.fullmatch(name)}
@@ -112,7 +113,7 @@ def _tokenizer(model: FlairModel, given: str | None) -> Any:
 
 
 def _pairing_as_flair(model: FlairModel, tokenizer: Any) -> Any:
-    """Flair joins label and text into one sequence, so all of it is segment 0, and the separator is its own."""
+    """Return a tokenizer that joins label and text as Flair does: all in segment 0, with Flair's separator."""
     backend = tokenizer.backend_tokenizer
     probe = backend.encode("a")
     if probe.ids[0] != tokenizer.cls_token_id or not tokenizer.sep_token:

@@ -1,4 +1,7 @@
-"""Where Flair keeps the parts of a TARS classifier: today, and in 0.8, which pickled the inner classifier whole."""
+"""Finds the parts of a TARS classifier in a Flair checkpoint.
+
+It knows the current layout, and that of Flair 0.8, which pickled the inner classifier whole.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,16 @@ _HEAD_PREFIX = "tars_model.decoder."
 
 @dataclass(frozen=True)
 class FlairTask:
+    """A task that a Flair model was trained on."""
+
     catalog: Catalog
     multi_label: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class FlairModel:
+    """The parts of a Flair TARS classifier that a model folder needs."""
+
     path: Path
     layout: str
     config: dict[str, Any]
@@ -34,11 +41,12 @@ class FlairModel:
     # A zip of the tokenizer's files. Flair 0.8 kept only its name.
     tokenizer_archive: bytes | None
     tokenizer_name: str
-    # The one that was current comes first.
+    # The task that was current when the model was saved comes first.
     tasks: dict[str, FlairTask]
 
     @classmethod
     def read(cls, path: Path) -> FlairModel:
+        """Read a checkpoint, or say why it cannot be imported."""
         stored = read_checkpoint(path)
         _check_kind(stored, path)
         try:
@@ -97,6 +105,7 @@ def _check_pooling(embeddings: dict[str, Any], path: Path) -> None:
 
 
 def _below(weights: dict[str, Any], *prefixes: str) -> dict[str, Tensor]:
+    """Read the tensors whose names start with one of the prefixes, and take the prefix off."""
     return {
         name.removeprefix(prefix): tensor.read()
         for name, tensor in weights.items()
@@ -106,7 +115,7 @@ def _below(weights: dict[str, Any], *prefixes: str) -> dict[str, Tensor]:
 
 
 def _task(attributes: dict[str, Any]) -> FlairTask | None:
-    """A label's default name has spaces for underscores, which is the wording that Flair makes of it."""
+    """Read a task, or return None if it has no labels. A label's default name is the wording that Flair gives it."""
     items = (item.decode() for item in _state(attributes["label_dictionary"])["idx2item"])
     ids = [id_ for id_ in items if id_.strip() and id_ != "<unk>"]
     multi_label = bool(attributes.get("multi_label", True))

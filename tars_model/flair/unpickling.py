@@ -39,7 +39,7 @@ _INERT = re.compile(
 
 
 class StandIn:
-    """Takes the place of an object, and keeps the state that it would have been given."""
+    """An inert object that takes the place of a pickled one, and keeps the state that was meant for it."""
 
     state: Any = None
 
@@ -57,7 +57,7 @@ class _Storage:
 
 
 class StoredTensor:
-    """Read only when it is asked for, since a file may also hold an optimiser's state."""
+    """A tensor that is read only when it is asked for, since a file may also hold an optimiser's state."""
 
     def __init__(
         self, storage: _Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object
@@ -66,6 +66,7 @@ class StoredTensor:
         self.view = (shape, strides, offset)
 
     def read(self) -> torch.Tensor:
+        """Read the tensor from the file."""
         if self.storage.read is None:
             raise ValueError("a tensor has no data")
         return torch.frombuffer(bytearray(self.storage.read()), dtype=self.storage.dtype).as_strided(*self.view)
@@ -105,7 +106,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_checkpoint(path: Path) -> Any:
-    """Its containers, with a StoredTensor for each tensor and a StandIn for any other object."""
+    """Return a checkpoint's containers, with a StoredTensor for each tensor and a StandIn for any other object."""
     try:
         with path.open("rb") as stream:
             start = stream.peek(1024)[:1024]
@@ -124,10 +125,12 @@ def read_checkpoint(path: Path) -> Any:
 
 
 def damaged(path: Path, error: Exception) -> InputError:
+    """Return the error for a checkpoint that cannot be parsed."""
     return InputError(f"{path} is damaged or cut short ({first_line(error)[:200]}). Copy or download it again.")
 
 
 def not_tars(path: Path, reason: str) -> InputError:
+    """Return the error for a file that is no Flair TARS classifier."""
     return InputError(f"{path} is not a Flair TARS classifier: {reason}. Give a file that TARSClassifier.save wrote.")
 
 
@@ -148,7 +151,7 @@ def _read_archive(path: Path) -> Any:
 
 
 def _read_legacy(stream: IO[bytes], path: Path) -> Any:
-    """Before torch 1.6: five pickles, then each storage after its length."""
+    """Read the format from before torch 1.6: five pickles, then each storage after its length."""
 
     def read(start: int, size: int) -> bytes:
         with path.open("rb") as file:

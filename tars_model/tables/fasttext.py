@@ -18,6 +18,7 @@ class MarkedLines(Table):
     lines: Table
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+        """Yield batches of texts and labels, each with the number of its first row."""
         for first, lines in _as_bytes(self.lines, start):
             texts = pa.array([_MARK.sub(b"", line).strip() for line in lines], pa.binary()).view(pa.string())
             labels = [[id_.decode(errors="replace") for id_ in _MARK.findall(line)] for line in lines]
