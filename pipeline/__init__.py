@@ -1,39 +1,4 @@
-"""What the `tars` commands do, as functions. Their arguments are the commands' flags."""
+"""Runs TARS models over corpora. It offers the names of `pipeline.api`, where each command is a function."""
 
-from pipeline.api import (
-    InputError,
-    TarsError,
-    adapt,
-    calibrate,
-    distill,
-    evaluate,
-    export,
-    finetune,
-    import_flair,
-    predict,
-    promote,
-    ray_session,
-    report,
-    rollback,
-    score,
-    tag,
-)
-
-__all__ = [
-    "InputError",
-    "TarsError",
-    "adapt",
-    "calibrate",
-    "distill",
-    "evaluate",
-    "export",
-    "finetune",
-    "import_flair",
-    "predict",
-    "promote",
-    "ray_session",
-    "report",
-    "rollback",
-    "score",
-    "tag",
-]
+from pipeline.api import *  # noqa: F403
+from pipeline.api import __all__ as __all__

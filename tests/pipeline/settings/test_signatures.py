@@ -47,6 +47,11 @@ def test_public_classes_and_methods_have_docstrings(package):
 PROGRAM = """
 from pathlib import Path
 import pipeline
+import tars
+tars.Catalog.load("labels.csv").ids
+tars.Catalog.load("labels.csv").idz  # wrong
+tars.score("a.csv", labels="x,y", output="out", limit=5)
+tars.score("a.csv", labels="x,y", output="out", limit="five")  # wrong
 pipeline.score(["a.csv", Path("b.csv")], ["x", "y"], Path("out"), keep="day", limit=5, on_change="rescore")
 pipeline.finetune("train.csv", labels="labels.csv", output="model", epochs=2).output
 pipeline.score("a.csv", labels="x,y", output="out", limit="five")  # wrong
@@ -59,6 +64,7 @@ pipeline.evaluate("test.csv", labels="x,y").acuracy  # wrong
 @pytest.mark.slow
 def test_mypy_accepts_right_calls_and_refuses_wrong_ones(monkeypatch):
     monkeypatch.chdir(CHECKOUT)
-    printed, _, _ = mypy.run(["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "-c", PROGRAM])
+    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-implicit-reexport"]
+    printed, _, _ = mypy.run([*options, "-c", PROGRAM])
     refused = [int(line) for line in re.findall(r"^<string>:(\d+): error", printed, re.MULTILINE)]
     assert refused == [number for number, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")]
