@@ -13,6 +13,7 @@ from pipeline.commands.score.inventory import Inventory
 from pipeline.commands.score.kept_columns import with_kept_columns
 from pipeline.commands.score.precision import check_precision
 from pipeline.commands.score.result import ScoreResult
+from pipeline.commands.score.rules import options_for_corpus
 from pipeline.messages import counted
 from pipeline.models.scorer import Scorer, ScorerOptions
 from pipeline.output.folder import OutputFolder
@@ -51,8 +52,11 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
     catalog = scorer.catalog if scorer else settings.plain_catalog()
     options = settings.scorer_options(settings.model, settings.scores_kept)
     run = ScoringRun(settings, began)
-    resumed = None if scorer else run.unfinished_scorer(options, catalog)
-    scorer = scorer or resumed or Scorer.resolve(options, catalog)
+    resumed = None
+    if scorer is None:
+        options = options_for_corpus(settings, options, catalog, run.inventory)
+        resumed = run.unfinished_scorer(options, catalog)
+        scorer = resumed or Scorer.resolve(options, catalog)
     if settings.dry_run:
         old = run.old_output(scorer)
         return estimate(settings, scorer, run.plan(scorer), old)
