@@ -39,6 +39,14 @@ class Projection:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Truncation(Projection):
+    """A last step that keeps only the first `width` numbers of a vector, as Matryoshka models allow."""
+
+    kind: str = "truncate"
+    width: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class DualHead:
     pooling: tuple[str, ...] = ("mean",)
     pool_prompt: bool = True
@@ -49,6 +57,11 @@ class DualHead:
     # score = sigmoid(scale × cosine + bias). Before training these only spread cosines over 0 to 1.
     scale: float = 10.0
     bias: float = -4.0
+
+    @property
+    def width(self) -> int | None:
+        """Return the width that vectors are truncated to, or None if they are kept whole."""
+        return next((step.width for step in self.projections if isinstance(step, Truncation)), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +87,7 @@ class ModelCard:
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> ModelCard:
         dual = stored.get("dual", {})
-        steps = tuple(Projection(**step) for step in dual.get("projections", ()))
+        steps = tuple((Truncation if "width" in step else Projection)(**step) for step in dual.get("projections", ()))
         nested: dict[str, Any] = {
             "pair": PairHead(**stored["pair"]) if stored.get("pair") else None,
             "dual": DualHead(**dual | {"pooling": tuple(dual.get("pooling", ["mean"])), "projections": steps}),

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from tars_model.checkpoints import hub
 from tars_model.checkpoints.card import CARD_FILE, FORMAT_VERSION, WEIGHTS_FILE, ModelCard
-from tars_model.checkpoints.foreign import infer_card, read_json
+from tars_model.checkpoints.foreign import infer_card, read_json, was_misread
 from tars_model.errors import InputError, first_line
 from tars_model.fingerprints import fingerprint_file, fingerprint_json
 
@@ -56,9 +56,11 @@ class Checkpoint:
             card = _read_card(folder)
             files = _model_files(folder, card)
             fingerprint = fingerprint_json({file: fingerprint_file(folder / file) for file in files})
+            # Scores that were stored while a part of the model was ignored are wrong, and must not pass for its own.
             if card.kind == "static" and _has_folded_table(folder / card.encoder_path):
-                # Scores that were stored while those tensors were ignored are wrong, and must not pass for its own.
                 fingerprint = fingerprint_json([fingerprint, "folded"])
+            if was_misread(folder, card):
+                fingerprint = fingerprint_json([fingerprint, "settings applied"])
         except (SafetensorError, OSError) as error:
             raise InputError(
                 f"The model {name} has damaged weights ({first_line(error)}). Copy or download it again."

@@ -7,10 +7,14 @@ from typing import Any
 
 from safetensors import safe_open
 
-from tars_model.checkpoints.card import WEIGHTS_FILE, DualHead, ModelCard, PairHead, Projection
+from tars_model.checkpoints.card import CARD_FILE, WEIGHTS_FILE, DualHead, ModelCard, PairHead, Projection, Truncation
 from tars_model.errors import InputError
 
 NLI_TEMPLATE = "This example is about {}."
+# The names of the prompt for texts, in order of preference.
+_TEXT_PROMPTS = ("document", "passage", "corpus")
+# For each first module of a sentence-transformers model, the modules that may follow it.
+_MODULES = {"Transformer": {"Pooling", "Dense", "Normalize", "LayerNorm"}, "StaticEmbedding": {"Normalize"}}
 _TRUE = re.compile(r"entail.*|true")
 _FALSE = [re.compile(r"contradict.*"), re.compile(r"(not|non|no)[ _-]?entail.*|false")]
 _POOLING_FLAGS = {
@@ -79,8 +83,31 @@ def is_setfit(folder: Path) -> bool:
 
 
 def declared_prompts(folder: Path) -> dict[str, str]:
-    settings = read_json(folder / "config_sentence_transformers.json", {})
-    return {name: prompt for name, prompt in (settings.get("prompts") or {}).items() if prompt}
+    """Return a sentence-transformers model's prompts by name. An empty prompt says that none is wanted."""
+    return {name: prompt or "" for name, prompt in (_model_settings(folder).get("prompts") or {}).items()}
+
+
+def encoder_settings(encoder_folder: Path) -> dict[str, Any]:
+    """Return the settings of a sentence-transformers model's first module, if it has any."""
+    return read_json(encoder_folder / "sentence_bert_config.json", {})
+
+
+def _model_settings(folder: Path) -> dict[str, Any]:
+    return read_json(folder / "config_sentence_transformers.json", {})
+
+
+def was_misread(folder: Path, card: ModelCard) -> bool:
+    """Return whether scores may be stored that ignored this model's empty prompts, length limit or truncation."""
+    if card.kind not in ("dual", "static") or (folder / CARD_FILE).exists():
+        return False
+    prompts = declared_prompts(folder)
+    default = _model_settings(folder).get("default_prompt_name", "")
+    return bool(
+        (not card.dual.text_prompt and any(map(prompts.get, [*_TEXT_PROMPTS, default])))
+        or (not card.dual.label_prompt and prompts.get(default))
+        or card.max_length != encoder_settings(folder / card.encoder_path).get("max_seq_length")
+        or card.dual.width
+    )
 
 
 def _has_head_weights(folder: Path) -> bool:
@@ -93,37 +120,48 @@ def _has_head_weights(folder: Path) -> bool:
 
 def _sentence_transformer_card(folder: Path) -> ModelCard:
     modules = [(module["type"].rpartition(".")[2], module["path"]) for module in read_json(folder / "modules.json")]
-    first, encoder_path = modules[0]
-    steps = modules[1:]
-    known = {"Transformer": {"Pooling", "Dense", "Normalize", "LayerNorm", "Dropout"}, "StaticEmbedding": {"Normalize"}}
-    if unknown := [first] if first not in known else [kind for kind, _ in steps if kind not in known[first]]:
+    (first, encoder_path), *steps = (module for module in modules if module[0] != "Dropout")
+    if reason := _why_no_embedding(folder, first, steps):
         raise InputError(
-            f"{folder} uses the sentence-transformers module {unknown[0]}, which is not supported. "
-            "Choose a model that embeds a text as one dense vector."
+            f"{folder} {reason}, which tars cannot score with. Choose a model that embeds a text as one dense vector, "
+            "or a cross-encoder that is saved for sequence classification."
         )
-    encoder = read_json(folder / encoder_path / "sentence_bert_config.json", {})
+    encoder = encoder_settings(folder / encoder_path)
     if "message" in (encoder.get("modality_config") or {}):
         raise _needs_chat_template(folder)
-    settings = read_json(folder / "config_sentence_transformers.json", {})
-    pooling: dict[str, Any] = next(
-        (read_json(folder / at / "config.json") for kind, at in steps if kind == "Pooling"), {}
-    )
+    pooling = read_json(folder / steps[0][1] / "config.json") if first == "Transformer" else {}
     modes = pooling.get("pooling_mode") or [mode for flag, mode in _POOLING_FLAGS.items() if pooling.get(flag)]
+    projections = [_projection(folder, kind, path) for kind, path in steps if kind != "Pooling"]
+    if width := _model_settings(folder).get("truncate_dim"):
+        projections.append(Truncation(width=width))
     prompts = declared_prompts(folder)
-
-    def prompt(*names: str) -> str:
-        return next((prompts[name] for name in (*names, settings.get("default_prompt_name")) if name in prompts), "")
-
     head = DualHead(
         pooling=(modes,) if isinstance(modes, str) else tuple(modes) or ("mean",),
         pool_prompt=pooling.get("include_prompt", True),
-        projections=tuple(_projection(folder, kind, at) for kind, at in steps if kind not in ("Pooling", "Dropout")),
-        text_prompt=prompt("document", "passage", "corpus"),
-        label_prompt=prompt("query"),
+        projections=tuple(projections),
+        text_prompt=next((prompts[name] for name in _TEXT_PROMPTS if name in prompts), ""),
+        label_prompt=prompts.get("query", ""),
         lower_case=bool(encoder.get("do_lower_case")),
     )
     kind = "dual" if first == "Transformer" else "static"
-    return ModelCard(kind=kind, dual=head, encoder_path=encoder_path, max_length=encoder.get("max_seq_length"))
+    max_length = encoder.get("document_length") or encoder.get("max_seq_length")
+    return ModelCard(kind=kind, dual=head, encoder_path=encoder_path, max_length=max_length)
+
+
+def _why_no_embedding(folder: Path, first: str, steps: list[tuple[str, str]]) -> str | None:
+    """Return why a sentence-transformers model does not give one usable vector for a text, or None if it does."""
+    settings = _model_settings(folder)
+    kinds = [kind for kind, _ in steps]
+    if settings.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        return f"is a sentence-transformers model of the type {settings['model_type']}"
+    if unknown := [first] if first not in _MODULES else [kind for kind in kinds if kind not in _MODULES[first]]:
+        return f"uses the sentence-transformers module {unknown[0]}"
+    if first == "Transformer" and kinds[:1] != ["Pooling"]:
+        return "has no Pooling module after its Transformer, and so gives a vector for each token"
+    widths = [read_json(folder / path / "config.json").get("out_features") for kind, path in steps if kind == "Dense"]
+    if 1 in (*widths, settings.get("truncate_dim")):
+        return "gives a single number for a text"
+    return None
 
 
 def _projection(folder: Path, kind: str, path: str) -> Projection:

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.checkpoints.foreign import declared_prompts, is_setfit
+from tars_model.checkpoints.foreign import declared_prompts, encoder_settings, is_setfit
 from tars_model.errors import InputError
 from tars_model.fingerprints import fingerprint_json
 from tars_model.tokens.tokeniser import Tokeniser
@@ -62,6 +62,8 @@ class ModelOverrides:
                 "near a text is to each label's name. To teach it your labels, run `tars finetune` on it.",
                 checkpoint.name,
             )
+        if tokens := encoder_settings(checkpoint.encoder_folder).get("query_length"):
+            log.warning("%s cuts queries at %d tokens, but tars never cuts a label.", checkpoint.name, tokens)
         if not self.prompts and checkpoint.card.kind != "pair":
             _warn_of_unused_prompts(checkpoint)
         return self.apply(checkpoint)
@@ -70,7 +72,7 @@ class ModelOverrides:
 def _warn_of_unused_prompts(checkpoint: Checkpoint) -> None:
     used = (checkpoint.card.dual.text_prompt, checkpoint.card.dual.label_prompt)
     prompts = declared_prompts(checkpoint.folder)
-    if unused := [f"{name} ({shlex.quote(prompt)})" for name, prompt in prompts.items() if prompt not in used]:
+    if unused := [f"{name} ({shlex.quote(prompt)})" for name, prompt in prompts.items() if prompt not in ("", *used)]:
         log.warning(
             "%s declares prompts that are not being used: %s. If it needs them, give the one for documents as "
             "--text-prompt and the one for queries as --label-prompt. --text-prompt %s keeps things as they are.",

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from tars_model.checkpoints.card import WEIGHTS_FILE, ModelCard, Projection
+from tars_model.checkpoints.card import WEIGHTS_FILE, ModelCard, Projection, Truncation
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.networks.packed_bert import packed_pass
 from tars_model.networks.stock import call_stock, lean_pass, load_stock
@@ -73,7 +73,7 @@ class _Step(nn.Module):
     def __init__(self, step: Projection, folder: Path) -> None:
         super().__init__()
         self.step = step
-        if step.kind == "normalize":
+        if step.kind in ("normalize", "truncate"):
             return
         file = folder / step.path / WEIGHTS_FILE
         weights = load_file(file) if file.exists() else torch.load(file.with_name("pytorch_model.bin"), "cpu")
@@ -87,6 +87,8 @@ class _Step(nn.Module):
         self.load_state_dict(weights)
 
     def forward(self, vectors_BD: Tensor) -> Tensor:
+        if isinstance(self.step, Truncation):
+            return vectors_BD[:, : self.step.width]
         if self.step.kind == "normalize":
             return nn.functional.normalize(vectors_BD, dim=-1)
         vectors_BD = vectors_BD.to(next(self.parameters()).dtype)

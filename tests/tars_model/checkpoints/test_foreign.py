@@ -2,19 +2,26 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
+from sentence_transformers import SentenceTransformer
 
 import pipeline
 from pipeline.inputs.columns import RowSizes
+from pipeline.output.vectors import VectorStore
 from pipeline.runners.pools import Pool
 from pipeline.runners.scoring.sizing import UnitSizer
 from pipeline.settings.scoring import PredictSettings
+from pipeline.storage.path import StoragePath
 from tars_model import Classifier, InputError
+from tars_model.checkpoints.card import DualHead
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.decisions.scores import sigmoid
 from tars_model.fingerprints import fingerprint_file, fingerprint_json
+from tests.learners import learner_for, trained
 from tests.tiny import LABELS, tiny_model, toy_rows
 
 TEXTS = toy_rows(6)["text"]
@@ -27,6 +34,11 @@ def static_model(folder, dual_model, **tensors):
     module = {"name": "0", "path": ".", "type": "sentence_transformers.models.StaticEmbedding"}
     (folder / "modules.json").write_text(json.dumps([module]))
     return folder
+
+
+def is_known_by_its_files_alone(model):
+    checkpoint = Checkpoint.open(model)
+    return checkpoint.fingerprint == fingerprint_json({x: fingerprint_file(model / x) for x in checkpoint.files})
 
 
 @pytest.fixture
@@ -52,13 +64,81 @@ def test_model2vecs_mapping_and_weights_are_applied(tmp_path, dual_model, table)
     plain = static_model(tmp_path / "plain", dual_model, embeddings=table[mapping] * weights[:, None])
     found, expected = (Classifier.load(model).score(TEXTS, LABELS) for model in (folded, plain))
     np.testing.assert_allclose(found, expected, atol=1e-5)
-
-    def is_known_by_its_files_alone(model):
-        checkpoint = Checkpoint.open(model)
-        return checkpoint.fingerprint == fingerprint_json({x: fingerprint_file(model / x) for x in checkpoint.files})
-
     # So scores that were stored while those tensors were ignored are not reused.
-    assert (is_known_by_its_files_alone(plain), is_known_by_its_files_alone(folded)) == (True, False)
+    assert not is_known_by_its_files_alone(folded)
+    assert is_known_by_its_files_alone(plain)
+
+
+def write_settings(model, encoder=None, **settings):
+    (model / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    (model / "sentence_bert_config.json").write_text(json.dumps(encoder or {}))
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_new_model"),
+    [
+        ({"prompts": {"query": "query ", "document": ""}, "default_prompt_name": "query"}, True),
+        ({"prompts": {"query": "query "}, "default_prompt_name": "query"}, True),
+        ({"prompts": {"document": "passage "}, "default_prompt_name": "document"}, True),
+        ({"prompts": {"document": "", "passage": "passage "}}, True),
+        ({"truncate_dim": 8}, True),
+        ({"encoder": {"document_length": 6}}, True),
+        ({"prompts": {"query": "query ", "document": "passage "}, "default_prompt_name": "query"}, False),
+        ({"prompts": {"query": "query ", "document": ""}, "default_prompt_name": None}, False),
+        ({"encoder": {"max_seq_length": 6}, "model_type": "SentenceTransformer"}, False),
+    ],
+)
+def test_saved_settings_give_the_librarys_vectors(copy_of_dual, settings, is_new_model):
+    write_settings(copy_of_dual, **settings)
+    library = SentenceTransformer(str(copy_of_dual), device="cpu")
+    texts = library.encode_document(TEXTS, normalize_embeddings=True)
+    labels = library.encode_query(LABELS, normalize_embeddings=True)
+    classifier = Classifier.load(copy_of_dual, engine="torch")
+    np.testing.assert_allclose(classifier.embed(TEXTS), texts, atol=1e-5)
+    np.testing.assert_allclose(classifier.score(TEXTS, LABELS), sigmoid(10 * texts @ labels.T - 4), atol=2e-5)
+    # Scores that ignored these settings are not reused, and all other models keep theirs.
+    assert is_known_by_its_files_alone(copy_of_dual) != is_new_model
+
+
+def test_truncated_vectors_are_exported_trained_and_stored_apart_from_whole_ones(copy_of_dual, tmp_path):
+    write_settings(copy_of_dual, truncate_dim=8)
+    classifier = Classifier.load(copy_of_dual)
+    assert classifier.embed(TEXTS).shape == (6, 8)
+    assert trained(tmp_path / "trained", learner_for(copy_of_dual, "dual", steps=1)).embed(TEXTS).shape == (6, 8)
+
+    card = classifier.checkpoint.card
+    whole = Classifier.load(replace(classifier.checkpoint, card=replace(card, dual=DualHead())))
+    stores = [VectorStore.open(StoragePath.of(tmp_path), encoder, ["text"]) for encoder in (classifier, whole)]
+    assert stores[0].folder != stores[1].folder
+
+
+def test_a_limit_on_queries_is_warned_of(copy_of_dual, caplog):
+    write_settings(copy_of_dual, encoder={"query_length": 4})
+    Classifier.load(copy_of_dual)
+    assert "cuts queries at 4 tokens, but tars never cuts a label" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("steps", "settings", "reason"),
+    [
+        (["Pooling", "Dense"], {"model_type": "CrossEncoder"}, "of the type CrossEncoder"),
+        (["Dense"], {"model_type": "ColBERT"}, "of the type ColBERT"),
+        (["Dense"], {}, "a vector for each token"),
+        ([], {}, "a vector for each token"),
+        (["Pooling", "Dense"], {}, "a single number"),
+        (["Pooling"], {"truncate_dim": 1}, "a single number"),
+        (["Pooling", "LSTM"], {}, "module LSTM"),
+    ],
+)
+def test_a_model_that_gives_no_vector_for_a_text_is_refused(copy_of_dual, steps, settings, reason):
+    paths = {"Transformer": "", "Pooling": "1_Pooling", "Dense": "2_Dense", "LSTM": "2_LSTM"}
+    modules = [{"path": paths[kind], "type": f"any.models.{kind}"} for kind in ["Transformer", *steps]]
+    (copy_of_dual / "modules.json").write_text(json.dumps(modules))
+    (copy_of_dual / "2_Dense").mkdir()
+    (copy_of_dual / "2_Dense/config.json").write_text('{"in_features": 32, "out_features": 1}')
+    write_settings(copy_of_dual, **settings)
+    with pytest.raises(InputError, match=reason):
+        Classifier.load(copy_of_dual)
 
 
 @pytest.mark.parametrize("file", ["chat_template.jinja", "tokenizer_config.json"])
@@ -107,7 +187,8 @@ def test_max_length_cuts_texts_as_a_shorter_model_would(request, kind, room):
     model, words = request.getfixturevalue(kind), ("goal soup moon " * 10).split()
     short, whole = (Classifier.load(model, max_length=most, engine="torch") for most in (20, None))
     found = short.score(" ".join(words), LABELS, template="{}")
-    assert (found.statuses, whole.score(" ".join(words), LABELS).statuses) == (["truncated"], ["ok"])
+    assert found.statuses == ["truncated"]
+    assert whole.score(" ".join(words), LABELS).statuses == ["ok"]
     np.testing.assert_allclose(found, whole.score(" ".join(words[:room]), LABELS, template="{}"), atol=1e-5)
 
 
