@@ -1,9 +1,13 @@
 """Where and how a model runs, and the choice of engine that follows."""
 
+import logging
 import math
 import os
+import re
 import shutil
+import subprocess
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, Protocol, get_args
 
 import numpy as np
@@ -18,6 +22,11 @@ Dtype = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 EngineName = Literal["auto", "torch", "stock"]
 ONNX_DTYPES = ("float32", "int8")
 GPU_TOKEN_BUDGET = 32_768
+OVERFLOW_WARNING = "The model overflows in float16, so it runs in %s from here on."
+
+# Unless this is set before it is imported, torch sends some products on a GPU to Triton, which needs a C compiler.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+log = logging.getLogger("tars")
 
 
 class Engine(Protocol):
@@ -25,12 +34,16 @@ class Engine(Protocol):
         """The network's output for each sequence, in their order. There is at least one."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Runtime:
+    """Where and how a model runs. An engine changes `dtype` if the model overflows in float16."""
+
     device: str
     dtype: str
     threads: int
     engine: EngineName
+    dtype_after_overflow: str = "bfloat16"
+    has_overflowed: bool = False
 
     @classmethod
     def choose(
@@ -42,6 +55,8 @@ class Runtime:
         on_gpu = device != "cpu" and has_cuda()
         if device == "cuda" and not on_gpu:
             raise no_gpu()
+        if device == "auto" and not on_gpu:
+            _warn_of_unused_gpu()
         if on_gpu and dtype == "int8":
             raise InputError("--dtype int8 is for CPUs, and this would run on a GPU. Add --device cpu.")
         return cls(
@@ -53,16 +68,46 @@ class Runtime:
 
 
 def no_gpu() -> InputError:
-    return InputError("The device 'cuda' was asked for, but there is no GPU that torch can use. Use --device cpu.")
+    """Return the error for `--device cuda` where there is no usable GPU."""
+    return InputError(
+        f"The device 'cuda' was asked for, but there is no GPU that torch can use. {_gpu_problem()}Use --device cpu."
+    )
 
 
 def has_cuda() -> bool:
+    """Return whether this machine has a GPU that torch can use."""
     # Importing torch takes seconds, so first look for any sign of a driver.
     if not (os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg") or shutil.which("nvidia-smi")):
         return False
     import torch
 
-    return torch.cuda.is_available()
+    if not torch.cuda.is_available():
+        return False
+    # A build has no kernels for GPUs older than its oldest architecture.
+    major, minor = torch.cuda.get_device_capability()
+    return 10 * major + minor >= min(map(int, re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))), default=0)
+
+
+def _gpu_problem() -> str:
+    """Return sentences on why torch cannot use the GPU that the driver lists, or nothing if it lists none."""
+    program = shutil.which("nvidia-smi")
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not program or is_hidden or subprocess.run([program, "--list-gpus"], capture_output=True).returncode:
+        return ""
+    import torch
+
+    if torch.version.cuda is None:
+        return "This machine has a GPU, but its torch is the CPU build. Install a CUDA build from pytorch.org. "
+    return (
+        f"This machine's GPU or its driver is too old for torch's build for CUDA {torch.version.cuda} (CUDA 13 needs "
+        "driver 580 or later, and a T4 or newer). Update the driver, or install a build for an earlier CUDA. "
+    )
+
+
+@cache  # so that a process warns once
+def _warn_of_unused_gpu() -> None:
+    if problem := _gpu_problem():
+        log.warning("%sThe model runs on the CPU.", problem)
 
 
 def usable_cores() -> int:

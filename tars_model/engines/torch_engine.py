@@ -1,20 +1,21 @@
 """The GPU path, which also serves models that do not export, and the stock module when it is asked for."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.engines.runtime import GPU_TOKEN_BUDGET, Runtime, gpu_width_step, in_order
+from tars_model.engines.runtime import GPU_TOKEN_BUDGET, OVERFLOW_WARNING, Runtime, gpu_width_step, in_order
 from tars_model.errors import TarsError
 from tars_model.networks.attention import without_cudnn_attention
-from tars_model.networks.loading import load_network
+from tars_model.networks.loading import Network, load_network
 from tars_model.tokens.sequences import Batch, Sequences
 
 TOKEN_BUDGETS = {"cpu": 1024, "cuda": GPU_TOKEN_BUDGET}
+log = logging.getLogger("tars")
 
 
 def to_tensors(batch: Batch, device: torch.device) -> list[torch.Tensor]:
@@ -25,41 +26,61 @@ def to_tensors(batch: Batch, device: torch.device) -> list[torch.Tensor]:
     return [tensor.pin_memory().to(device, non_blocking=True).long() for tensor in tensors]
 
 
-def _cast(network: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
-    """Rotary frequencies stay in float32: a position multiplies their rounding error, so long texts would drift."""
-    frequencies = {name: buffer for name, buffer in network.named_buffers(remove_duplicate=False) if "inv_freq" in name}
-    network.to(dtype)
-    for name, buffer in frequencies.items():
-        owner, _, attribute = name.rpartition(".")
-        setattr(network.get_submodule(owner), attribute, buffer)
-    return network
+def _cast(network: Network, dtype: torch.dtype) -> None:
+    """Cast a float32 network in place, but for the parts that need full precision."""
+    # A position multiplies the rounding error of rotary frequencies, so long texts would drift.
+    exact = ["inv_freq"]
+    if dtype == torch.float16:
+        # These overflow in float16, which T5 then hides by clamping.
+        exact += [f".{module}." for module in network.model._keep_in_fp32_modules or ()]
+    for name, tensor in [*network.named_parameters(), *network.named_buffers()]:
+        if tensor.is_floating_point() and not any(part in name for part in exact):
+            tensor.data = tensor.data.to(dtype)
 
 
 class TorchEngine:
+    """An engine that runs a network in torch, and halves its batches when memory runs out."""
+
     def __init__(self, checkpoint: Checkpoint, max_length: int, runtime: Runtime) -> None:
         self.checkpoint = checkpoint
+        self.runtime = runtime
         self.lean_up_to = None if runtime.engine == "stock" else max_length
         self.device = torch.device(runtime.device)
-        self.dtype = getattr(torch, runtime.dtype)
         self.token_budget = TOKEN_BUDGETS[runtime.device]
         self.width_step = gpu_width_step(max_length) if runtime.device == "cuda" else 1
         if runtime.device == "cpu":
             torch.set_num_threads(runtime.threads)
-        self.network = _cast(load_network(checkpoint, self.lean_up_to), self.dtype).to(self.device)
+        self._load(runtime.dtype)
 
-    @cached_property
-    def full_precision(self) -> torch.nn.Module:
-        return load_network(self.checkpoint, self.lean_up_to).to(self.device)
+    def _load(self, dtype: str) -> None:
+        self.dtype = dtype
+        self.network = load_network(self.checkpoint, self.lean_up_to)
+        _cast(self.network, getattr(torch, dtype))
+        self.network.to(self.device)
 
     def run(self, sequences: Sequences, part: Callable[[Any], Any] = lambda network: network) -> np.ndarray:
-        """`part` chooses what to call, given the network."""
+        """Return the network's output for each sequence. `part` chooses what to call, given the network.
+
+        Inputs that overflow in float16 are run again in float32, and later ones in a type that has the range.
+        """
         batches = list(sequences.plan(self.token_budget, width_step=self.width_step))
         outputs = in_order(batches, self._run(part(self.network), self._padded(sequences, batches)))
         overflowed = ~np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
-        if self.dtype != torch.float32 and overflowed.any():
-            again = [rows[overflowed[rows]] for rows in batches if overflowed[rows].any()]
-            outputs[np.concatenate(again)] = self._run(part(self.full_precision), self._padded(sequences, again))
+        if self.dtype != "float16" or not overflowed.any():
+            return outputs
+        again = [rows[overflowed[rows]] for rows in batches if overflowed[rows].any()]
+        self._load("float32")
+        outputs[np.concatenate(again)] = self._run(part(self.network), self._padded(sequences, again))
+        if np.isfinite(outputs[overflowed]).any():  # otherwise float16 was not at fault
+            self._leave_float16()
+        self._load(self.runtime.dtype)
         return outputs
+
+    def _leave_float16(self) -> None:
+        lacks_bfloat16 = self.device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+        self.runtime.dtype = "float32" if lacks_bfloat16 else self.runtime.dtype_after_overflow
+        self.runtime.has_overflowed = True
+        log.warning(OVERFLOW_WARNING, self.runtime.dtype)
 
     def run_batches(self, batches: Sequence[Batch]) -> np.ndarray:
         return self._run(self.network, batches)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.backends import python_native
 
 from tars_model.checkpoints.card import HEAD_FILE
 from tars_model.checkpoints.checkpoint import Checkpoint
@@ -26,6 +27,8 @@ class SplitNetwork(DualNetwork):
 
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
         super().__init__(checkpoint, layers)
+        # Triton needs a C compiler. The variable that `engines.runtime` sets is too late if torch was imported first.
+        python_native.triton.enabled = False
         self.heads = self.model.config.num_attention_heads
         self.correction = nn.Linear(self.model.config.hidden_size, 1, bias=False)
         nn.init.zeros_(self.correction.weight)

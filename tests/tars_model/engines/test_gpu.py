@@ -1,6 +1,6 @@
 """The GPU path: on a GPU where there is one, and always on the CPU. Needs only torch, transformers and pyarrow."""
 
-import shutil
+import os
 import subprocess
 import sys
 
@@ -9,10 +9,12 @@ import pytest
 import torch
 import transformers
 
-from tars_model import Classifier, TarsError
+from tars_model import Classifier, InputError, TarsError
+from tars_model.engines import runtime
 from tars_model.training.learner import explaining_lack_of_memory, mixed_precision_type
 from tests.learners import EXAMPLES, learner_for
-from tests.tiny import LABELS, tiny_model, toy_rows
+from tests.overflowing import overflowing_model
+from tests.tiny import LABELS, tiny_dual, tiny_model, toy_rows
 
 ROWS = toy_rows(60)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -41,12 +43,61 @@ def test_a_gpu_is_used_in_half_precision_by_default(nli_model):
 
 
 @on_each_device
-def test_what_overflows_half_precision_is_scored_again_in_full(tmp_path, nli_model, device):
-    large = transformers.AutoModelForSequenceClassification.from_pretrained(nli_model)
-    large.deberta.encoder.layer[0].intermediate.dense.weight.data *= 1e5
-    large.save_pretrained(model := shutil.copytree(nli_model, tmp_path / "model"))
-    scores = Classifier.load(model, device=device, dtype="float16").score(ROWS["text"], LABELS)
-    np.testing.assert_allclose(scores, stock_scores(model), atol=1e-3)
+def test_a_model_that_overflows_float16_is_scored_again_in_full_and_then_leaves_float16(tmp_path, device, caplog):
+    model = overflowing_model(tmp_path)
+    classifier = Classifier.load(model, device=device, dtype="float16")
+    np.testing.assert_allclose(classifier.score(ROWS["text"], LABELS), stock_scores(model), atol=1e-3)
+    lacks_bfloat16 = device == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+    assert classifier.runtime.dtype == ("float32" if lacks_bfloat16 else "bfloat16")
+
+    passes = []
+    classifier.engine.network.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
+    np.testing.assert_allclose(classifier.score(ROWS["text"], LABELS), stock_scores(model), atol=0.15)
+    assert sum(passes) == 60 * 3
+    assert caplog.messages == [
+        f"The model overflows in float16, so it runs in {classifier.runtime.dtype} from here on."
+    ]
+
+
+@on_each_device
+def test_t5_keeps_in_float32_what_it_would_clamp_in_float16(tmp_path, device):
+    model = tiny_dual(tmp_path)
+    config = transformers.T5Config(vocab_size=300, d_model=32, d_kv=8, d_ff=64, num_layers=2, num_heads=4)
+    torch.manual_seed(0)
+    encoder = transformers.T5EncoderModel(config)
+    encoder.encoder.block[0].layer[1].DenseReluDense.wo.weight.data *= 1e5
+    encoder.save_pretrained(model)
+    half, full = (Classifier.load(model, device=device, dtype=kind, engine="torch") for kind in ("float16", "float32"))
+    np.testing.assert_allclose(half.embed(ROWS["text"]), full.embed(ROWS["text"]), atol=5e-3)
+    assert half.runtime.dtype == "float16"
+
+
+def test_torch_is_kept_from_kernels_that_need_a_compiler(encoder):
+    assert os.environ["TORCH_DISABLE_NATIVE_JIT"] == "1"
+    torch.backends.python_native.triton.enabled = True
+    learner_for(encoder, "split")
+    assert not torch.backends.python_native.triton.enabled
+
+
+@pytest.mark.parametrize(
+    ("build", "capability", "reason"),
+    [(None, None, "the CPU build"), ("13.0", None, "driver 580 or later"), ("13.0", (7, 0), "T4 or newer")],
+)
+def test_a_gpu_that_torch_cannot_use_is_explained(tmp_path, monkeypatch, caplog, build, capability, reason):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU 0")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: capability is not None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_120", "compute_120"])
+    with pytest.raises(InputError, match=reason):
+        runtime.Runtime.choose("cuda")
+    runtime._warn_of_unused_gpu.cache_clear()
+    assert [runtime.Runtime.choose(device).device for device in ("cpu", "auto", "auto")] == ["cpu"] * 3
+    [warning] = caplog.messages
+    assert reason in warning
 
 
 @on_each_device
@@ -126,7 +177,8 @@ def test_cudnn_attention_is_left_out_of_scoring_and_training(nli_model, device):
         network.register_forward_pre_hook(lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled()))
     classifier.score("goal", LABELS)
     learner.step(batch, 0)
-    assert (set(allowed), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
+    assert set(allowed) == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 @on_each_device
