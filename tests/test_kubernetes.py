@@ -37,3 +37,10 @@ def test_the_image_gets_every_package():
     packages = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]["find"]
     copied = re.findall(r"^COPY (\w+) ", (CHECKOUT / "Dockerfile").read_text(), re.MULTILINE)
     assert sorted(copied) == sorted(name.rstrip("*") for name in packages["include"])
+
+
+def test_the_image_finds_the_driver_on_gke_and_needs_no_compiler():
+    _, builder, image = (CHECKOUT / "Dockerfile").read_text().split("\nFROM ")
+    assert re.search(r"pip wheel .* pycld2", builder)
+    assert re.search(r"pip install .*/opt/wheels/\*\.whl", image)
+    assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in image
