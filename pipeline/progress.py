@@ -54,13 +54,14 @@ class Progress:
         self.done_before = done
         self.began = None
 
-    def advance(self, count: int, took: float, note: str = "") -> None:
+    def advance(self, count: int, took: float) -> None:
         self.done = self.done + count
         self.latest = time.monotonic()
         self.began = min(self.began or self.latest, self.latest - took)
         line = f"{self.done:,}/{self.total:,} {self.noun}"
         if self.rate > 0:
-            line += f", {self.rate:,.1f} a second, {duration((self.total - self.done) / self.rate)} left{note}"
+            speed = f"{self.rate:,.1f} a second" if self.rate >= 1 else f"{duration(1 / self.rate)} each"
+            line += f", {speed}, {duration((self.total - self.done) / self.rate)} left"
         if self.on_terminal:
             self.bar.update(self.task, completed=self.done, description=line)
         elif self.latest >= self.next_line:

@@ -38,7 +38,8 @@ class TrainingWatch:
     def _show_metrics(self, event: dict[str, Any]) -> None:
         metrics = event["metrics"]
         if "seconds" in event:
-            self.progress.advance(1, event["seconds"], f", loss {metrics['loss']:.3f}")
+            # One batch's loss is not shown: it is noisy, and a dual model's rises as its memory of examples fills.
+            self.progress.advance(1, event["seconds"])
         else:
             log.info("Step %s: validation score %.3f.", f"{event['step']:,}", metrics["validation_score"])
         self.run.add(event["step"], metrics, self.steps)
