@@ -1,18 +1,20 @@
 """How many workers a cluster takes, and what each reserves."""
 
+import logging
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from pipeline.messages import counted
+from pipeline.messages import counted, duration
 from pipeline.runners.ray_internals import reported_limits
 from pipeline.runners.session import is_embedded
 from tars_model.engines.runtime import Device, Runtime, no_gpu, usable_cores
-from tars_model.errors import InputError
+from tars_model.errors import InputError, TarsError
 
 Node = Mapping[str, float]
 
@@ -25,6 +27,9 @@ MEMORY_PER_WEIGHT_BYTE = 4
 SMALLEST_SHARE = 0.0001
 # With fewer of a batch's texts, a worker's part in the exchange of gradients costs more than it saves.
 FEWEST_TEXTS_PER_WORKER = {"GPU": 8, "CPU": 1}
+FIRST_NODE_SECONDS = 1800
+
+log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,26 @@ class Pool:
     # How many more may join while the job runs, as nodes arrive.
     spare: int = 0
 
+    @property
+    def resource(self) -> str:
+        """Return the name of the resource that its workers reserve."""
+        return "GPU" if self.gpus else "CPU"
+
+    @property
+    def each(self) -> float:
+        """Return how much of that resource each worker reserves."""
+        return self.gpus or self.cpus
+
     def at_most(self, workers: int) -> "Pool":
         return replace(self, workers=min(self.workers, workers), spare=max(0, min(self.spare, workers - self.workers)))
 
     def shortfall(self, nodes: Sequence[Node]) -> str | None:
         """A sentence, if these nodes cannot hold all workers."""
-        resource, each = ("GPU", self.gpus) if self.gpus else ("CPU", self.cpus)
-        needed = self.workers * each
-        present = totals(nodes)[resource]
-        return f"The workers need {needed:g} {resource}, and the cluster has {present:g}." if needed > present else None
+        needed = self.workers * self.each
+        present = totals(nodes)[self.resource]
+        if needed <= present:
+            return None
+        return f"The workers need {needed:g} {self.resource}, and the cluster has {present:g}."
 
     def __str__(self) -> str:
         each = f"{self.gpus:g} GPU" if self.gpus else counted(self.threads, "core")
@@ -60,6 +76,29 @@ def live_nodes() -> list[Node]:
     import ray
 
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def pool_on_cluster(size: Callable[[list[Node]], Pool], most_wait: float = FIRST_NODE_SECONDS) -> Pool:
+    """Return the pool that `size` gives for the cluster's nodes, once there is a node that shows how large they are."""
+    import ray
+
+    pool = size(live_nodes())
+    if totals(live_nodes())[pool.resource]:
+        return pool
+    log.info("Waiting up to %s for a node with a %s to join the cluster.", duration(most_wait), pool.resource)
+    deadline = time.monotonic() + most_wait
+    demand = ray.util.placement_group([{pool.resource: 1}])  # which makes an autoscaler start one
+    try:
+        while not totals(live_nodes())[pool.resource]:
+            if time.monotonic() > deadline:
+                raise TarsError(
+                    f"Gave up after {duration(most_wait)} with no worker: the cluster has no {pool.resource}. "
+                    "Add nodes, or see `ray status` for why none arrive."
+                )
+            time.sleep(0.5)
+    finally:
+        ray.util.remove_placement_group(demand)
+    return size(live_nodes())
 
 
 def cluster_limits() -> Node | None:

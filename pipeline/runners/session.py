@@ -201,6 +201,14 @@ def beside_driver() -> dict[str, Any]:
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
 
 
+def on_working_nodes() -> dict[str, str] | None:
+    """Return a label selector that keeps work which reserves no CPU off a head that has none to offer."""
+    import ray
+
+    idle = [node["NodeID"] for node in ray.nodes() if node["Alive"] and not {"CPU", "GPU"} & node["Resources"].keys()]
+    return {"ray.io/node-id": f"!in({','.join(idle)})"} if idle else None
+
+
 def warn_if_temporary(output: object) -> None:
     if "runtime_resources/working_dir_files" in str(output):
         log.warning("%s is in the job's temporary working folder, which Ray deletes. Give an absolute path.", output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
@@ -21,11 +22,14 @@ from pipeline.runners.scoring.stages import BatchMaker, PartWriter, Stage, UnitS
 from pipeline.runners.scoring.stalls import StallWatch
 from pipeline.runners.scoring.work import UnitReport, Unreadable
 from pipeline.runners.scoring.worker import ScoringJob
+from pipeline.runners.session import on_working_nodes
+from tars_model.engines.runtime import OVERFLOW_WARNING
 from tars_model.errors import TarsError, first_line
 
 # The most CPU workers before each GPU actor, and after it.
 HELPERS_PER_ACTOR = 2
 ACTORS_PER_READER = 8
+log = logging.getLogger("tars")
 
 
 def score_units(
@@ -45,6 +49,7 @@ def score_units(
         num_cpus=0,
         # Asking for something that the actors do not keeps Ray from fusing the reader into one of them.
         memory=MOST_UNIT_BYTES,
+        label_selector=on_working_nodes(),
     )
     dataset = _on_cpu_helpers(dataset, BatchMaker, job, config) if is_fed else dataset
     dataset = dataset.map_batches(
@@ -60,11 +65,15 @@ def score_units(
     )
     dataset = _on_cpu_helpers(dataset, PartWriter, job, config) if is_fed else dataset
     watch = StallWatch(UnitScorer.__name__, pool, most_wait)
+    has_overflowed = False
     try:
         with closing(rows_of(dataset, while_idle=watch.check)) as reports:
             for report in reports:
                 if isinstance(report, TarsError):
                     raise report
+                if isinstance(report, UnitReport) and report.has_overflowed and not has_overflowed:
+                    has_overflowed = True
+                    log.warning(OVERFLOW_WARNING, report.runtime["dtype"])  # a worker's own log is not shown
                 watch.reset()
                 yield report
     except (ray.exceptions.RayError, TimeoutError) as error:
@@ -88,6 +97,7 @@ def _on_cpu_helpers(
         # They reserve no core, so that a GPU never waits because other work holds them all.
         num_cpus=0,
         memory=8 * MOST_UNIT_BYTES,
+        label_selector=on_working_nodes(),
     )
 
 

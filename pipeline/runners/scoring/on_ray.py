@@ -29,7 +29,8 @@ class RayRunner(ScoringRunner):
         return super().score(encoded, old, check_lock)
 
     def _size_pool(self) -> Pool:
-        return size_pool(self.scorer, self.limits.placement.workers)
+        workers = self.limits.placement.workers
+        return size_pool(self.scorer, workers, self.limits.most_wait_seconds if workers else None)
 
     def _grow(self, pool: Pool, seconds_of_work: float) -> Pool:
         return with_room_to_grow(pool, seconds_of_work)

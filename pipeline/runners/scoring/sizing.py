@@ -3,10 +3,21 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from pipeline.inputs.columns import RowSizes
 from pipeline.models.scorer import Scorer
-from pipeline.runners.pools import Node, Pool, cluster_limits, live_nodes, scoring_pool, this_machine, totals
+from pipeline.runners.pools import (
+    FIRST_NODE_SECONDS,
+    Node,
+    Pool,
+    cluster_limits,
+    live_nodes,
+    pool_on_cluster,
+    scoring_pool,
+    this_machine,
+    totals,
+)
 from pipeline.runners.scoring.work import PlannedRun
 from pipeline.runners.session import is_embedded
 from tars_model.engines.runtime import Device, no_gpu
@@ -34,15 +45,16 @@ EXTRA_TOKENS = 12
 log = logging.getLogger("tars")
 
 
-def size_pool(scorer: Scorer, workers: int | None) -> Pool:
-    device = _device(scorer)
+def size_pool(scorer: Scorer, workers: int | None, most_wait: float | None = FIRST_NODE_SECONDS) -> Pool:
+    """Return the pool for the running Ray. One that can grow as nodes arrive gives None, and waits for none."""
     nodes = live_nodes()
     limits = cluster_limits()
-    if device == "cuda" and not (limits or totals(nodes))["GPU"]:
+    if _device(scorer) == "cuda" and not (limits or totals(nodes))["GPU"]:
         if is_embedded():
             raise no_gpu()
         log.warning("The cluster has no GPU, and no autoscaler is known to bring one. Waiting for one to join.")
-    return _pool(scorer, nodes, limits, workers)
+    size = partial(_pool, scorer, limits=limits, workers=workers)
+    return size(nodes) if most_wait is None else pool_on_cluster(size, most_wait)
 
 
 def pool_of_this_machine(scorer: Scorer) -> Pool:
@@ -69,10 +81,8 @@ def with_room_to_grow(pool: Pool, seconds_of_work: float) -> Pool:
     """On a cluster, workers that wait for the nodes which its autoscaler can bring, and room for any others."""
     if is_embedded():
         return pool
-    if limits := cluster_limits():
-        possible = limits["GPU"] / pool.gpus if pool.gpus else limits["CPU"] / pool.cpus
-    else:
-        possible = pool.workers + SPARE_WORKERS
+    limits = cluster_limits()
+    possible = limits[pool.resource] / pool.each if limits else pool.workers + SPARE_WORKERS
     workers = max(pool.workers, int(min(possible, seconds_of_work / SECONDS_WORTH_A_WORKER)))
     return replace(pool, workers=workers, spare=SPARE_WORKERS)
 

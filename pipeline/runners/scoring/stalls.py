@@ -1,8 +1,7 @@
 """Says why a job is not moving. Only one with no worker at all is ever given up on."""
 
-import logging
 import time
-from collections import Counter
+from logging import INFO, WARNING, getLogger
 
 import ray
 
@@ -13,7 +12,7 @@ from tars_model.errors import TarsError
 
 FIRST_NOTICE_SECONDS = 60
 LONGEST_SILENCE_SECONDS = 900
-log = logging.getLogger("tars")
+log = getLogger("tars")
 
 
 class StallWatch:
@@ -35,28 +34,28 @@ class StallWatch:
         alive = sum(actor["State"] == "ALIVE" for actor in ours)
         if alive:
             self.had_worker = now
-        elif now >= self.had_worker + self.most_wait:
+            level, why = INFO, f"{counted(alive, 'worker')} alive, on slow documents or slow storage."
+        else:
+            level, why = self._why_no_worker(ours)
+        if now >= self.had_worker + self.most_wait and not alive:
             raise TarsError(
-                f"Gave up after {duration(now - self.had_worker)} with no worker. {self._why_none(ours)} "
+                f"Gave up after {duration(now - self.had_worker)} with no worker. {why} "
                 "Finished work is kept: run the same command to carry on, or wait longer with --max-wait."
             )
         if now >= self.next_notice:
             silence = now - self.progressed
             self.next_notice = now + min(silence, LONGEST_SILENCE_SECONDS)
-            why = (
-                f"{counted(alive, 'worker')} alive, on slow documents or slow storage."
-                if alive
-                else self._why_none(ours)
-            )
-            log.log(logging.INFO if alive else logging.WARNING, "Nothing finished for %s. %s", duration(silence), why)
+            log.log(level, "Nothing finished for %s. %s", duration(silence), why)
 
-    def _why_none(self, ours: list[dict]) -> str:
-        resource, each = ("GPU", self.pool.gpus) if self.pool.gpus else ("CPU", self.pool.cpus)
-        total, free = (amounts.get(resource, 0) for amounts in (ray.cluster_resources(), ray.available_resources()))
-        deaths = Counter(actor["State"] for actor in ours)["DEAD"] + sum(int(actor["NumRestarts"]) for actor in ours)
-        need = f"Each worker needs {each:g} {resource}"
-        if total < each:
-            return f"{need}, and the cluster has {total:g}. Add nodes, or see `ray status` for why none arrive."
-        if any(actor["Pid"] for actor in ours if actor["State"] != "DEAD") or free >= each:
-            return f"The workers are loading the model, and have died {counted(deaths, 'time')}; check their memory."
-        return f"{need}, and other work holds all but {free:g} of the cluster's {total:g}. See `ray status`."
+    def _why_no_worker(self, ours: list[dict]) -> tuple[int, str]:
+        """Return a log level and the reason. A slow start is healthy, and is no warning."""
+        total = ray.cluster_resources().get(self.pool.resource, 0)
+        free = ray.available_resources().get(self.pool.resource, 0)
+        need = f"Each worker needs {self.pool.each:g} {self.pool.resource}"
+        if total < self.pool.each:
+            return WARNING, f"{need}, and the cluster has {total:g}. Add nodes, or see `ray status` for why none come."
+        if free < self.pool.each and not any(actor["Pid"] for actor in ours if actor["State"] != "DEAD"):
+            return WARNING, f"{need}, and other work holds all but {free:g} of {total:g}. See `ray status`."
+        if deaths := sum((actor["State"] == "DEAD") + int(actor["NumRestarts"]) for actor in ours):
+            return WARNING, f"The workers are restarting after {counted(deaths, 'death')}; check their memory."
+        return INFO, "The workers are still loading the model."

@@ -60,6 +60,8 @@ class UnitReport:
     worker: WorkerId
     # The first few, each with its traceback or nothing.
     failures: list[tuple[str, str]]
+    # Whether the worker has left float16.
+    has_overflowed: bool = False
 
 
 @dataclass
@@ -84,12 +86,16 @@ class WorkDone:
 
 
 def prepare_labels(scorer: Scorer) -> EncodedCatalog:
-    """The work that all workers share, done once and before Ray starts, so that its errors come early."""
+    """Do the work that all workers share, once and before Ray starts, so that its errors come early."""
+    classifier = scorer.classifier("cpu")
     runs_here_on_cpu = not has_cluster() and Runtime.choose(scorer.device).device == "cpu"
-    tagger = scorer.load("cpu")
+    if not runs_here_on_cpu and scorer.device != "cpu" and scorer.dtype != "int8":
+        # The workers may have GPUs, and an ONNX export for the labels alone would take longer than it saves.
+        classifier.runtime.engine = "torch"
+    encoded = classifier.encode_catalog(scorer.catalog, scorer.template)
     if runs_here_on_cpu:
-        tagger.classifier.export()
-    return tagger.encoded
+        classifier.export()
+    return encoded
 
 
 def stored_parts(

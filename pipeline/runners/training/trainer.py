@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from pipeline.messages import counted
 from pipeline.progress import Progress
-from pipeline.runners.pools import cluster_limits, live_nodes, this_machine, training_pool
+from pipeline.runners.pools import Node, Pool, cluster_limits, pool_on_cluster, this_machine, training_pool
 from pipeline.runners.session import has_cluster, ray_session
 from pipeline.runners.training import feed
 from pipeline.runners.training.checkpoints import Checkpoints
@@ -93,13 +93,15 @@ def train(
 def _worker_config(
     spec: TrainingSpec, options: WorkerOptions, location: StoragePath, checkpoints: Checkpoints, is_local: bool
 ) -> WorkerConfig:
-    nodes = [this_machine(options.device)] if is_local else live_nodes()
-    limits = nodes[0] if is_local else cluster_limits()
+    def size(nodes: list[Node]) -> Pool:
+        limits = nodes[0] if is_local else cluster_limits()
+        return training_pool(nodes, limits, options.placement.workers, options.device, spec.hyperparameters.batch_size)
+
     return WorkerConfig(
         method=spec.method,
         space=spec.space,
         hyperparameters=spec.hyperparameters,
-        pool=training_pool(nodes, limits, options.placement.workers, options.device, spec.hyperparameters.batch_size),
+        pool=size([this_machine(options.device)]) if is_local else pool_on_cluster(size),
         dtype=options.dtype,
         validates=spec.validation.rows > 0,
         patience=spec.patience,
@@ -114,10 +116,10 @@ def _run_workers(
 ) -> int | None:
     """Gives the step that they first started from."""
     _announce(spec, "in this process" if is_local else f"on {config.pool}")
-    reads = _write_examples(spec, config.storage)
     with Progress("steps", spec.hyperparameters.steps) as progress:
         watch = TrainingWatch(progress, run, spec.hyperparameters.steps)
         try:
+            reads = _write_examples(spec, config.storage)
             if is_local:
                 from pipeline.runners.training.in_process import train_here  # it imports transformers
 
@@ -127,6 +129,10 @@ def _run_workers(
 
                 failure = train_on_ray(config, spec.base, reads, watch, scratch)
         finally:
+            # The shards hold the user's texts, and the next start writes the same ones again.
+            for name in ("train", "validation"):
+                with cleaning_up(config.storage / name):
+                    (config.storage / name).delete_folder()
             run.flush(now=True)
     if isinstance(failure, Diverged):
         with cleaning_up(config.storage):
