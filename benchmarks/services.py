@@ -12,17 +12,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
 from pipeline.environment import environment
+from pipeline.runners.ray_internals import forget_token, settings_read_at_import
 
 CHECKOUT = Path(__file__).parents[1]
+Variables = dict[str, str]
 
 
 def wait_for(condition: Callable[[], Any], seconds: float = 120, pause: float = 0.05) -> Any:
@@ -47,18 +48,25 @@ def answers(port: int) -> bool:
 
 @contextmanager
 def local_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) -> Iterator[Any]:
+    """Run a cluster for the length of a block, in which this process and its children have its home and token."""
+    with detached_cluster(nodes, dashboard_port, cpus) as (cluster, variables), ray_environment(variables):
+        yield cluster
+
+
+@contextmanager
+def detached_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 1) -> Iterator[tuple[Any, Variables]]:
+    """Run a cluster that leaves this process's environment alone, and yield it with the variables that reach it."""
     from ray.cluster_utils import Cluster
 
-    with _private_ray_home():
-        head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
-        head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this machine has the usual one
-        cluster = Cluster(initialize_head=True, head_node_args=head)
-        try:
+    head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
+    head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this machine has the usual one
+    with _private_ray_home() as variables, ExitStack() as stop:
+        with ray_environment(variables):
+            cluster = Cluster(initialize_head=True, head_node_args=head)
+            stop.callback(ray_environment(variables)(cluster.shutdown))
             for _ in range(nodes - 1):
                 cluster.add_node(num_cpus=cpus)
-            yield cluster
-        finally:
-            cluster.shutdown()
+        yield cluster, variables
 
 
 @contextmanager
@@ -85,7 +93,8 @@ def autoscaling_cluster(most_workers: int) -> Iterator[str]:
     stages = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
     config |= {f"{stage}_commands": [] for stage in stages}
     variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "0"}
-    with _private_ray_home() as home, environment(variables):
+    with _private_ray_home() as private, ray_environment(private | variables):
+        home = Path.home()
         (home / "autoscaling.json").write_text(json.dumps(config))
         flags = [f"--port={port}", "--num-cpus=0", f"--autoscaling-config={home / 'autoscaling.json'}"]
         flags += ["--include-dashboard=false", f"--dashboard-agent-listen-port={free_port()}"]
@@ -98,13 +107,11 @@ def autoscaling_cluster(most_workers: int) -> Iterator[str]:
 
 
 @contextmanager
-def _private_ray_home() -> Iterator[Path]:
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
+def _private_ray_home() -> Iterator[Variables]:
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         # With this file in its home, the head does not ask cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = {
+        yield {
             "HOME": home,
             "RAY_TMPDIR": home,
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -114,12 +121,17 @@ def _private_ray_home() -> Iterator[Path]:
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        with environment(variables), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False), chdir(CHECKOUT):
-            AuthenticationTokenLoader.instance().reset_cache()
-            try:
-                yield Path(home)
-            finally:
-                AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def ray_environment(variables: Variables) -> Iterator[None]:
+    """Give this process a cluster's variables, and keep its Ray on loopback."""
+    with environment(variables), settings_read_at_import(is_embedded=True), chdir(CHECKOUT):
+        forget_token()
+        try:
+            yield
+        finally:
+            forget_token()
 
 
 def tars_in_process(*arguments: object) -> tuple[int, dict[str, Any]]:

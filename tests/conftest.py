@@ -1,6 +1,7 @@
 """Tiny models made on the spot. Ray and MLflow are imported only by the fixtures that need them."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -48,14 +49,30 @@ def dual_model(tmp_path_factory):
     return tiny_dual(tmp_path_factory.mktemp("dual"))
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    """Two real nodes of one CPU each, with this process connected."""
+@pytest.fixture(scope="session")
+def shared_cluster(tars_home):
+    """Two real nodes of one CPU each, started when a test first needs them."""
+    from benchmarks.services import detached_cluster
+
+    with detached_cluster(nodes=2) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """The shared cluster. This process is connected for one test only, since a running Ray draws all work to it."""
     import ray
 
-    from benchmarks.services import local_cluster
+    from benchmarks.services import ray_environment
 
-    with local_cluster(nodes=2) as running:
+    running, variables = shared_cluster
+    own_nodes = set(running.worker_nodes)
+    with ray_environment(variables):
         ray.init(address=running.address, log_to_driver=False)
-        yield running
-        ray.shutdown()
+        try:
+            yield running
+        finally:
+            ray.shutdown()
+            for node in running.worker_nodes - own_nodes:
+                running.remove_node(node)
+            (Path.home() / "ray_bootstrap_config.yaml").write_text("{}")
