@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,18 +85,16 @@ def pool_on_cluster(size: Callable[[list[Node]], Pool], most_wait: float = FIRST
     if totals(live_nodes())[pool.resource]:
         return pool
     log.info("Waiting up to %s for a node with a %s to join the cluster.", duration(most_wait), pool.resource)
-    deadline = time.monotonic() + most_wait
     demand = ray.util.placement_group([{pool.resource: 1}])  # which makes an autoscaler start one
     try:
-        while not totals(live_nodes())[pool.resource]:
-            if time.monotonic() > deadline:
-                raise TarsError(
-                    f"Gave up after {duration(most_wait)} with no worker: the cluster has no {pool.resource}. "
-                    "Add nodes, or see `ray status` for why none arrive."
-                )
-            time.sleep(0.5)
+        has_joined, _ = ray.wait([demand.ready()], timeout=most_wait)
     finally:
         ray.util.remove_placement_group(demand)
+    if not has_joined:
+        raise TarsError(
+            f"Gave up after {duration(most_wait)} with no worker: the cluster has no {pool.resource} to offer. "
+            "Add nodes, or see `ray status` for why none come."
+        )
     return size(live_nodes())
 
 

@@ -19,14 +19,11 @@ WITHOUT_METRICS = {"_system_config": {"enable_metrics_collection": False}}
 
 @contextmanager
 def _replaced(owner: object, **values: Any) -> Iterator[None]:
-    before = {name: getattr(owner, name) for name in values}
-    try:
+    with ExitStack() as undo:
         for name, value in values.items():
+            undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
-    finally:
-        for name, value in before.items():
-            setattr(owner, name, value)
 
 
 @contextmanager
@@ -95,14 +92,11 @@ def file_rendezvous_config(**options: Any) -> Any:
             workers = len(worker_group)
             worker_group.execute(config._set_torch_distributed_env_vars)
             join = config._setup_torch_process_group
-            backend = backend_config.backend
-            timeout = backend_config.timeout_s
-            ray.get(
-                [
-                    worker_group.execute_single_async(rank, join, backend, rank, workers, meeting, timeout)
-                    for rank in range(workers)
-                ]
-            )
+            joining = []
+            for rank in range(workers):
+                arguments = (backend_config.backend, rank, workers, meeting, backend_config.timeout_s)
+                joining.append(worker_group.execute_single_async(rank, join, *arguments))
+            ray.get(joining)
 
     class FileRendezvous(config.TorchConfig):
         @property

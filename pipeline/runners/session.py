@@ -61,7 +61,7 @@ def ray_session() -> Iterator[None]:
             stack.enter_context(_muted())
         if not ray.is_initialized():
             stack.enter_context(settings_read_at_import(is_embedded=not has_cluster()))
-            options = stack.enter_context(_joined() if has_cluster() else _embedded(verbose))
+            options = {"address": _checked_address()} if has_cluster() else stack.enter_context(_embedded(verbose))
             stack.callback(ray.shutdown)
             with contextlib.nullcontext() if verbose else _no_native_output():
                 _start(options | {"log_to_driver": verbose, "configure_logging": verbose})
@@ -105,8 +105,7 @@ def _hiding_other_pipelines() -> Iterator[None]:
         sys.path[:] = before
 
 
-@contextlib.contextmanager
-def _joined() -> Iterator[dict[str, Any]]:
+def _checked_address() -> str:
     address = os.environ["RAY_ADDRESS"]
     host, _, port = address.rpartition(":")
     if "://" in address:
@@ -121,7 +120,7 @@ def _joined() -> Iterator[dict[str, Any]]:
             raise TarsError(
                 f"No Ray cluster answers at {address} ({error}). Start it, or unset RAY_ADDRESS to run here."
             ) from error
-    yield {"address": address}
+    return address
 
 
 @contextlib.contextmanager
@@ -172,17 +171,12 @@ def _no_native_output() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _muted() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in _RAY_LOGGERS]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"ray(\.|$)")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    with contextlib.ExitStack() as undo, warnings.catch_warnings():
+        for logger in map(logging.getLogger, _RAY_LOGGERS):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", module=r"ray(\.|$)")
+        yield
 
 
 def is_on_loopback() -> bool:

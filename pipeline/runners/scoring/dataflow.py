@@ -1,7 +1,5 @@
 """The Ray Data flow of a scoring run: read a pack of units, score it in an actor, commit its parts."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing

@@ -1,7 +1,5 @@
 """Narrows a unit that raises, or that kills its worker, down to the documents that do."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -3,11 +3,9 @@
 import os
 import socket
 from collections.abc import Generator
-from contextlib import AbstractContextManager
 from typing import NoReturn
 
 from pipeline.runners.pools import Pool
-from pipeline.runners.scoring.attempt_stores import AttemptStore, folder_store
 from pipeline.runners.scoring.packs import FileRead, Pack, read_packs
 from pipeline.runners.scoring.runner import ScoringRunner
 from pipeline.runners.scoring.sizing import pool_of_this_machine
@@ -22,12 +20,6 @@ class LocalRunner(ScoringRunner):
     def _size_pool(self) -> Pool:
         """The one that Ray would have here, so that both runners write the same parts."""
         return pool_of_this_machine(self.scorer)
-
-    def _attempt_store(self) -> AbstractContextManager[AttemptStore]:
-        return folder_store()
-
-    def _describe_workers(self, pool: Pool) -> str:
-        return "in this process"
 
     def _score_units(
         self, reads: list[list[FileRead]], job: ScoringJob, encoded: EncodedCatalog, pool: Pool

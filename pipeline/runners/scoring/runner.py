@@ -16,7 +16,7 @@ from pipeline.output.units import Unit
 from pipeline.planning.division import OVERSIZE, oversize_parts, split_units
 from pipeline.progress import Progress
 from pipeline.runners.pools import Pool
-from pipeline.runners.scoring.attempt_stores import AttemptStore
+from pipeline.runners.scoring.attempt_stores import AttemptStore, folder_store
 from pipeline.runners.scoring.packs import FileRead, UnitTask, plan_reads
 from pipeline.runners.scoring.sizing import UNIT_SECONDS, UnitSizer
 from pipeline.runners.scoring.work import PlannedRun, RunLimits, UnitReport, Unreadable, WorkDone, stored_parts
@@ -44,11 +44,11 @@ class ScoringRunner(ABC):
     @abstractmethod
     def _size_pool(self) -> Pool: ...
 
-    @abstractmethod
-    def _attempt_store(self) -> AbstractContextManager[AttemptStore]: ...
+    def _attempt_store(self) -> AbstractContextManager[AttemptStore]:
+        return folder_store()
 
-    @abstractmethod
-    def _describe_workers(self, pool: Pool) -> str: ...
+    def _describe_workers(self, pool: Pool) -> str:
+        return "in this process"
 
     @abstractmethod
     def _score_units(

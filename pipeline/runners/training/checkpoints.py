@@ -14,6 +14,11 @@ from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.storage.retries import with_retries
 
+MODEL_FOLDER = "model"
+PROGRESS_FILE = "progress.json"
+STATE_FILE = "state.safetensors"
+# The kept model's answers on the validation rows, or else on some training rows.
+ANSWERS_FILE = "answers.parquet"
 KEPT = 2
 _PREFIX = "checkpoint-"
 _FINAL_SUFFIX = "-final.zip"
@@ -37,12 +42,9 @@ class Checkpoints:
         """Unpacks the newest whole checkpoint into the empty folder `target`. False where there is none."""
         with reading_from(self.folder):
             files = self._newest_first()
-        for file in files:
-            if final_only and not file.name.endswith(_FINAL_SUFFIX):
-                continue
-            if _unpack(file, target):
-                return True
-        return False
+        if final_only:
+            files = [file for file in files if file.name.endswith(_FINAL_SUFFIX)]
+        return any(_unpack(file, target) for file in files)
 
     def _newest_first(self) -> list[StoragePath]:
         files = [entry.location for entry in self.folder.entries() if not entry.is_folder]

@@ -7,6 +7,7 @@ depend on the number of workers, no worker runs out before another, and no row i
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,6 @@ def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, location: Sto
     """Deals the rows out at random, so that data sorted by label or by dataset is mixed, in bounded memory."""
     count = min(MOST_SHARDS, -(-rows // SHARD_ROWS))
     shards = [location / f"{number:03}.parquet" for number in range(count)]
-    if all(shard.exists() for shard in shards):
-        return shards
     numbers = np.random.default_rng(seed).permutation(rows)
     start = 0
     # Written here first, so that an upload can be tried again.
@@ -59,17 +58,16 @@ def reading_order(shards: list[StoragePath], epochs: int, seed: int) -> list[Rea
     return [Read(shards[number], [seed, epoch, number]) for epoch, order in enumerate(orders) for number in order]
 
 
-def read_shuffled(read: Read) -> pa.Table:
+def _read_shuffled(read: Read) -> pa.Table:
     with reading_from(read.shard):
         table = pq.ParquetFile(pa.BufferReader(read.shard.read())).read()
     return table.take(np.random.default_rng(read.seed).permutation(len(table)))
 
 
-def batches(tables: Iterable[pa.Table], size: int, skip: int = 0) -> Iterator[list[Example]]:
+def batches(reads: Iterable[Read], size: int, skip: int = 0) -> Iterator[list[Example]]:
     """From the batch number `skip` on."""
-    for number, table in enumerate(_in_sizes(tables, size)):
-        if number >= skip:
-            yield Example.all_of(table)
+    tables = _in_sizes(map(_read_shuffled, reads), size)
+    return map(Example.all_of, islice(tables, skip, None))
 
 
 def _in_sizes(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:

@@ -4,22 +4,18 @@ import socket
 
 import torch
 
-from pipeline.runners.training import feed
 from pipeline.runners.training.events import TrainingWatch
+from pipeline.runners.training.spec import WorkerConfig
 from pipeline.runners.training.worker import Host, train_on_worker
-from pipeline.runners.training.worker_config import WorkerConfig
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import TarsError
 
 
-def train_here(
-    config: WorkerConfig, base: Checkpoint, reads: dict[str, list[feed.Read]], watch: TrainingWatch
-) -> TarsError | None:
+def train_here(config: WorkerConfig, base: Checkpoint, watch: TrainingWatch) -> TarsError | None:
     host = Host(
         base=lambda: base,
         device=torch.device("cuda" if config.pool.gpus else "cpu"),
         node=socket.gethostname(),
-        tables=lambda name: map(feed.read_shuffled, reads[name]),
         send=lambda event: watch.show([event]),
     )
     # The threads and the random state are those of the caller's program.

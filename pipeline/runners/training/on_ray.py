@@ -1,33 +1,26 @@
 """Runs Ray Train from the driver, which alone talks to the terminal and to MLflow."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import ray
-import ray.data
+import ray.train
 from ray.util.queue import Queue
 
 from pipeline.environment import environment
-from pipeline.runners.datasets import pack, unpack, work_dataset
 from pipeline.runners.pools import Pool, live_nodes
 from pipeline.runners.ray_internals import file_rendezvous_config, without_idle_placement_cleaner
 from pipeline.runners.session import beside_driver, is_on_loopback
 from pipeline.runners.shipping import ShippedModel
-from pipeline.runners.training import feed
 from pipeline.runners.training.events import TrainingWatch
-from pipeline.runners.training.worker_config import (
-    WorkerConfig,
-)
+from pipeline.runners.training.spec import WorkerConfig
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import TarsError, first_line
 
@@ -35,22 +28,23 @@ WORKER_RESTARTS = 3
 # Each try to start the workers waits a minute for resources, which an autoscaler may still be adding.
 TRIES_TO_START = 30
 COLLECTIVE_SECONDS = 1800
-BUFFER_BYTES = 64 << 20
 
 log = logging.getLogger("tars")
 
 
-def train_on_ray(
-    config: WorkerConfig, base: Checkpoint, reads: dict[str, list[feed.Read]], watch: TrainingWatch, scratch: Path
-) -> TarsError | None:
-    """Gives the workers' error, if it is one that another try would only repeat."""
+def train_on_ray(config: WorkerConfig, base: Checkpoint, watch: TrainingWatch, scratch: Path) -> TarsError | None:
+    """Train on Ray's workers, and return their error if it is one that another try would only repeat."""
     if shortfall := config.pool.shortfall(live_nodes()):
         log.warning("%s Waiting up to %s minutes for nodes to join.", shortfall, TRIES_TO_START)
     events = Queue(actor_options=beside_driver())
     shipped = ShippedModel.send(base)
+    # The end of a run, or a lost worker, is noticed only when the controller next looks.
+    variables = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+    if is_on_loopback():
+        variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
     try:
-        with fast_train_settings():
-            trainer = _trainer(lambda: _train_on_worker(config, shipped, events), config.pool, reads, scratch)
+        with environment(variables), without_idle_placement_cleaner():
+            trainer = _trainer(lambda: _train_on_worker(config, shipped, events), config.pool, scratch)
             fitting = _in_background(trainer.fit)
             is_last_round = False
             while not is_last_round:
@@ -69,23 +63,8 @@ def _train_on_worker(config: WorkerConfig, base: ShippedModel, events: Queue) ->
 
     from pipeline.runners.training.worker import Host, train_on_worker  # only the workers import transformers
 
-    def tables(name: str) -> Iterator[pa.Table]:
-        blocks = ray.train.get_dataset_shard(name).iter_batches(batch_size=None, batch_format="pyarrow")
-        return (table for block in blocks if len(block) for table in unpack(block))
-
     node = ray.get_runtime_context().get_node_id()
-    return train_on_worker(config, Host(base.receive, get_device(), node, tables, events.put))
-
-
-def _stream(reads: list[feed.Read]) -> ray.data.Dataset:
-    return work_dataset(reads, BUFFER_BYTES).map_batches(
-        _read_shard, batch_size=1, batch_format="pyarrow", compute=ray.data.TaskPoolStrategy(size=1), num_cpus=0
-    )
-
-
-def _read_shard(batch: pa.Table) -> pa.Table:
-    [read] = unpack(batch)
-    return pack(feed.read_shuffled(read))
+    return train_on_worker(config, Host(base.receive, get_device(), node, events.put))
 
 
 def _explain(error: Exception, pool: Pool) -> TarsError:
@@ -100,22 +79,11 @@ def _explain(error: Exception, pool: Pool) -> TarsError:
     )
 
 
-@contextmanager
-def fast_train_settings() -> Iterator[None]:
-    # The end of a run, or a lost worker, is noticed only when the controller next looks.
-    variables = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
-    if is_on_loopback():
-        variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    with environment(variables), without_idle_placement_cleaner():
-        yield
-
-
-def _trainer(loop: Callable[[], object], pool: Pool, reads: dict[str, list[feed.Read]], scratch: Path) -> Any:
-    from ray.train import DataConfig, ScalingConfig
+def _trainer(loop: Callable[[], object], pool: Pool, scratch: Path) -> Any:
+    from ray.train import ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
     from ray.train.v2.api.config import FailureConfig, RunConfig
 
-    limits = ray.data.ExecutionResources.for_limits(object_store_memory=BUFFER_BYTES)
     # By default idle threads spin for so long that training crawls when anything else wants a core.
     variables = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "10000")}
     torch_config: Any = TorchConfig
@@ -130,12 +98,8 @@ def _trainer(loop: Callable[[], object], pool: Pool, reads: dict[str, list[feed.
         loop,
         torch_config=torch_config(backend="nccl" if pool.gpus else "gloo", timeout_s=COLLECTIVE_SECONDS),
         scaling_config=ScalingConfig(
-            num_workers=pool.workers,
-            use_gpu=bool(pool.gpus),
-            resources_per_worker={"GPU": pool.gpus} if pool.gpus else {"CPU": pool.cpus},
+            num_workers=pool.workers, use_gpu=bool(pool.gpus), resources_per_worker={pool.resource: pool.each}
         ),
-        datasets={name: _stream(own) for name, own in reads.items()},
-        dataset_config=DataConfig([], ray.data.ExecutionOptions(limits, preserve_order=True)),
         run_config=RunConfig(
             name="ray-train",
             storage_path=str(scratch),  # for its bookkeeping alone

@@ -1,7 +1,5 @@
 """Trains a model from its last checkpoint on, in this process or on Ray Train."""
 
-from __future__ import annotations
-
 import json
 import logging
 from contextlib import nullcontext
@@ -16,16 +14,9 @@ from pipeline.progress import Progress
 from pipeline.runners.pools import Node, Pool, cluster_limits, pool_on_cluster, this_machine, training_pool
 from pipeline.runners.session import has_cluster, ray_session
 from pipeline.runners.training import feed
-from pipeline.runners.training.checkpoints import Checkpoints
+from pipeline.runners.training.checkpoints import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, Checkpoints
 from pipeline.runners.training.events import TrainingWatch
-from pipeline.runners.training.spec import TrainingSpec, WorkerOptions
-from pipeline.runners.training.worker_config import (
-    ANSWERS_FILE,
-    MODEL_FOLDER,
-    PROGRESS_FILE,
-    Diverged,
-    WorkerConfig,
-)
+from pipeline.runners.training.spec import Diverged, Examples, TrainingSpec, WorkerConfig, WorkerOptions
 from pipeline.storage.errors import cleaning_up, writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog
@@ -73,10 +64,14 @@ def train(
     final.mkdir()
     # A run that failed while it saved or logged its model needs no workers.
     if not checkpoints.restore(final, final_only=True):
-        is_local = options.placement.is_local(is_small=spec.hyperparameters.steps <= FEW_STEPS)
-        with nullcontext() if is_local else ray_session():
-            config = _worker_config(spec, options, location, checkpoints, is_local)
-            resumed_from = _run_workers(spec, config, run, scratch, is_local)
+        try:
+            resumed_from = _run_workers(spec, options, checkpoints, run, scratch)
+        finally:
+            # The shards hold the user's texts, and the next start writes the same ones again.
+            for shards in (location / "train", location / "validation"):
+                with cleaning_up(shards):
+                    shards.delete_folder()
+            run.flush(now=True)
         if not checkpoints.restore(final, final_only=True):
             raise TarsError(f"The trained model is not in {checkpoints.folder}. Check that all nodes share --storage.")
     progress = json.loads((final / PROGRESS_FILE).read_text())
@@ -90,53 +85,47 @@ def train(
     )
 
 
-def _worker_config(
-    spec: TrainingSpec, options: WorkerOptions, location: StoragePath, checkpoints: Checkpoints, is_local: bool
-) -> WorkerConfig:
+def _run_workers(
+    spec: TrainingSpec, options: WorkerOptions, checkpoints: Checkpoints, run: TrainingLog, scratch: Path
+) -> int | None:
+    """Train to the final checkpoint, and return the step that the workers first started from."""
+    hyperparameters = spec.hyperparameters
+    storage = checkpoints.folder.parent
+    is_local = options.placement.is_local(is_small=hyperparameters.steps <= FEW_STEPS)
+
     def size(nodes: list[Node]) -> Pool:
         limits = nodes[0] if is_local else cluster_limits()
-        return training_pool(nodes, limits, options.placement.workers, options.device, spec.hyperparameters.batch_size)
+        return training_pool(nodes, limits, options.placement.workers, options.device, hyperparameters.batch_size)
 
-    return WorkerConfig(
-        method=spec.method,
-        space=spec.space,
-        hyperparameters=spec.hyperparameters,
-        pool=size([this_machine(options.device)]) if is_local else pool_on_cluster(size),
-        dtype=options.dtype,
-        validates=spec.validation.rows > 0,
-        patience=spec.patience,
-        storage=location,
-        checkpoints=checkpoints,
-        checkpoint_steps=options.checkpoint_steps,
-    )
-
-
-def _run_workers(
-    spec: TrainingSpec, config: WorkerConfig, run: TrainingLog, scratch: Path, is_local: bool
-) -> int | None:
-    """Gives the step that they first started from."""
-    _announce(spec, "in this process" if is_local else f"on {config.pool}")
-    with Progress("steps", spec.hyperparameters.steps) as progress:
-        watch = TrainingWatch(progress, run, spec.hyperparameters.steps)
-        try:
-            reads = _write_examples(spec, config.storage)
+    with nullcontext() if is_local else ray_session():
+        pool = size([this_machine(options.device)]) if is_local else pool_on_cluster(size)
+        _announce(spec, "in this process" if is_local else f"on {pool}")
+        config = WorkerConfig(
+            method=spec.method,
+            space=spec.space,
+            hyperparameters=hyperparameters,
+            pool=pool,
+            dtype=options.dtype,
+            train=_write_examples(spec.train, hyperparameters.epochs, hyperparameters.seed, storage / "train"),
+            validation=_write_examples(spec.validation, 1, hyperparameters.seed, storage / "validation"),
+            patience=spec.patience,
+            storage=storage,
+            checkpoints=checkpoints,
+            checkpoint_steps=options.checkpoint_steps,
+        )
+        with Progress("steps", hyperparameters.steps) as progress:
+            watch = TrainingWatch(progress, run, hyperparameters.steps)
             if is_local:
                 from pipeline.runners.training.in_process import train_here  # it imports transformers
 
-                failure = train_here(config, spec.base, reads, watch)
+                failure = train_here(config, spec.base, watch)
             else:
                 from pipeline.runners.training.on_ray import train_on_ray  # it imports Ray
 
-                failure = train_on_ray(config, spec.base, reads, watch, scratch)
-        finally:
-            # The shards hold the user's texts, and the next start writes the same ones again.
-            for name in ("train", "validation"):
-                with cleaning_up(config.storage / name):
-                    (config.storage / name).delete_folder()
-            run.flush(now=True)
+                failure = train_on_ray(config, spec.base, watch, scratch)
     if isinstance(failure, Diverged):
-        with cleaning_up(config.storage):
-            config.storage.delete_folder()  # a rerun must not carry on toward the same end
+        with cleaning_up(storage):
+            storage.delete_folder()  # a rerun must not carry on toward the same end
     if failure:
         raise failure
     return watch.first_step
@@ -155,13 +144,9 @@ def _announce(spec: TrainingSpec, where: str) -> None:
     )
 
 
-def _write_examples(spec: TrainingSpec, location: StoragePath) -> dict[str, list[feed.Read]]:
-    seed = spec.hyperparameters.seed
-    passes = {"train": (spec.train, spec.hyperparameters.epochs), "validation": (spec.validation, 1)}
-    reads = {}
-    for name, (examples, epochs) in passes.items():
-        if examples.rows:
-            with writing_to(location):
-                shards = feed.write_shards(examples.tables, examples.rows, seed, location / name)
-            reads[name] = feed.reading_order(shards, epochs, seed)
-    return reads
+def _write_examples(examples: Examples, epochs: int, seed: int, location: StoragePath) -> list[feed.Read]:
+    if not examples.rows:
+        return []
+    with writing_to(location):
+        shards = feed.write_shards(examples.tables, examples.rows, seed, location)
+    return feed.reading_order(shards, epochs, seed)

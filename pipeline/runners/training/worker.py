@@ -1,7 +1,5 @@
 """The loop that each training worker runs."""
 
-from __future__ import annotations
-
 import json
 import math
 import shutil
@@ -9,7 +7,7 @@ import socket
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,14 +18,8 @@ import torch
 import torch.distributed as dist
 
 from pipeline.runners.training import feed
-from pipeline.runners.training.worker_config import (
-    ANSWERS_FILE,
-    MODEL_FOLDER,
-    PROGRESS_FILE,
-    STATE_FILE,
-    Diverged,
-    WorkerConfig,
-)
+from pipeline.runners.training.checkpoints import ANSWERS_FILE, MODEL_FOLDER, PROGRESS_FILE, STATE_FILE
+from pipeline.runners.training.spec import Diverged, WorkerConfig
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError, TarsError
 from tars_model.training.examples import Example
@@ -61,17 +53,15 @@ class Host(NamedTuple):
     base: Callable[[], Checkpoint]
     device: torch.device
     node: str
-    # Of "train" or "validation".
-    tables: Callable[[str], Iterable[pa.Table]]
     send: Callable[[dict[str, Any]], None]
 
 
-def train_on_worker(worker_config: WorkerConfig, host: Host) -> TarsError | None:
+def train_on_worker(config: WorkerConfig, host: Host) -> TarsError | None:
     """An error that a retry would only repeat is returned, not raised, unless other workers would wait for this one."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with explaining_lack_of_memory():
-                TrainingLoop(worker_config, host, Path(scratch)).run()
+                TrainingLoop(config, host, Path(scratch)).run()
         except TarsError as error:
             if rank_and_workers()[1] > 1 and not isinstance(error, Diverged):
                 raise
@@ -80,24 +70,21 @@ def train_on_worker(worker_config: WorkerConfig, host: Host) -> TarsError | None
 
 
 class TrainingLoop:
-    def __init__(self, worker_config: WorkerConfig, host: Host, scratch: Path) -> None:
+    def __init__(self, config: WorkerConfig, host: Host, scratch: Path) -> None:
         self.host = host
-        self.config = worker_config
-        self.hyperparameters = worker_config.hyperparameters
+        self.config = config
+        self.hyperparameters = config.hyperparameters
         self.best_model = scratch / MODEL_FOLDER
         self.is_first_worker = rank_and_workers()[0] == 0
-        torch.set_num_threads(worker_config.pool.threads)
-        half = mixed_precision_type(host.device, worker_config.dtype)
+        torch.set_num_threads(config.pool.threads)
+        half = mixed_precision_type(host.device, config.dtype)
         self.learner = Learner(
-            worker_config.method.objective(), host.base(), worker_config.space, self.hyperparameters, host.device, half
+            config.method.objective(), host.base(), config.space, self.hyperparameters, host.device, half
         )
         self.state = self._restore()
-        validations = min(
-            MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, self.hyperparameters.epochs, self.hyperparameters.steps // 2000)
-        )
-        self.validation_steps = {
-            math.ceil(self.hyperparameters.steps * n / validations) for n in range(1, validations + 1)
-        }
+        steps = self.hyperparameters.steps
+        validations = min(MOST_VALIDATIONS, max(FEWEST_VALIDATIONS, self.hyperparameters.epochs, steps // 2000))
+        self.validation_steps = {math.ceil(steps * n / validations) for n in range(1, validations + 1)}
         # Weights, and two moments for each.
         state_bytes = 3 * sum(parameter.nbytes for parameter in self.learner.objective.parameters())
         self._schedule_checkpoint(state_bytes / BYTES_WRITTEN_A_SECOND)
@@ -136,7 +123,7 @@ class TrainingLoop:
         self._send_event(started=state.step)
         passes = self.config.method.passes_per_text(max(map(len, self.config.space.catalogs)))
         latest = deque[Example](maxlen=max(1, MOST_FINAL_PASSES // passes))
-        for batch in feed.batches(self.host.tables("train"), self.hyperparameters.batch_size, state.step):
+        for batch in feed.batches(self.config.train, self.hyperparameters.batch_size, state.step):
             began = time.monotonic()
             loss = self.learner.step(batch, state.step)
             rate = self.hyperparameters.learning_rate * self.learner.rate_factor(state.step)
@@ -144,7 +131,7 @@ class TrainingLoop:
             latest.extend(batch)
             self._check(loss)
             self._send_event(metrics={"loss": loss, "learning_rate": rate}, seconds=time.monotonic() - began)
-            if validated := self.config.validates and state.step in self.validation_steps:
+            if validated := bool(self.config.validation) and state.step in self.validation_steps:
                 with self.learner.blended():
                     self._validate()
             if state.step == self.hyperparameters.steps or state.validations_without_gain >= self.config.patience:
@@ -153,7 +140,7 @@ class TrainingLoop:
                 self._checkpoint()
         else:
             raise RuntimeError(f"the examples ran out at step {state.step} of {self.hyperparameters.steps}")
-        if not self.config.validates:
+        if not self.config.validation:
             with self.learner.blended():
                 answers = answer(self.learner.objective, [list({example.row: example for example in latest}.values())])
                 # The last step's loss was taken before its update.
@@ -176,7 +163,7 @@ class TrainingLoop:
     def _validate(self) -> None:
         state = self.state
         best = self.state.best
-        answers = answer(self.learner.objective, feed.batches(self.host.tables("validation"), VALIDATION_BATCH))
+        answers = answer(self.learner.objective, feed.batches(self.config.validation, VALIDATION_BATCH))
         figures = summarise(answers, self.config.space)
         self._check(figures["loss"])
         self._send_event(metrics={f"validation_{name}": value for name, value in figures.items()})
