@@ -1,4 +1,4 @@
-"""One progress bar on a terminal, and a line now and then elsewhere. Silent unless the `tars` logger shows INFO."""
+"""Shows progress as a bar on a terminal, and as occasional lines elsewhere, if the `tars` logger shows INFO."""
 
 import logging
 import sys
@@ -16,6 +16,8 @@ log = logging.getLogger("tars")
 
 
 class Progress:
+    """A display of how many things are done, how fast, and how long the rest will take."""
+
     def __init__(self, noun: str, total: int, done: int = 0) -> None:
         self.noun = noun
         self.total = total
@@ -46,15 +48,17 @@ class Progress:
 
     @property
     def rate(self) -> float:
-        """Per second since the first piece of work began, which leaves start-up out."""
+        """Return how many are done a second, counted from the start of the first piece of work."""
         return 0.0 if self.began is None else (self.done - self.done_before) / max(self.latest - self.began, 1e-6)
 
     def restart(self, done: int) -> None:
+        """Go back to `done`, and measure the rate afresh."""
         self.done = done
         self.done_before = done
         self.began = None
 
     def advance(self, count: int, took: float) -> None:
+        """Add a piece of work that did `count` things in `took` seconds."""
         self.done = self.done + count
         self.latest = time.monotonic()
         self.began = min(self.began or self.latest, self.latest - took)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
+    """Hide Python's warnings, and the logs and progress bars of transformers, for the length of a block."""
     if logging.getLogger("tars").isEnabledFor(logging.DEBUG):
         yield
         return

@@ -1,1 +1,1 @@
-"""Carrying out work on Ray: starting or joining it, sizing pools, and getting models to its nodes."""
+"""Runners carry out scoring and training, in this process or on Ray."""

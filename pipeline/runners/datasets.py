@@ -1,4 +1,4 @@
-"""Ray datasets whose rows are whole pieces of work."""
+"""Makes and runs Ray datasets whose rows are whole pieces of work."""
 
 import pickle
 import queue
@@ -18,16 +18,17 @@ COLUMN = "work"
 
 
 def pack(*values: Any) -> pa.Table:
-    """A row per value. These pass between one run's own processes, and are never stored."""
+    """Return a table with a pickled value in each row. It passes between one run's processes, and is never stored."""
     return pa.table({COLUMN: pa.array([pickle.dumps(value, 5) for value in values], pa.large_binary())})
 
 
 def unpack(batch: pa.Table) -> list[Any]:
+    """Return the values in a table that `pack` made."""
     return [pickle.loads(value.as_buffer()) for value in batch[COLUMN]]
 
 
 def work_dataset(items: Sequence[Any], buffer_bytes: int) -> ray.data.Dataset:
-    """Every row that a later step yields is a block of its own, so it goes to whichever worker is free."""
+    """Return a dataset of the items, in which each row that a later step yields goes to any free worker."""
     size = -(-len(items) // MOST_SOURCE_BLOCKS)
     dataset = ray.data.from_blocks([pack(*items[start : start + size]) for start in range(0, len(items), size)])
     context = without_progress_bars(dataset).context
@@ -40,7 +41,7 @@ def work_dataset(items: Sequence[Any], buffer_bytes: int) -> ray.data.Dataset:
 
 
 def rows_of(dataset: ray.data.Dataset, while_idle: Callable[[], None]) -> Generator[Any]:
-    """Runs the dataset. `while_idle` is called each second that no row comes, and may raise to stop it."""
+    """Run the dataset and yield its values. `while_idle` is called each idle second, and may raise to stop it."""
     arrivals: queue.SimpleQueue[pa.Table | BaseException | None] = queue.SimpleQueue()
     executors = watch_executors(dataset)
 
@@ -75,6 +76,7 @@ def rows_of(dataset: ray.data.Dataset, while_idle: Callable[[], None]) -> Genera
 
 
 def without_progress_bars(dataset: ray.data.Dataset) -> ray.data.Dataset:
+    """Return the dataset, with Ray's own progress output turned off."""
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     return dataset

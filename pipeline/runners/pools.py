@@ -1,4 +1,4 @@
-"""How many workers a cluster takes, and what each reserves."""
+"""Decides how many workers a cluster takes, and what each reserves."""
 
 import logging
 import math
@@ -33,6 +33,8 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True)
 class Pool:
+    """A number of workers, and the resources and threads of each."""
+
     workers: int
     cpus: float
     gpus: float
@@ -51,10 +53,11 @@ class Pool:
         return self.gpus or self.cpus
 
     def at_most(self, workers: int) -> "Pool":
+        """Return this pool with no more than `workers`, spare ones included."""
         return replace(self, workers=min(self.workers, workers), spare=max(0, min(self.spare, workers - self.workers)))
 
     def shortfall(self, nodes: Sequence[Node]) -> str | None:
-        """A sentence, if these nodes cannot hold all workers."""
+        """Return a sentence on what is lacking, or None if these nodes can hold all workers."""
         needed = self.workers * self.each
         present = totals(nodes)[self.resource]
         if needed <= present:
@@ -67,11 +70,12 @@ class Pool:
 
 
 def this_machine(device: Device) -> Node:
-    """As one process sees it, which uses one GPU at most."""
+    """Return this machine's resources as one process can use them, which is one GPU at most."""
     return {"CPU": usable_cores(), "GPU": int(Runtime.choose(device).device == "cuda")}
 
 
 def live_nodes() -> list[Node]:
+    """Return the resources of each node that is up."""
     import ray
 
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -99,7 +103,7 @@ def pool_on_cluster(size: Callable[[list[Node]], Pool], most_wait: float = FIRST
 
 
 def cluster_limits() -> Node | None:
-    """The most of each resource that the cluster can have. None where an autoscaler may add more than Ray knows."""
+    """Return the most that the cluster can have of each resource, or None if that is not known."""
     import ray
 
     if is_embedded():
@@ -116,11 +120,12 @@ def cluster_limits() -> Node | None:
 
 
 def totals(nodes: Sequence[Node]) -> Node:
+    """Return the CPUs and GPUs of all nodes together."""
     return {name: sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU")}
 
 
 def launchable(config: Mapping[str, Any]) -> Node:
-    """The most that the workers of an autoscaler's config can have of each resource."""
+    """Return the most that the workers of an autoscaler's config can have of each resource."""
     kinds = config.get("available_node_types", {}).values()
     limits = {}
     for name in ("CPU", "GPU"):
@@ -134,7 +139,7 @@ def _uses_gpus(nodes: Sequence[Node], limits: Node | None, device: str) -> bool:
 
 
 def _cores_each(cores: Sequence[int], workers: int) -> int:
-    """The most cores that each of `workers` can reserve on its node; at least one."""
+    """Return the most cores that each of `workers` can reserve on its node, and at least one."""
     fits = (each for each in range(max(cores, default=1), 0, -1) if sum(node // each for node in cores) >= workers)
     return next(fits, 1)
 
@@ -144,12 +149,12 @@ def _count(nodes: Sequence[Node], resource: str) -> list[int]:
 
 
 def _share(sharers: int) -> float:
-    """One resource's share for each, rounded down but never to nothing."""
+    """Return each sharer's part of one resource, rounded down but never to nothing."""
     return math.floor(100 / sharers) / 100 or max(SMALLEST_SHARE, math.floor(10_000 / sharers) / 10_000)
 
 
 def _actor_width(nodes: Sequence[Node], weight_bytes: int) -> int:
-    """The cores for each actor that put most cores to work, while no node gets more actors than it has room for."""
+    """Return the cores for each actor that put most cores to work, within each node's room for actors."""
     cores = _count(nodes, "CPU") or [1]
     memories = [node.get("memory", math.inf) for node in nodes if node.get("CPU", 0) >= 1] or [math.inf]
     rooms = [max(1, min(MOST_ACTORS_PER_NODE, memory / (MEMORY_PER_WEIGHT_BYTE * weight_bytes))) for memory in memories]
@@ -171,9 +176,10 @@ def scoring_pool(
     weight_bytes: int,
     threaded: bool = True,
 ) -> Pool:
-    """`threaded` is false for a model that cannot keep several cores busy from one process.
+    """Return the pool that scores on these nodes.
 
-    Workers crowd onto a GPU or a core only where `limits` shows that no more can come.
+    `threaded` is false for a model that cannot keep several cores busy from one process. Workers crowd onto a GPU or a
+    core only where `limits` shows that no more can come.
     """
     if _uses_gpus(nodes, limits, device):
         present = max(1, sum(_count(nodes, "GPU")))
@@ -194,7 +200,10 @@ def scoring_pool(
 def training_pool(
     nodes: Sequence[Node], limits: Node | None, workers: int | None, device: str, batch_size: float = math.inf
 ) -> Pool:
-    """By default a worker for each GPU, or one for each node with all of its cores, as far as a batch fills them."""
+    """Return the pool that trains on these nodes.
+
+    By default it has a worker for each GPU, or one for each node with all of its cores, as far as a batch fills them.
+    """
     if device == "cuda" and limits and not limits.get("GPU"):
         raise no_gpu()
     resource = "GPU" if _uses_gpus(nodes, limits, device) else "CPU"

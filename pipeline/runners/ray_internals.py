@@ -1,4 +1,4 @@
-"""Every use of Ray's private parts, each with the reason why its public ones will not do.
+"""Holds every use of Ray's private parts, each with the reason why its public ones will not do.
 
 `tests/pipeline/runners/test_ray_internals.py` has a test for each, which fails when Ray changes it.
 """
@@ -28,7 +28,7 @@ def _replaced(owner: object, **values: Any) -> Iterator[None]:
 
 @contextmanager
 def settings_read_at_import(is_embedded: bool) -> Iterator[None]:
-    """We set their public variables too, but a program that imported Ray before it called us has had them read."""
+    """Override settings that Ray reads only on import, which the calling program may have done already."""
     from ray._private import ray_constants
 
     loopback_only = {"ENABLE_RAY_CLUSTER": False} if is_embedded else {}
@@ -38,6 +38,7 @@ def settings_read_at_import(is_embedded: bool) -> Iterator[None]:
 
 @contextmanager
 def without_unwanted_processes(keep_log_monitor: bool) -> Iterator[None]:
+    """Keep a Ray that starts in this block from starting `UNWANTED_PROCESSES`."""
     from ray._private.node import Node
 
     names = UNWANTED_PROCESSES if keep_log_monitor else (*UNWANTED_PROCESSES, LOG_MONITOR)
@@ -46,21 +47,21 @@ def without_unwanted_processes(keep_log_monitor: bool) -> Iterator[None]:
 
 
 def forget_token() -> None:
-    """Ray reads its token once for a process, which may use one Ray after another."""
+    """Make Ray read its token again. It reads it once a process, which may use one Ray after another."""
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 
 
 def reported_limits() -> dict[str, int] | None:
-    """What a managed platform's autoscaler may grow to. Nothing public tells."""
+    """Return the resources that a managed platform's autoscaler may grow to. No public call tells."""
     from ray._private.state import state
 
     return state.get_max_resources_from_cluster_config()
 
 
 def actors_of_this_job() -> list[dict[str, Any]]:
-    """The public `list_actors` asks the dashboard, which the embedded Ray and many clusters lack."""
+    """Return this job's actors. The public `list_actors` needs the dashboard, which many clusters lack."""
     import ray
     from ray._private.state import actors
 
@@ -68,7 +69,7 @@ def actors_of_this_job() -> list[dict[str, Any]]:
 
 
 def watch_executors(dataset: Any) -> list[Any]:
-    """A list that gets whatever runs the dataset. Ray offers no way to stop one until its first row is out."""
+    """Return a list that gets the dataset's executor, the only way to stop it before its first row."""
     executors = []
     create = dataset._create_executor
 
@@ -81,7 +82,10 @@ def watch_executors(dataset: Any) -> list[Any]:
 
 
 def file_rendezvous_config(**options: Any) -> Any:
-    """Workers meet through a file. `TorchConfig` offers only stores that listen on every interface, and use DNS."""
+    """Return a `TorchConfig` whose workers meet through a file.
+
+    Its own stores listen on every interface, and use DNS.
+    """
     import ray
     from ray.train.torch import config
 
@@ -108,7 +112,7 @@ def file_rendezvous_config(**options: Any) -> Any:
 
 @contextmanager
 def without_idle_placement_cleaner() -> Iterator[None]:
-    """Ray Train's cleaner works through the dashboard. Without one it only holds up the end of each run by 12 s."""
+    """Leave out Ray Train's cleaner if there is no dashboard, as it then only delays the end by 12 s."""
     import ray
     from ray.train.v2._internal.execution.callback import ControllerCallback
     from ray.train.v2.api import data_parallel_trainer

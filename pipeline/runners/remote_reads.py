@@ -1,4 +1,4 @@
-"""Hashing and counting input files on a cluster's nodes, so that a corpus does not pass through the driver."""
+"""Hashes and counts input files on a cluster's nodes, so that a corpus does not pass through the driver."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,7 +15,10 @@ Outcome = TypeVar("Outcome")
 
 
 def read_on_cluster(read: Callable[[Input], Outcome], inputs: Sequence[Input]) -> dict[str, Outcome]:
-    """By name. The caller reads any that are left out itself, and so meets their errors as it would have anyway."""
+    """Return the outcome of `read` by the name of each input that a cluster's nodes could read.
+
+    The caller reads the others itself, and so meets their errors as it would have anyway.
+    """
     files = [each for each in inputs if each.path and not each.snapshot]
     if sum(each.size for each in files) < FEWEST_BYTES or not has_cluster() or is_embedded():
         return {}

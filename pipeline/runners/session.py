@@ -40,18 +40,19 @@ log = logging.getLogger("tars")
 
 
 def has_cluster() -> bool:
-    """Whether Ray is, or will be, someone else's. Does not import it."""
+    """Return whether a Ray is already running or RAY_ADDRESS names one, without importing Ray."""
     is_running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return is_running or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 def is_embedded() -> bool:
+    """Return whether the running Ray is a private one that `ray_session` started."""
     return _EMBEDDED_MARK in os.environ
 
 
 @contextlib.contextmanager
 def ray_session() -> Iterator[None]:
-    """Ray for the length of a block. One that is already running is used as it is, and left running."""
+    """Run Ray for the length of a block. One that is already running is used as it is, and left running."""
     verbose = log.isEnabledFor(logging.DEBUG)
     with environment(_ALWAYS if verbose else _ALWAYS | _QUIET), contextlib.ExitStack() as stack:
         import ray
@@ -89,7 +90,10 @@ def _start(options: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _hiding_other_pipelines() -> Iterator[None]:
-    """Ray puts the working folder and the script's first on its workers' path, where a user's `pipeline` hides ours."""
+    """Keep a user's own `pipeline` module off the workers' path, where it would hide ours.
+
+    Ray puts the working folder and the script's folder first on that path.
+    """
     ours = Path(__file__).resolve().parents[2]
 
     def hides_ours(folder: str) -> bool:
@@ -106,6 +110,7 @@ def _hiding_other_pipelines() -> Iterator[None]:
 
 
 def _checked_address() -> str:
+    """Return RAY_ADDRESS, or raise if no cluster can be joined there."""
     address = os.environ["RAY_ADDRESS"]
     host, _, port = address.rpartition(":")
     if "://" in address:
@@ -125,6 +130,7 @@ def _checked_address() -> str:
 
 @contextlib.contextmanager
 def _embedded(verbose: bool) -> Iterator[dict[str, Any]]:
+    """Yield the options of a private Ray, with its environment set."""
     root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     folder = tempfile.mkdtemp(prefix="tars-", dir=root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp")
     variables = {
@@ -157,7 +163,7 @@ def _embedded(verbose: bool) -> Iterator[dict[str, Any]]:
 
 @contextlib.contextmanager
 def _no_native_output() -> Iterator[None]:
-    """Ray's C++ code announces, past Python's logging, that it has been asked to be quiet."""
+    """Discard standard error, where Ray's C++ code announces that it has been asked to be quiet."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:
@@ -180,6 +186,7 @@ def _muted() -> Iterator[None]:
 
 
 def is_on_loopback() -> bool:
+    """Return whether this node's Ray listens on loopback only."""
     import ray
 
     try:
@@ -189,7 +196,7 @@ def is_on_loopback() -> bool:
 
 
 def beside_driver() -> dict[str, Any]:
-    """Options for a small actor that must outlive any worker's node."""
+    """Return the options that put a small actor on the driver's node, so that it outlives any worker's."""
     import ray
 
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
@@ -204,5 +211,6 @@ def on_working_nodes() -> dict[str, str] | None:
 
 
 def warn_if_temporary(output: object) -> None:
+    """Warn if an output lies in a Ray job's working folder, which Ray deletes."""
     if "runtime_resources/working_dir_files" in str(output):
         log.warning("%s is in the job's temporary working folder, which Ray deletes. Give an absolute path.", output)

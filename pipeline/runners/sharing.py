@@ -12,7 +12,10 @@ ANSWER_SECONDS = 60
 
 
 def require_shared(probes: Mapping[StoragePath, str]) -> None:
-    """`probes` are files that exist here, each with what to call it. Nodes that come later check as they work."""
+    """Raise if a node cannot see one of `probes`, which are local files with a name for each in a message.
+
+    Nodes that join later check as they work.
+    """
     paths = {location.path: name for location, name in probes.items() if location.is_local}
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]

@@ -17,12 +17,15 @@ PIECE_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class ShippedModel:
+    """A checkpoint whose files are in Ray's object store."""
+
     checkpoint: Checkpoint
     home_node: str
     pieces: dict[str, list[Any]]
 
     @classmethod
     def send(cls, checkpoint: Checkpoint) -> ShippedModel:
+        """Put a checkpoint's files in the object store, unless Ray has only this machine."""
         pieces: dict[str, list[Any]] = {}
         for name in () if is_embedded() else checkpoint.files:
             with (checkpoint.folder / name).open("rb") as file:
@@ -32,6 +35,7 @@ class ShippedModel:
         return cls(checkpoint, ray.get_runtime_context().get_node_id(), pieces)
 
     def receive(self) -> Checkpoint:
+        """Return the checkpoint with a folder on this node, which is cached."""
         if ray.get_runtime_context().get_node_id() == self.home_node:
             return self.checkpoint
         return replace(self.checkpoint, folder=cached_folder(f"model-{self.checkpoint.fingerprint}", self._unpack))

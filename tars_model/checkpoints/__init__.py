@@ -1,1 +1,1 @@
-"""Model folders: finding them and telling what they hold, without importing torch."""
+"""Finds model folders and tells what they hold, without importing torch."""

@@ -1,4 +1,4 @@
-"""`tars.json`: everything that a model needs besides its weights. Foreign checkpoints get a card inferred."""
+"""A model's card, `tars.json`, holds all that it needs besides its weights."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "
 
 @dataclass(frozen=True, kw_only=True)
 class PairHead:
+    """The head of a pair model: which of its classes say that a label holds, and which that it does not."""
+
     # "classifier" is the checkpoint's own head; "linear" is the paper's, straight on the first token.
     layer: str
     label_first: bool
@@ -30,7 +32,7 @@ class PairHead:
 
 @dataclass(frozen=True, kw_only=True)
 class Projection:
-    """A step after pooling: "dense", "layernorm" or "normalize". Those with weights keep them in `path`."""
+    """A step after pooling: "dense", "layernorm" or "normalize". A step with weights keeps them in `path`."""
 
     kind: str
     path: str = ""
@@ -48,6 +50,8 @@ class Truncation(Projection):
 
 @dataclass(frozen=True, kw_only=True)
 class DualHead:
+    """The settings by which a dual model turns a text into a vector, and a cosine into a score."""
+
     pooling: tuple[str, ...] = ("mean",)
     pool_prompt: bool = True
     projections: tuple[Projection, ...] = ()
@@ -66,6 +70,8 @@ class DualHead:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
+    """A model's kind and settings. A checkpoint that tars did not write gets a card from `foreign.infer_card`."""
+
     format_version: int = FORMAT_VERSION
     # One of `classifiers.kinds.KINDS`.
     kind: str
@@ -86,6 +92,7 @@ class ModelCard:
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> ModelCard:
+        """Return the card that the JSON of a `tars.json` describes."""
         dual = stored.get("dual", {})
         steps = tuple((Truncation if "width" in step else Projection)(**step) for step in dual.get("projections", ()))
         nested: dict[str, Any] = {
@@ -96,5 +103,6 @@ class ModelCard:
         return cls(**stored | nested)
 
     def save(self, folder: Path) -> None:
+        """Write the card to a model's folder, without the head that its kind does not use."""
         stored = {key: value for key, value in asdict(self).items() if key != ("dual" if self.pair else "pair")}
         (folder / CARD_FILE).write_text(json.dumps(stored, indent=1), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""A model on local disk, identified by its content."""
+"""Opens a model on the local disk, and identifies it by its content."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _MODEL_FILE = re.compile(
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's folder, with its card and the fingerprint of its files."""
+
     name: str
     folder: Path
     card: ModelCard
@@ -40,7 +42,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, reference: str | os.PathLike[str] | Checkpoint) -> Checkpoint:
-        """From a folder, which needs no network, or a Hub name."""
+        """Open a folder, which needs no network, or download a model by its Hub name."""
         if isinstance(reference, Checkpoint):
             return reference
         name = os.fspath(reference)
@@ -69,20 +71,23 @@ class Checkpoint:
 
     @property
     def encoder_folder(self) -> Path:
+        """Return the folder that holds the encoder's weights and tokenizer."""
         return self.folder / self.card.encoder_path
 
     @property
     def has_head(self) -> bool:
-        """A plain encoder has none that answers True or False: it can be trained, but cannot score."""
+        """Return whether the model can score. A plain encoder can only be trained."""
         return self.card.kind != "encoder"
 
     def require_head(self) -> Checkpoint:
+        """Return this checkpoint, or raise if it cannot score."""
         if not self.has_head:
             raise no_head(self.name)
         return self
 
 
 def no_head(name: str) -> InputError:
+    """Return the error for scoring with a plain encoder."""
     return InputError(
         f"The model {name} has no trained head that says whether a label holds (an NLI head with a class named "
         "'entailment', or a single logit), so its scores would mean nothing. "

@@ -1,4 +1,4 @@
-"""Cards for Transformers and sentence-transformers checkpoints, inferred from their configuration files."""
+"""Infers cards for Transformers and sentence-transformers checkpoints from their configuration files."""
 
 import json
 import re
@@ -28,6 +28,7 @@ _POOLING_FLAGS = {
 
 
 def read_json(path: Path, default: Any = None) -> Any:
+    """Read one of a model's JSON files. A missing file gives `default`, or an error if there is none."""
     if default is not None and not path.exists():
         return default
     try:
@@ -37,6 +38,7 @@ def read_json(path: Path, default: Any = None) -> Any:
 
 
 def infer_card(folder: Path) -> ModelCard:
+    """Return the card for a folder that has no `tars.json`, or raise if its scores would be meaningless."""
     config = read_json(folder / "config.json", {})
     if any(name.endswith("ForSequenceClassification") for name in config.get("architectures") or []):
         return _classifier_card(folder, config)
@@ -79,6 +81,7 @@ def _needs_chat_template(folder: Path) -> InputError:
 
 
 def is_setfit(folder: Path) -> bool:
+    """Return whether SetFit saved this folder."""
     return (folder / "model_head.pkl").exists() or (folder / "config_setfit.json").exists()
 
 

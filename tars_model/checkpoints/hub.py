@@ -1,4 +1,4 @@
-"""A Hub name, resolved to the local folder of one revision."""
+"""Resolves a Hub name to the local folder of one revision."""
 
 import logging
 import os
@@ -17,7 +17,10 @@ _PASSING_STATUSES = {408, 429, *range(500, 600)}
 
 
 def download(name: str) -> Path:
-    """`name` or `name@revision`. The folder is named after the commit; without a network the cached one serves."""
+    """Download `name` or `name@revision`, and return its folder, which is named after the commit.
+
+    Without a network, the cached revision is returned.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
     from huggingface_hub.utils import disable_progress_bars
@@ -56,6 +59,7 @@ def download(name: str) -> Path:
 
 
 def refuse_if_gated(error: BaseException, repo: str) -> None:
+    """Raise an error that says how to get access, if `error` came from a gated repository."""
     from huggingface_hub.errors import GatedRepoError
 
     if any(isinstance(cause, GatedRepoError) for cause in _causes(error)):
@@ -66,7 +70,7 @@ def refuse_if_gated(error: BaseException, repo: str) -> None:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the Hub or the way to it failed. A scheduler should retry that, but not a wrong name."""
+    """Return whether the Hub or the way to it failed. A scheduler should retry that, but not a wrong name."""
     from huggingface_hub import is_offline_mode
     from huggingface_hub.errors import HfHubHTTPError
     from huggingface_hub.utils import httpx

@@ -1,4 +1,4 @@
-"""Which texts a model was trained on, kept as hashes, so that measuring it on them can be warned of."""
+"""Keeps hashes of the texts that a model was trained on, so that evaluating it on them can be warned of."""
 
 import hashlib
 import json
@@ -14,17 +14,17 @@ HASHED_CHARACTERS = 8000
 
 
 def hash_text(text: str) -> str:
-    """The same after a trip through a spreadsheet, which changes blanks."""
+    """Return a text's hash, ignoring the changes of white space that a spreadsheet makes."""
     words = unicodedata.normalize("NFC", text[: 2 * HASHED_CHARACTERS]).split()
     return hashlib.blake2b(" ".join(words)[:HASHED_CHARACTERS].encode(), digest_size=8).hexdigest()
 
 
 def read_trained_texts(model: Path) -> set[str]:
-    """Empty for a model that does not say."""
+    """Return the hashes of a model's training texts, or none if it has no record of them."""
     return set(read_json(model / TRAINED_TEXTS_FILE, []))
 
 
 def write_trained_texts(model: Path, texts: Iterable[str], base: Path) -> None:
-    """What the `base` model was trained on counts too."""
+    """Record in `model` the hashes of `texts`, and those of the texts that its `base` was trained on."""
     hashes = read_trained_texts(base) | set(map(hash_text, texts))
     (model / TRAINED_TEXTS_FILE).write_text(json.dumps(sorted(hashes), separators=(",", ":")))

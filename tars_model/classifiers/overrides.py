@@ -1,4 +1,4 @@
-"""Settings that change what a model reads. They make it another model, so no stored score of its own is mistaken."""
+"""Applies settings that change what a model reads. They change its fingerprint, so stored scores are not reused."""
 
 import logging
 import shlex
@@ -16,7 +16,7 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOverrides:
-    """None leaves the model's own."""
+    """The user's length limit and prompts. None keeps the model's own value."""
 
     max_length: int | None = None
     text_prompt: str | None = None
@@ -28,15 +28,17 @@ class ModelOverrides:
 
     @property
     def prompts(self) -> dict[str, str]:
+        """Return the prompts that were given, by name."""
         given = {"text_prompt": self.text_prompt, "label_prompt": self.label_prompt}
         return {name: prompt for name, prompt in given.items() if prompt is not None}
 
     @property
     def without_prompts(self) -> "ModelOverrides":
+        """Return the same overrides without the prompts."""
         return ModelOverrides(max_length=self.max_length)
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
-        """Spelling out what the model does anyway changes nothing."""
+        """Return the checkpoint with these overrides. One that restates the model's own value changes nothing."""
         card = checkpoint.card
         if self.prompts and card.kind == "pair":
             raise InputError(
@@ -55,7 +57,7 @@ class ModelOverrides:
         return replace(checkpoint, card=card, fingerprint=fingerprint, overrides=checkpoint.overrides | changes)
 
     def open(self, checkpoint: Checkpoint) -> Checkpoint:
-        """As `apply`, for a model that the user has just named, with a warning for each part that goes unused."""
+        """Apply the overrides to a model that the user has just named, and warn of its parts that go unused."""
         if is_setfit(checkpoint.folder):
             log.warning(
                 "%s is a SetFit model. Its trained head is a pickle, which tars never loads, so scores come from how "

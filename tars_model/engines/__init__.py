@@ -1,1 +1,1 @@
-"""What runs a network over many inputs: ONNX Runtime on CPUs, torch on GPUs."""
+"""Engines run a network over many inputs: ONNX Runtime on CPUs, and torch on GPUs."""

@@ -1,4 +1,4 @@
-"""bfloat16 on a CPU that computes in it: one single-threaded stream per core, and weights laid out once for oneDNN."""
+"""Runs a network in bfloat16 on a CPU that has instructions for it."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +17,13 @@ ROW_STEP = 64
 
 
 def cpu_has_bfloat16() -> bool:
-    """Other CPUs only emulate it, which is slower than float32."""
+    """Return whether this CPU computes in bfloat16. Others emulate it, which is slower than float32."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.mkldnn.is_available()
 
 
 class Bfloat16Engine(TorchEngine):
+    """An engine with one single-threaded stream for each core, and weights laid out once for oneDNN."""
+
     def __init__(self, checkpoint: Checkpoint, max_length: int, runtime: Runtime) -> None:
         super().__init__(checkpoint, max_length, runtime)
         self.threads = runtime.threads
@@ -50,7 +52,10 @@ def _linear(packed_weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tenso
 
 
 def with_padded_rows(product: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """oneDNN compiles a kernel for each number of rows, which can take longer than the product itself."""
+    """Apply `product` to inputs whose rows are padded to a multiple of `ROW_STEP`.
+
+    oneDNN compiles a kernel for each number of rows, which can take longer than the product itself.
+    """
     rows = inputs.reshape(-1, inputs.shape[-1])
     outputs = product(nn.functional.pad(rows, (0, 0, 0, -len(rows) % ROW_STEP)))
     return outputs[: len(rows)].reshape(*inputs.shape[:-1], -1)

@@ -19,6 +19,7 @@ _SHARED = {"int8/step": np.float32(1 / LEVELS), "int8/zero": np.uint8(128), "int
 
 
 def quantise(source: Path, target: Path, sample: Batch, weight_levels: int) -> None:
+    """Write to `target` the graph in `source`, with most of its linear layers in int8."""
     model = onnx.load(source)
     graph = model.graph
     stored = {each.name: each for each in graph.initializer}
@@ -53,7 +54,10 @@ def quantise(source: Path, target: Path, sample: Batch, weight_levels: int) -> N
 
 
 def weight_levels() -> int:
-    """Without VNNI, an x86 CPU adds products in 16 bits, where weights of more than 7 would overflow."""
+    """Return the largest integer weight that this CPU multiplies exactly.
+
+    Without VNNI, an x86 CPU adds products in 16 bits, where weights of more than 7 bits would overflow.
+    """
     tensors = [numpy_helper.from_array(np.full((64, 64), LEVELS, np.int8), "weights")]
     states = helper.make_tensor_value_info("states", onnx.TensorProto.UINT8, [8, 64])
     sums = helper.make_tensor_value_info("sums", onnx.TensorProto.INT32, [8, 64])
@@ -80,7 +84,7 @@ def _inputs_of(model: onnx.ModelProto, names: list[str], sample: Batch) -> dict[
 
 
 def _rounded(columns: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The integers, and each column's scale."""
+    """Return the columns as integers, and each column's scale."""
     scales = (np.abs(columns).max(0) / levels).clip(1e-12).astype(np.float32)
     return np.round(columns / scales).astype(np.int8), scales
 

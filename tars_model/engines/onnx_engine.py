@@ -1,4 +1,4 @@
-"""The CPU path: small batches on one single-threaded stream per core. Once exported, it needs no torch."""
+"""Runs a network on CPUs with ONNX Runtime. Once the network is exported, this needs no torch."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ log = logging.getLogger("tars")
 
 
 class OnnxEngine:
+    """An engine that runs small batches on one single-threaded stream for each core."""
+
     def __init__(self, graph: Path, threads: int) -> None:
         import onnxruntime
 
@@ -48,7 +50,7 @@ class OnnxEngine:
 
     @classmethod
     def start(cls, checkpoint: Checkpoint, tokeniser: Tokeniser, threads: int, dtype: str) -> OnnxEngine | None:
-        """None for a model that does not export faithfully."""
+        """Return an engine for the model, or None if the model does not export faithfully."""
         folder = exported(checkpoint, tokeniser, dtype)
         if (folder / REFUSAL_FILE).exists():
             log.debug("%s runs in torch: %s", checkpoint.name, (folder / REFUSAL_FILE).read_text())
@@ -61,12 +63,15 @@ class OnnxEngine:
             return cls(exported(checkpoint, tokeniser, dtype) / GRAPH_FILE, threads)
 
     def forward(self, batch: Batch) -> np.ndarray:
+        """Return the network's outputs for one batch."""
         return self.session.run(None, {name: getattr(batch, name) for name in self.inputs})[0]
 
     def run_batches(self, batches: Sequence[Batch]) -> np.ndarray:
+        """Return the outputs for batches that another process has padded."""
         return np.concatenate([self.forward(Batch(*(array.astype(np.int64) for array in each))) for each in batches])
 
     def run(self, sequences: Sequences) -> np.ndarray:
+        """Return the network's output for each sequence, in their order."""
         batches = list(sequences.plan(TOKEN_BUDGET))
         with ThreadPoolExecutor(self.threads) as streams:
             outputs = list(streams.map(lambda rows: self.forward(sequences.batch(rows)), batches))
@@ -74,6 +79,8 @@ class OnnxEngine:
 
 
 def exported(checkpoint: Checkpoint, tokeniser: Tokeniser, dtype: str = "float32") -> Path:
+    """Return the cache's folder for the model's export, and export the model if it is not there."""
+
     def build(folder: Path) -> None:
         from tars_model.engines.onnx_export import export
 

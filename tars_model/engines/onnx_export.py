@@ -27,6 +27,7 @@ log = logging.getLogger("tars")
 
 
 def export(checkpoint: Checkpoint, tokeniser: Tokeniser, folder: Path) -> None:
+    """Write the model's graph to `folder`, or else a file that says why it cannot be exported."""
     network = load_network(checkpoint)
     probes = probe_batches(checkpoint, tokeniser)
     with torch.no_grad(), quiet_libraries():

@@ -1,4 +1,4 @@
-"""Made-up inputs, to trace a network and to check what has been made of it."""
+"""Makes up inputs with which to trace a network and to check its export."""
 
 import numpy as np
 
@@ -11,13 +11,14 @@ _PROBE_TEXT = "The quick review of 12 orders found that two parcels arrived late
 
 
 def probe_batches(checkpoint: Checkpoint, tokeniser: Tokeniser) -> list[Batch]:
-    """The batch to trace, then other shapes: tracing can freeze a length, or a branch taken only with padding."""
+    """Return the batch to trace, and then other shapes, since tracing can freeze a length or a branch."""
     longest = min(tokeniser.max_length, LONGEST_PROBE)
     shapes = [[9, 4], [1], [6, 6, 6], [3, 27, 14, 8, 20], [longest]]
     return [probe_batch(checkpoint, tokeniser, lengths) for lengths in shapes]
 
 
 def probe_batch(checkpoint: Checkpoint, tokeniser: Tokeniser, lengths: list[int]) -> Batch:
+    """Return a batch with a made-up text of each length."""
     words = np.resize(tokeniser.encode([_PROBE_TEXT]).flat(), min(tokeniser.max_length, LONGEST_PROBE))
     if tokeniser.pad_id is None:
         lengths = [max(lengths)] * len(lengths)

@@ -1,4 +1,4 @@
-"""Where and how a model runs, and the choice of engine that follows."""
+"""Decides where and how a model runs, and starts the engine that suits."""
 
 import logging
 import math
@@ -30,13 +30,15 @@ log = logging.getLogger("tars")
 
 
 class Engine(Protocol):
+    """Something that runs a network over sequences of tokens."""
+
     def run(self, sequences: Sequences) -> np.ndarray:
-        """The network's output for each sequence, in their order. There is at least one."""
+        """Return the network's output for each sequence, in their order. There is at least one sequence."""
 
 
 @dataclass(kw_only=True)
 class Runtime:
-    """Where and how a model runs. An engine changes `dtype` if the model overflows in float16."""
+    """The device, precision and engine of a model. An engine changes `dtype` if the model overflows in float16."""
 
     device: str
     dtype: str
@@ -49,6 +51,7 @@ class Runtime:
     def choose(
         cls, device: Device = "auto", dtype: Dtype = "auto", threads: int | None = None, engine: EngineName = "auto"
     ) -> "Runtime":
+        """Return the runtime for these settings on this machine, with each "auto" device and type decided."""
         for name, value, kind in [("device", device, Device), ("dtype", dtype, Dtype), ("engine", engine, EngineName)]:
             if value not in get_args(kind):
                 raise InputError(f"The {name} {value!r} is unknown. Choose from {', '.join(get_args(kind))}.")
@@ -111,10 +114,12 @@ def _warn_of_unused_gpu() -> None:
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime) -> Engine:
+    """Load the model into the fastest engine that can run it in this runtime."""
     if (runtime.engine, runtime.device) == ("auto", "cpu") and runtime.dtype in ONNX_DTYPES:
         from tars_model.engines.onnx_engine import OnnxEngine
 
@@ -133,12 +138,12 @@ def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime)
 
 
 def gpu_width_step(max_length: int) -> int:
-    """Inputs are padded to a multiple of this, so that a GPU sees few shapes, and none past the model's limit."""
+    """Return the multiple that inputs are padded to, so that a GPU sees few shapes and none past the limit."""
     return math.gcd(8, max_length)
 
 
 def in_order(batches: list[np.ndarray], outputs: np.ndarray) -> np.ndarray:
-    """Outputs that came batch by batch, put back in the order of their sequences."""
+    """Put outputs that came batch by batch back in the order of their sequences."""
     ordered = np.empty_like(outputs)
     ordered[np.concatenate(batches)] = outputs
     return ordered

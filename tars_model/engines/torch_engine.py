@@ -1,4 +1,4 @@
-"""The GPU path, which also serves models that do not export, and the stock module when it is asked for."""
+"""Runs a network in torch: on GPUs, for models that do not export, and when the stock module is asked for."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +19,7 @@ log = logging.getLogger("tars")
 
 
 def to_tensors(batch: Batch, device: torch.device) -> list[torch.Tensor]:
+    """Return a batch's arrays as tensors on the device."""
     tensors = [torch.from_numpy(array) for array in batch]
     if device.type == "cpu":
         return [tensor.long() for tensor in tensors]
@@ -83,6 +84,7 @@ class TorchEngine:
         log.warning(OVERFLOW_WARNING, self.runtime.dtype)
 
     def run_batches(self, batches: Sequence[Batch]) -> np.ndarray:
+        """Return the outputs for batches that another process has padded. Overflows are left to the caller."""
         return self._run(self.network, batches)
 
     def _padded(self, sequences: Sequences, batches: list[np.ndarray]) -> Iterable[Batch]:

@@ -1,4 +1,4 @@
-"""The encoder of a dual model: one unit vector for each text or label."""
+"""A dual model's encoder gives one unit vector for each text or label."""
 
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from tars_model.quiet import quiet_libraries
 
 
 class DualNetwork(nn.Module):
+    """An encoder with its pooling and projections."""
+
     kind = "dual"
 
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
-        """`layers` keeps only that many of the encoder's first layers. A plain encoder gets mean pooling."""
+        """Load the encoder, or only its first `layers`. A plain encoder gets mean pooling."""
         super().__init__()
         card = checkpoint.card
         self.card = card if card.kind == self.kind else ModelCard(kind=self.kind, dual=card.dual)
@@ -28,10 +30,12 @@ class DualNetwork(nn.Module):
         self.eval()
 
     def make_lean(self, max_length: int) -> None:
+        """Switch to a lean pass for inputs of up to `max_length` tokens, if the architecture has one."""
         head = self.card.dual
         self.lean = lean_pass(self.model, head.pooling == ("cls",) and head.pool_prompt, max_length)
 
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
+        """Return a unit vector for each row."""
         if self.lean is not None:
             states = self.lean(ids_BL, segments_BL, mask_BL)
         elif self.packs:
@@ -41,10 +45,12 @@ class DualNetwork(nn.Module):
         return self.vectors_of(states, mask_BL, skip_B)
 
     def vectors_of(self, states_BLD: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
+        """Pool, project and normalise the last layer's states."""
         pooled = torch.cat([_pool(mode, states_BLD.float(), mask_BL, skip_B) for mode in self.card.dual.pooling], -1)
         return nn.functional.normalize(self.projections(pooled).float(), dim=-1)
 
     def save_weights(self, folder: Path) -> None:
+        """Write the encoder and its projections to a model's folder."""
         with quiet_libraries():
             self.model.save_pretrained(folder / self.card.encoder_path)
         for step, module in zip(self.card.dual.projections, self.projections, strict=True):
@@ -87,6 +93,7 @@ class _Step(nn.Module):
         self.load_state_dict(weights)
 
     def forward(self, vectors_BD: Tensor) -> Tensor:
+        """Return the projected vectors."""
         if isinstance(self.step, Truncation):
             return vectors_BD[:, : self.step.width]
         if self.step.kind == "normalize":

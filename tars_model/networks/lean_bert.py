@@ -1,4 +1,4 @@
-"""A lean forward pass over the weights of a stock BERT or RoBERTa encoder."""
+"""Runs a stock BERT or RoBERTa encoder's weights with less work than its own module does."""
 
 from typing import Any
 
@@ -11,11 +11,14 @@ MODEL_TYPES = {"bert", "roberta", "xlm-roberta", "camembert"}
 
 
 def supports(config: Any) -> bool:
+    """Return whether `LeanBert` can run an encoder of this configuration."""
     is_absolute = getattr(config, "position_embedding_type", "absolute") == "absolute"
     return config.model_type in MODEL_TYPES and is_absolute and not getattr(config, "is_decoder", False)
 
 
 class LeanBert(nn.Module):
+    """A forward pass for scoring. With `first_only`, its last layer computes the first token alone."""
+
     def __init__(self, stock: Any, first_only: bool) -> None:
         super().__init__()
         config = stock.config
@@ -27,6 +30,7 @@ class LeanBert(nn.Module):
         self.has_segments = config.type_vocab_size > 1
 
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor) -> Tensor:
+        """Return the last layer's states."""
         embed = self.embeddings
         positions_L = torch.arange(ids_BL.shape[1], device=ids_BL.device) + self.first_position
         segments = embed.token_type_embeddings(segments_BL) if self.has_segments else embed.token_type_embeddings.weight

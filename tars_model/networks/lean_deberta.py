@@ -1,7 +1,7 @@
-"""A lean forward pass over the weights of a stock DeBERTa-v2 or -v3 encoder.
+"""Runs a stock DeBERTa-v2 or -v3 encoder's weights with less work than its own module does.
 
-The stock module projects every relative position in every layer of every batch, then gathers. Here the projections
-are made once and laid out by distance, so that a batch takes a slice of them and needs no gather.
+The stock module projects every relative position in every layer of every batch, then gathers. Here the projections are
+made once and laid out by distance, so that a batch takes a slice of them and needs no gather.
 """
 
 import copy
@@ -15,6 +15,7 @@ from tars_model.networks.attention import attend, finish_layer, padding_bias, sp
 
 
 def supports(config: Any) -> bool:
+    """Return whether `LeanDeberta` can run an encoder of this configuration."""
     return (
         config.model_type == "deberta-v2"
         and getattr(config, "relative_attention", False)
@@ -23,6 +24,8 @@ def supports(config: Any) -> bool:
 
 
 class LeanDeberta(nn.Module):
+    """A forward pass for scoring. With `first_only`, its last layer computes the first token alone."""
+
     def __init__(self, stock: Any, first_only: bool, max_length: int) -> None:
         super().__init__()
         self.embeddings = stock.embeddings
@@ -33,6 +36,7 @@ class LeanDeberta(nn.Module):
             self.layers = nn.ModuleList(_Layer(layer, relative, max_length) for layer in stock.encoder.layer)
 
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor) -> Tensor:
+        """Return the last layer's states."""
         has_segments = self.embeddings.config.type_vocab_size > 1
         states = embedded = self.embeddings(ids_BL, segments_BL if has_segments else None, mask=mask_BL)
         bias = padding_bias(mask_BL, states.dtype)
@@ -75,6 +79,7 @@ class _Layer(nn.Module):
         self.register_buffer("position_queries", queries * scale)
 
     def forward(self, states_BLD: Tensor, bias: Tensor, first_only: bool) -> Tensor:
+        """Return the layer's output states."""
         attention = self.stock.attention.self
         length = states_BLD.shape[1]
         queried = states_BLD[:, :1] if first_only else states_BLD
@@ -91,7 +96,7 @@ class _Layer(nn.Module):
         return finish_layer(self.stock, attend(query, key, value, bias, 1), queried)
 
     def _relative(self, states_HBLE: Tensor, table: Tensor) -> Tensor:
-        """[h, b, i, j] is the product of token i with the table's entry for the distance j - i."""
+        """Return a tensor whose [h, b, i, j] is token i times the table's entry for the distance j - i."""
         heads, head_size = self.shape
         rows = states_HBLE.shape[1]
         length = states_HBLE.shape[2]

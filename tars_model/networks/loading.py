@@ -1,3 +1,5 @@
+"""Loads the network that a checkpoint's kind calls for."""
+
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.networks.dual import DualNetwork
 from tars_model.networks.pair import PairNetwork
@@ -8,7 +10,7 @@ NETWORKS: dict[str, type[Network]] = {"dual": DualNetwork, "split": SplitNetwork
 
 
 def load_network(checkpoint: Checkpoint, lean_up_to: int | None = None) -> Network:
-    """In float32 on the CPU. With `lean_up_to`, through a lean pass for inputs up to that length, if there is one."""
+    """Load a network in float32 on the CPU, with a lean pass for inputs of up to `lean_up_to` tokens if given."""
     network = NETWORKS.get(checkpoint.card.kind, PairNetwork)(checkpoint)
     if lean_up_to is not None:
         network.make_lean(lean_up_to)

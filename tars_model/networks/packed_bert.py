@@ -1,4 +1,4 @@
-"""A training pass over a stock BERT or RoBERTa encoder, in which the linear layers never see padding."""
+"""Trains through a stock BERT or RoBERTa encoder without showing padding to its linear layers."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tars_model.networks.attention import finish_layer
 
 
 def packed_pass(stock: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, first_only: bool) -> Tensor:
-    """The last layer's states, with zeros for padding. With `first_only`, those of the first token alone."""
+    """Return the last layer's states, with zeros for padding, or with `first_only` those of the first token."""
     config = stock.config
     rows, length = ids_BL.shape
     is_real_BL = mask_BL.bool()

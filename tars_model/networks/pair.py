@@ -1,4 +1,4 @@
-"""The cross-encoder: one logit for each pair, whose sigmoid is P(True)."""
+"""A pair model is a cross-encoder, which gives one logit for a text and a label together."""
 
 from pathlib import Path
 
@@ -15,8 +15,10 @@ PAPER_HEAD = PairHead(layer="linear", label_first=True, true_index=1, false_inde
 
 
 class PairNetwork(nn.Module):
+    """An encoder and a head. The sigmoid of its output is the probability that the label holds."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
-        """A checkpoint with no pair head gets a new, untrained one."""
+        """Load the network. A checkpoint with no pair head gets a new, untrained one."""
         super().__init__()
         self.head = checkpoint.card.pair or PAPER_HEAD
         self.card = checkpoint.card
@@ -31,9 +33,11 @@ class PairNetwork(nn.Module):
         self.eval()
 
     def make_lean(self, max_length: int) -> None:
+        """Switch to a lean pass for inputs of up to `max_length` tokens, if the architecture has one."""
         self.lean = lean_pass(self.model.base_model, first_only=True, max_length=max_length)
 
     def forward(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
+        """Return a logit for each pair."""
         if self.lean is not None:
             logits = self._classify(self.lean(ids_BL, segments_BL, mask_BL))
         elif self.packs:
@@ -52,6 +56,7 @@ class PairNetwork(nn.Module):
         return self.model.classifier(pooler(states_BLD) if pooler else states_BLD)
 
     def save_weights(self, folder: Path) -> None:
+        """Write the encoder and its head to a model's folder."""
         with quiet_libraries():
             self.model.save_pretrained(folder)
         if self.linear is not None:

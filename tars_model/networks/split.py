@@ -1,4 +1,4 @@
-"""Shallow cross-attention. Texts and labels are read apart, once each, and only the top layer sees both.
+"""A split model reads texts and labels apart, once each, and only its top layer sees both.
 
 There a label's first token attends to its own tokens and to the text's, as in a pair model's last layer. A linear head
 on the result corrects the cosine of the two vectors. Further suffixes: C labels, S the size of a label's summary.
@@ -23,6 +23,8 @@ CORRECTION_SCALE = 0.1
 
 
 class SplitNetwork(DualNetwork):
+    """A dual network with shallow cross-attention in its top layer."""
+
     kind = "split"
 
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
@@ -40,7 +42,7 @@ class SplitNetwork(DualNetwork):
         return self.model.encoder.layer[-1]
 
     def summarise_labels(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> Tensor:
-        """Each label's vector, then all that the top layer needs of it, in a size that its length does not change."""
+        """Return each label's vector, followed by what the top layer needs of it, in a fixed size."""
         vectors, lower_BLD = self._read(ids_BL, segments_BL, mask_BL, skip_B)
         attention = self._top.attention.self
         query_BHE = self._by_head(attention.query(lower_BLD[:, 0]))
@@ -55,7 +57,7 @@ class SplitNetwork(DualNetwork):
     def read_against(
         self, labels_CS: Tensor, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor
     ) -> Tensor:
-        """Each text's vector, then a correction for each label."""
+        """Return each text's vector, followed by a correction for each label."""
         vectors, lower_BLD = self._read(ids_BL, segments_BL, mask_BL, skip_B)
         attention = self._top.attention.self
         keys_BLHE = self._by_head(attention.key(lower_BLD)).float()
@@ -65,7 +67,7 @@ class SplitNetwork(DualNetwork):
         return torch.cat([vectors, *(self._correct(group, keys_BLHE, values_BLHE, mask_BL) for group in groups)], 1)
 
     def _read(self, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor, skip_B: Tensor) -> tuple[Tensor, Tensor]:
-        """The vectors, and the states that enter the top layer."""
+        """Return the vectors, and the states that enter the top layer."""
         output = self.model(input_ids=ids_BL, attention_mask=mask_BL, output_hidden_states=True)
         return self.vectors_of(output.last_hidden_state, mask_BL, skip_B), output.hidden_states[-2]
 
@@ -87,5 +89,6 @@ class SplitNetwork(DualNetwork):
         return states.unflatten(-1, (self.heads, -1))
 
     def save_weights(self, folder: Path) -> None:
+        """Write the encoder and the correction's head to a model's folder."""
         super().save_weights(folder)
         save_file(self.correction.state_dict(), folder / HEAD_FILE)

@@ -1,4 +1,4 @@
-"""Transformers' own modules: loading them, calling them, and choosing a lean pass to stand in for them."""
+"""Loads and calls Transformers' own ("stock") modules, and chooses a lean pass to stand in for them."""
 
 import inspect
 from typing import Any
@@ -14,6 +14,7 @@ from tars_model.quiet import quiet_libraries
 
 
 def load_stock(checkpoint: Checkpoint, classifier: bool, layers: int | None = None) -> Any:
+    """Load a checkpoint's classifier or bare encoder in float32, or only its first `layers`."""
     folder = checkpoint.encoder_folder
     try:
         with quiet_libraries():
@@ -50,6 +51,7 @@ def load_stock(checkpoint: Checkpoint, classifier: bool, layers: int | None = No
 
 
 def call_stock(model: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor) -> Any:
+    """Call a stock module with those of the inputs that it takes."""
     inputs: dict[str, Any] = {"input_ids": ids_BL, "attention_mask": mask_BL}
     accepted = inspect.signature(model.forward).parameters
     if "token_type_ids" in accepted and getattr(model.config, "type_vocab_size", 0) > 1:
@@ -60,6 +62,7 @@ def call_stock(model: Any, ids_BL: Tensor, segments_BL: Tensor, mask_BL: Tensor)
 
 
 def lean_pass(encoder: Any, first_only: bool, max_length: int) -> nn.Module | None:
+    """Return a faster forward pass over the encoder's weights, or None if its architecture has none."""
     if lean_bert.supports(encoder.config):
         return lean_bert.LeanBert(encoder, first_only).eval()
     if lean_deberta.supports(encoder.config):

@@ -1,1 +1,1 @@
-"""From strings to padded batches of token ids, in NumPy."""
+"""Turns strings into padded batches of token ids, in NumPy."""

@@ -13,6 +13,7 @@ ENGLISH_VOCABULARIES = {
 
 
 def has_english_vocabulary(tokenizer: Tokenizer) -> bool:
+    """Return whether the vocabulary is one of the well-known English ones."""
     return any(
         all(tokenizer.token_to_id(token) == id_ for token, id_ in ids.items()) for ids in ENGLISH_VOCABULARIES.values()
     )

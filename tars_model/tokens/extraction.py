@@ -1,4 +1,4 @@
-"""The tokenizer that transformers would use for a checkpoint, saved so that `tokenizers` alone can run it."""
+"""Saves the tokenizer that transformers would use for a checkpoint, so that `tokenizers` alone can run it."""
 
 import json
 from itertools import groupby
@@ -18,6 +18,7 @@ _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "m
 
 
 def extract_tokeniser(checkpoint: Checkpoint, folder: Path) -> None:
+    """Write to `folder` a checkpoint's tokenizer, its length limit and the layout of its special tokens."""
     try:
         backend, max_length, pad_id = (_static if checkpoint.card.kind == "static" else _transformer)(checkpoint)
     except Exception as error:  # transformers and tokenizers raise plain Exception, among many others
@@ -70,7 +71,7 @@ def _layout(probe: Encoding) -> list[LayoutSlot]:
 
 
 def _hide_special_pieces(tokenizer: dict[str, Any]) -> dict[str, Any]:
-    """A Unigram vocabulary lists `[SEP]` as a piece, and would find it in a text even with special tokens off."""
+    """Rename a Unigram vocabulary's special pieces, or it would find `[SEP]` in a user's text."""
     if tokenizer["model"]["type"] == "Unigram":
         # No piece can match across a space.
         hidden = {token["content"]: f"{token['content']} \0" for token in tokenizer["added_tokens"] if token["special"]}

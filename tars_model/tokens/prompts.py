@@ -1,4 +1,4 @@
-"""How a dual model reads texts and labels, the same in training and in scoring."""
+"""Builds a dual model's inputs from texts and labels, in the same way for training and for scoring."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,24 +15,28 @@ from tars_model.tokens.windows import Windows
 
 @dataclass(frozen=True)
 class Prompter:
+    """A tokeniser that puts a dual model's prompts before texts and labels."""
+
     tokeniser: Tokeniser
     head: DualHead
 
     def texts(self, texts: Sequence[str]) -> tuple[Sequences, np.ndarray]:
-        """An input per text, and whether it was cut."""
+        """Return an input for each text, and whether each was cut."""
         return self._inputs(self.tokens(pa.array(texts, pa.large_string())), self.head.text_prompt)
 
     def tokens(self, texts: pa.Array, windows: int = 1) -> TokenLists:
+        """Return the tokens of each text after its prompt, as many as `windows` can hold."""
         if self.head.text_prompt or self.head.lower_case:
             texts = pa.array(self._prompted(self.head.text_prompt, texts.to_pylist()), pa.large_string())
         return self.tokeniser.encode_array(texts, windows)
 
     @cached_property
     def prompt_length(self) -> int:
+        """Return the number of tokens in the texts' prompt."""
         return int(self.tokeniser.encode(self._prompted(self.head.text_prompt.rstrip(), [""])).lengths[0])
 
     def windows(self, tokens: TokenLists, most: int) -> tuple[Windows, Sequences]:
-        """An input per window, each starting with the prompt."""
+        """Divide each text into at most `most` windows, and return them with a prompted input for each."""
         prompts = tokens.cut(self.prompt_length)
         bodies = TokenLists(tokens.ids, tokens.starts + prompts.lengths, tokens.lengths - prompts.lengths)
         windows = Windows.of(bodies, self.tokeniser.room_alone - self.prompt_length, most)
@@ -41,6 +45,7 @@ class Prompter:
         return windows, replace(inputs, layout=layout, parts=[prompts.take(windows.owners), windows.tokens])
 
     def labels(self, wordings: Sequence[str]) -> Sequences:
+        """Return an input for each label's wording."""
         tokens = self.tokeniser.encode_labels(self._prompted(self.head.label_prompt, wordings), in_pairs=False)
         return self._inputs(tokens, self.head.label_prompt)[0]
 

@@ -1,4 +1,4 @@
-"""Model inputs that exist only as references to their pieces until a batch of them is asked for."""
+"""Holds model inputs as references to their pieces, and pads them only when a batch is asked for."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class TokenLists:
 
     @classmethod
     def of(cls, lists: Sequence[Sequence[int]]) -> TokenLists:
+        """Return Python lists of ids as one `TokenLists`."""
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
         return cls(np.fromiter(chain.from_iterable(lists), np.int32), np.cumsum(lengths) - lengths, lengths)
 
@@ -30,20 +31,25 @@ class TokenLists:
         return len(self.lengths)
 
     def take(self, rows: np.ndarray) -> TokenLists:
+        """Return the lists at these rows, without copying their ids."""
         return TokenLists(self.ids, self.starts[rows], self.lengths[rows])
 
     def cut(self, most: int | np.ndarray) -> TokenLists:
+        """Return the first `most` tokens of each list."""
         return TokenLists(self.ids, self.starts, np.minimum(self.lengths, most))
 
     def followed_by(self, other: TokenLists) -> TokenLists:
+        """Return these lists, and then the other's."""
         starts = np.concatenate([self.starts, len(self.ids) + other.starts])
         return TokenLists(np.concatenate([self.ids, other.ids]), starts, np.concatenate([self.lengths, other.lengths]))
 
     def as_tuples(self) -> list[tuple[int, ...]]:
+        """Return each list as a tuple, which can be hashed."""
         bounds = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
         return [tuple(self.ids[start:stop].tolist()) for start, stop in bounds]
 
     def flat(self) -> np.ndarray:
+        """Return the ids of all lists, end to end."""
         ends = self.starts + self.lengths
         breaks = np.flatnonzero(self.starts[1:] != ends[:-1])
         if len(breaks) >= len(self) // 16:
@@ -54,7 +60,7 @@ class TokenLists:
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges [start, start + length), one after the other."""
+    """Return the ranges [start, start + length), one after the other."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
@@ -66,6 +72,8 @@ class LayoutSlot(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """A network's padded inputs, with a row for each sequence."""
+
     ids: np.ndarray
     segments: np.ndarray
     mask: np.ndarray
@@ -73,15 +81,18 @@ class Batch(NamedTuple):
     skip: np.ndarray
 
     def narrowed(self) -> Batch:
-        """In small types, to travel between processes."""
+        """Return the batch in small integer types, to be sent to another process."""
         return Batch(self.ids.astype(np.int32), self.segments.astype(np.int8), self.mask.astype(np.int8), self.skip)
 
     def halves(self) -> list[Batch]:
+        """Split the batch's rows into two batches."""
         return [Batch(*arrays) for arrays in zip(*(np.array_split(array, 2) for array in self), strict=True)]
 
 
 @dataclass(frozen=True)
 class Sequences:
+    """Inputs of a network: a layout of special tokens, and the lists of tokens that go between them."""
+
     layout: Sequence[LayoutSlot]
     parts: Sequence[TokenLists]
     # None where the model cannot take padding on the right; batches then hold one length only.
@@ -90,12 +101,13 @@ class Sequences:
 
     @property
     def lengths(self) -> np.ndarray:
+        """Return each sequence's number of tokens, special ones included."""
         return np.sum([part.lengths for part in self.parts], axis=0) + len(self.layout) - len(self.parts)
 
     def plan(
         self, token_budget: int, shortest_share: float = SHORTEST_SHARE, width_step: int = 1
     ) -> Iterator[np.ndarray]:
-        """The rows of each batch, longest first, so that running out of memory shows at once."""
+        """Yield the rows of each batch, longest first, so that a lack of memory shows at once."""
         lengths = self.lengths
         order = np.argsort(-lengths, kind="stable")
         negated = -lengths[order]
@@ -108,10 +120,11 @@ class Sequences:
             start = stop
 
     def take(self, rows: np.ndarray) -> Sequences:
+        """Return the sequences at these rows."""
         return replace(self, parts=[part.take(rows) for part in self.parts])
 
     def batch(self, rows: np.ndarray, width_step: int = 1) -> Batch:
-        """Padded to a multiple of `width_step`, where the model can take padding."""
+        """Return these rows as a batch, padded to a multiple of `width_step` if the model can take padding."""
         taken = self.take(rows)
         lengths = taken.lengths
         width = int(lengths.max())

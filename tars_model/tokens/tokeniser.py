@@ -1,4 +1,4 @@
-"""Each text and each label is tokenised once; inputs are made by joining ids."""
+"""Tokenises each text and each label once, and makes inputs by joining their ids."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ FEWEST_FAST_TEXTS = 256
 
 
 class Tokeniser:
+    """A model's tokenizer, with its length limit and the layout of its special tokens."""
+
     def __init__(self, folder: Path) -> None:
         self.backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.backend.encode_special_tokens = True
@@ -41,7 +43,7 @@ class Tokeniser:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> Tokeniser:
-        """Through the cache, so that only a model's first use on a machine imports transformers."""
+        """Load a model's tokeniser through the cache, so that only its first use imports transformers."""
         from tars_model.tokens.extraction import extract_tokeniser
 
         key = fingerprint_json([checkpoint.fingerprint, version("transformers"), version("tokenizers"), _FORMAT])
@@ -52,7 +54,7 @@ class Tokeniser:
         return FastWordPiece(self.backend) if is_plain_wordpiece(self.backend) else None
 
     def encode_array(self, texts: pa.Array, windows: int = 1) -> TokenLists:
-        """The same tokens as `encode`, with no Python for each text where the fast tokeniser can read it."""
+        """Return the same tokens as `encode`, through the fast tokeniser for the texts that it can read."""
         if len(texts) < FEWEST_FAST_TEXTS or self._fast is None:
             return self.encode(texts.to_pylist(), windows)
         most_bytes = self.max_length * CHARACTERS_PER_TOKEN
@@ -65,9 +67,10 @@ class Tokeniser:
         return tokens.followed_by(others).take(np.argsort(np.argsort(~is_fast, kind="stable")))
 
     def encode(self, texts: Sequence[str], windows: int = 1) -> TokenLists:
-        """Without special tokens, and at most one more than `windows` can hold, which tells that a text was cut.
+        """Return each text's tokens, without special ones.
 
-        For several windows, a text that was cut is followed by its last tokens.
+        A text gets at most one token more than `windows` can hold, which shows that it was cut. With several windows, a
+        text that was cut is followed by its last tokens.
         """
         most = windows * self.max_length + 1
         reach = self.max_length * CHARACTERS_PER_TOKEN
@@ -87,6 +90,7 @@ class Tokeniser:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def encode_labels(self, wordings: Sequence[str], in_pairs: bool) -> TokenLists:
+        """Return each wording's tokens, or raise if one would have to be cut."""
         labels = self.encode(wordings)
         room = self.max_length - (len(self.pair) - 2 + FEWEST_TEXT_TOKENS if in_pairs else len(self.single) - 1)
         if labels.lengths.max() > room:
@@ -99,18 +103,20 @@ class Tokeniser:
 
     @property
     def room_alone(self) -> int:
+        """Return how many of a text's tokens fit in an input of its own."""
         return self.max_length - (len(self.single) - 1)
 
     def room_beside(self, labels: TokenLists) -> np.ndarray:
+        """Return how many of a text's tokens fit in an input beside each label."""
         return self.max_length - (len(self.pair) - 2) - labels.lengths
 
     def singles(self, texts: TokenLists, skip: int = 0) -> tuple[Sequences, np.ndarray]:
-        """An input per text, and whether it was cut."""
+        """Return an input for each text, and whether each was cut."""
         room = self.room_alone
         return Sequences(self.single, [texts.cut(room)], self.pad_id, skip), texts.lengths > room
 
     def pairs(self, texts: TokenLists, labels: TokenLists, label_first: bool) -> tuple[Sequences, np.ndarray]:
-        """An input per text and the label beside it, and whether the text was cut."""
+        """Return an input for each text and the label beside it, and whether each text was cut."""
         room = self.room_beside(labels)
         parts = [labels, texts.cut(room)] if label_first else [texts.cut(room), labels]
         return Sequences(self.pair, parts, self.pad_id), texts.lengths > room

@@ -1,4 +1,4 @@
-"""Long texts as overlapping windows. Truncating is the case of one window."""
+"""Divides long texts into overlapping windows. Truncating is the case of one window."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,6 +12,7 @@ MOST_WINDOWS: dict[str, int] = {"truncate": 1, "windows": 64}
 
 
 def windows_needed(lengths: np.ndarray, room: np.ndarray | int) -> np.ndarray:
+    """Return how many windows of `room` tokens cover a text of each length."""
     return 1 - np.minimum(0, room - lengths) // _stride(room)
 
 
@@ -22,13 +23,18 @@ def _stride(room: np.ndarray | int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Windows:
+    """The windows of some texts."""
+
     tokens: TokenLists
     # The text of each window, ascending.
     owners: np.ndarray
 
     @classmethod
     def of(cls, texts: TokenLists, room: np.ndarray | int, most: int) -> "Windows":
-        """The last of several ends where its text does, so one that needs more than `most` loses a middle part."""
+        """Divide each text into at most `most` windows.
+
+        The last of several ends where its text does, so a text that needs more loses a part of its middle.
+        """
         room = np.broadcast_to(room, len(texts))
         counts = np.minimum(windows_needed(texts.lengths, room), most)
         owners = np.repeat(np.arange(len(texts)), counts)
@@ -39,6 +45,6 @@ class Windows:
         return cls(TokenLists(texts.ids, first.starts + offsets, first.lengths), owners)
 
     def pool(self, scores: np.ndarray) -> np.ndarray:
-        """A label holds for a text as surely as it does for the text's best window."""
+        """Return each text's scores: for each label, that of the text's best window."""
         firsts = np.flatnonzero(np.diff(self.owners, prepend=-1))
         return scores if len(firsts) == len(scores) else np.maximum.reduceat(scores, firsts)

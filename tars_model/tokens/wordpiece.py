@@ -1,6 +1,6 @@
-"""BERT's WordPiece through model2vec-rs, which is some fifty times faster than `tokenizers`.
+"""Runs BERT's WordPiece through model2vec-rs, which is some fifty times faster than `tokenizers`.
 
-It drops the unknown token, so it takes only texts that cannot have one.
+That library drops the unknown token, so it is given only texts that cannot have one.
 """
 
 import json
@@ -21,6 +21,7 @@ BLOCK_BYTES = 32
 
 
 def is_plain_wordpiece(backend: Tokenizer) -> bool:
+    """Return whether `FastWordPiece` can stand in for this tokenizer."""
     return (
         isinstance(backend.model, models.WordPiece)
         and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
@@ -31,6 +32,8 @@ def is_plain_wordpiece(backend: Tokenizer) -> bool:
 
 
 class FastWordPiece:
+    """A faster tokeniser that gives the same ids as `backend` for most texts."""
+
     def __init__(self, backend: Tokenizer) -> None:
         import model2vec_rs
 
@@ -44,7 +47,7 @@ class FastWordPiece:
         self.knows_ascii = set(map(chr, range(32, 127))) <= set(characters) and longest_word >= 2 * BLOCK_BYTES
 
     def _known_characters(self, backend: Tokenizer) -> list[str]:
-        """Those that both tokenisers read alike at the start, middle and end of a word."""
+        """Return the characters that both tokenisers read alike anywhere in a word."""
         own = {token for token in backend.get_vocab() if len(token) == 1}
         capitals = {token.upper() for token in own if len(token.upper()) == 1}
         characters = sorted(own | capitals | _USUAL_CHARACTERS)
@@ -55,7 +58,7 @@ class FastWordPiece:
         found = self.encode(probes).as_tuples()
 
         def can_be_spelt(character: str) -> bool:
-            """A word that has it can always fall back on single letters."""
+            """Return whether the vocabulary has the character as a piece of its own."""
             words = backend.pre_tokenizer.pre_tokenize_str(backend.normalizer.normalize_str(2 * character))
             prefix = backend.model.continuing_subword_prefix
             return all(word[0] in pieces and (len(word) == 1 or prefix + word[0] in pieces) for word, _ in words)
@@ -64,7 +67,10 @@ class FastWordPiece:
         return [each for each, theirs, ours in rows if tuple(theirs) == ours and can_be_spelt(each)]
 
     def can_encode(self, texts: pa.Array) -> np.ndarray:
-        """The pattern takes longer than tokenising does, so it is tried only where the bytes leave a doubt."""
+        """Return for each text whether it is sure to have no unknown token.
+
+        The pattern takes longer than tokenising does, so it is tried only where the bytes leave a doubt.
+        """
         texts = texts.cast(pa.large_string())
         doubtful = _doubtful_rows(texts) if self.knows_ascii else np.arange(len(texts))
         can_encode = np.ones(len(texts), bool)
@@ -73,12 +79,13 @@ class FastWordPiece:
         return can_encode
 
     def encode(self, texts: list[str]) -> TokenLists:
+        """Return each text's tokens, without special ones."""
         ids, offsets = self.fast.tokenize(texts)
         return TokenLists(ids, offsets[:-1], np.diff(offsets))
 
 
 def _doubtful_rows(texts: pa.Array) -> np.ndarray:
-    """Those with anything but printable ASCII, or with a whole block that has no space."""
+    """Return the rows that have anything but printable ASCII, or a whole block with no space."""
     _, offsets, content = texts.buffers()
     bounds = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
     data = np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]]

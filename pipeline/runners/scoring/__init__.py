@@ -1,1 +1,1 @@
-"""Scoring on Ray Data."""
+"""Scores a plan's units, in this process or on Ray Data."""

@@ -1,4 +1,4 @@
-"""Where the counts of lost tries are kept, so that they outlive the workers which they are about."""
+"""Keeps the counts of lost tries where they outlive the workers that they are about."""
 
 import json
 import tempfile
@@ -12,23 +12,28 @@ from pipeline.runners.session import beside_driver
 
 
 class AttemptStore(Protocol):
-    def get(self, key: str) -> Any: ...
+    """A small key-value store that all of a run's workers can reach."""
+
+    def get(self, key: str) -> Any:
+        """Return the value of a key, or None."""
 
     def put(self, key: str, value: Any) -> None:
-        """None deletes it."""
+        """Store a value, or delete the key if the value is None."""
 
 
 @dataclass(frozen=True)
 class FolderStore:
-    """For one machine, where an actor's process would add a tenth to the time of a small run."""
+    """A store for one machine, where an actor's process would add a tenth to the time of a small run."""
 
     folder: Path
 
     def get(self, key: str) -> Any:
+        """Return the value in the key's file, or None."""
         with suppress(FileNotFoundError, ValueError):  # a worker may be killed as it writes
             return json.loads((self.folder / key).read_bytes())
 
     def put(self, key: str, value: Any) -> None:
+        """Write the key's file, or delete it if the value is None."""
         if value is None:
             (self.folder / key).unlink(missing_ok=True)
         else:
@@ -37,14 +42,18 @@ class FolderStore:
 
 @dataclass(frozen=True)
 class ActorStore:
+    """A store for a cluster, kept by an actor beside the driver."""
+
     actor: Any
 
     def get(self, key: str) -> Any:
+        """Ask the actor for a key's value."""
         import ray
 
         return ray.get(self.actor.get.remote(key))
 
     def put(self, key: str, value: Any) -> None:
+        """Hand the actor a value, and wait until it has it."""
         import ray
 
         ray.get(self.actor.put.remote(key, value))
@@ -52,12 +61,14 @@ class ActorStore:
 
 @contextmanager
 def folder_store() -> Iterator[AttemptStore]:
+    """Yield a store in a temporary folder."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         yield FolderStore(Path(folder))
 
 
 @contextmanager
 def actor_store() -> Iterator[AttemptStore]:
+    """Yield a store in a new actor."""
     import ray
 
     # Defined here, it travels whole, and its process need not import this package.

@@ -1,4 +1,4 @@
-"""The Ray Data flow of a scoring run: read a pack of units, score it in an actor, commit its parts."""
+"""Builds a scoring run's Ray Data flow: read a pack of units, score it in an actor, and commit its parts."""
 
 import logging
 from collections.abc import Generator, Iterator
@@ -33,7 +33,7 @@ log = logging.getLogger("tars")
 def score_units(
     reads: list[list[FileRead]], columns: Columns, job: ScoringJob, config: ActorConfig, most_wait: float
 ) -> Generator[UnitReport | Unreadable]:
-    """A report for each pack, after its parts are committed."""
+    """Score the units on Ray, and yield a report for each pack after its parts are committed."""
     pool = config.pool
     is_fed = bool(pool.gpus) and config.scorer.classifier("cpu").output_shape(config.encoded) is not None
     units_waiting = (8 if is_fed else 2) * (pool.workers + pool.spare)
@@ -84,7 +84,7 @@ def score_units(
 def _on_cpu_helpers(
     dataset: ray.data.Dataset, stage: type[Stage], job: ScoringJob, config: ActorConfig
 ) -> ray.data.Dataset:
-    """Ray Data adds actors to this pool while they are all busy."""
+    """Add a stage that runs on CPU actors. Ray Data starts more of them while all are busy."""
     most = HELPERS_PER_ACTOR * (config.pool.workers + config.pool.spare)
     return dataset.map_batches(
         stage,

@@ -17,7 +17,7 @@ Output = TypeVar("Output")
 
 
 class AttemptCounter:
-    """Counts the tries at each step of some work that never came back."""
+    """A count, for each step of some work, of the tries that never came back."""
 
     def __init__(self, store: AttemptStore, key: str, subject: str) -> None:
         self.store = store
@@ -28,7 +28,7 @@ class AttemptCounter:
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """It counts as a lost try, unless the block ends without an error."""
+        """Count the block as a lost try unless it ends without an error, and raise after too many."""
         before = self.lost_tries.get(name, 0)
         if before >= MOST_DEATHS:
             deaths = f"{MOST_DEATHS} workers died {name} {self.subject}"
@@ -45,6 +45,7 @@ class AttemptCounter:
         del self.lost_tries[name]
 
     def note(self, error: str) -> None:
+        """Record an error, to be shown if the run is given up."""
         self.last_error = error
         self._store()
 
@@ -52,10 +53,13 @@ class AttemptCounter:
         self.store.put(self.key, (self.lost_tries, self.last_error))
 
     def end(self) -> None:
+        """Forget the counts, once the work is done."""
         self.store.put(self.key, None)
 
 
 class Failure(NamedTuple):
+    """A row that the model could not score, and why."""
+
     row: int
     # One line, and the traceback if there is one.
     cause: str
@@ -63,7 +67,11 @@ class Failure(NamedTuple):
 
 
 class FailureIsolator(Generic[Output]):
-    """`score` takes a range of rows, `fail` one row, and `check` raises if the worker cannot score anything."""
+    """A search for the rows at fault, which splits a range whenever it fails.
+
+    `score` takes a range of rows, `fail` takes one row's failure, and `check` raises if the worker cannot score
+    anything.
+    """
 
     def __init__(
         self,
@@ -80,6 +88,7 @@ class FailureIsolator(Generic[Output]):
         self.give_up = give_up
 
     def run(self, start: int, stop: int, is_whole: bool = True) -> list[Output]:
+        """Return the outputs for a range of rows, with that of `fail` for each row at fault."""
         name = f"on {'all' if is_whole else 'rows'} {start}-{stop}"
         is_single = stop - start == 1 and not is_whole
         failure = Failure(start, "it ended its worker's process")
@@ -100,7 +109,7 @@ class FailureIsolator(Generic[Output]):
         return [result for at in range(start, stop, size) for result in self.run(at, min(stop, at + size), False)]
 
     def _give_up_if_broken(self) -> None:
-        """After some CUDA faults nothing works in the process."""
+        """Give up if even a sound text fails, as it does after some CUDA faults."""
         try:
             with self.attempts.step("on a sound text, after failing on"):
                 self.check()

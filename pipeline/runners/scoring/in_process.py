@@ -17,8 +17,10 @@ from tars_model.classifiers.tagger import Tagger
 
 
 class LocalRunner(ScoringRunner):
+    """A runner that scores in the driver's own process."""
+
     def _size_pool(self) -> Pool:
-        """The one that Ray would have here, so that both runners write the same parts."""
+        """Return the pool that Ray would have here, so that both runners write the same parts."""
         return pool_of_this_machine(self.scorer)
 
     def _score_units(

@@ -19,9 +19,10 @@ from tars_model import EncodedCatalog
 
 
 class RayRunner(ScoringRunner):
-    """The caller has started Ray."""
+    """A runner that scores on Ray, which the caller has started."""
 
     def score(self, encoded: EncodedCatalog, old: OldOutput | None, check_lock: Callable[[], None]) -> WorkDone:
+        """Check that all nodes see the inputs and the output, and then score the plan's units."""
         inputs = [self.run.files[unit.file].input.path for unit in (self.plan.work[0], self.plan.work[-1])]
         probes = {self.staging.mark: f"the output {self.folder.path}"}
         probes |= {path: f"the input {path}" for path in inputs if path}

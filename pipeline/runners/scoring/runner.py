@@ -28,7 +28,7 @@ log = logging.getLogger("tars")
 
 
 class ScoringRunner(ABC):
-    """The caller holds the output's lock."""
+    """The steps of scoring that both runners share. The caller holds the output's lock."""
 
     def __init__(
         self, run: PlannedRun, scorer: Scorer, folder: OutputFolder, staging: Staging, limits: RunLimits
@@ -42,7 +42,8 @@ class ScoringRunner(ABC):
         self.work = WorkDone(runtimes=list(run.plan.manifest.runtimes))
 
     @abstractmethod
-    def _size_pool(self) -> Pool: ...
+    def _size_pool(self) -> Pool:
+        """Return the pool that the units are sized for."""
 
     def _attempt_store(self) -> AbstractContextManager[AttemptStore]:
         return folder_store()
@@ -54,12 +55,13 @@ class ScoringRunner(ABC):
     def _score_units(
         self, reads: list[list[FileRead]], job: ScoringJob, encoded: EncodedCatalog, pool: Pool
     ) -> Generator[UnitReport | Unreadable]:
-        """A report for each pack, after its parts are committed."""
+        """Score the units, and yield a report for each pack after its parts are committed."""
 
     def _grow(self, pool: Pool, seconds_of_work: float) -> Pool:
         return pool
 
     def score(self, encoded: EncodedCatalog, old: OldOutput | None, check_lock: Callable[[], None]) -> WorkDone:
+        """Score all that the plan has left to do, and return what was done."""
         reusable = reusable_recipes(self.plan.manifest, old)
         pool = self._size_pool()
         sizer = UnitSizer(self.scorer, pool, self.plan.manifest.settings["layout"])
@@ -93,7 +95,7 @@ class ScoringRunner(ABC):
     def _divide(
         self, reusable: Mapping[str, ScoringRecipe], most_rows: Mapping[int, int], workers: int
     ) -> tuple[list[Unit], list[Unit]]:
-        """The units to score, and the outdated parts that are split up to make some of them."""
+        """Return the units to score, and the outdated parts that are split up to make some of them."""
         plan = self.plan
         stored_per_text = {key: recipe.settings["shortlist"] or len(recipe.catalog) for key, recipe in reusable.items()}
         ample = {key for key, stored in stored_per_text.items() if OVERSIZE * stored >= self.scorer.scored_per_text}
@@ -156,7 +158,10 @@ class ScoringRunner(ABC):
         self.folder.write_manifest(staging, self.plan.manifest.model_copy(update=changes))
 
     def _take_back_failures(self, units: list[Unit], check_lock: Callable[[], None]) -> None:
-        """The fault is probably not the documents', and the next run must be free to use another model."""
+        """Discard this run's parts that hold failures, after it has failed too often.
+
+        The fault is then probably not the documents', and the next run must be free to use another model.
+        """
         self.staging.close()
         current = self.plan.manifest.fingerprint
         with Staging.open(self.folder.path) as staging:

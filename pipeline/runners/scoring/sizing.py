@@ -1,4 +1,4 @@
-"""A rough cost of scoring a document, which sizes work units and pools. It never affects a result."""
+"""Estimates the cost of scoring a document, to size units and pools. The estimate never affects a result."""
 
 import logging
 from collections.abc import Sequence
@@ -46,7 +46,10 @@ log = logging.getLogger("tars")
 
 
 def size_pool(scorer: Scorer, workers: int | None, most_wait: float | None = FIRST_NODE_SECONDS) -> Pool:
-    """Return the pool for the running Ray. One that can grow as nodes arrive gives None, and waits for none."""
+    """Return the scoring pool for the running Ray.
+
+    On a cluster with no suitable node yet, wait `most_wait` seconds for one. A pool that grows later passes None.
+    """
     nodes = live_nodes()
     limits = cluster_limits()
     if _device(scorer) == "cuda" and not (limits or totals(nodes))["GPU"]:
@@ -58,11 +61,13 @@ def size_pool(scorer: Scorer, workers: int | None, most_wait: float | None = FIR
 
 
 def pool_of_this_machine(scorer: Scorer) -> Pool:
+    """Return the scoring pool that Ray would have on this machine alone."""
     here = this_machine(_device(scorer))
     return _pool(scorer, [here], here, None)
 
 
 def is_small_run(scorer: Scorer, run: PlannedRun) -> bool:
+    """Return whether a run would end too soon to earn back the time that Ray takes to start."""
     sizer = UnitSizer(scorer, pool_of_this_machine(scorer))
     seconds_a_row = {number: sizer.seconds_a_row(sizes) for number, sizes in run.row_sizes.items()}
     return sum(unit.rows * seconds_a_row[unit.file] for unit in run.plan.work) < SMALL_RUN_SECONDS
@@ -78,7 +83,7 @@ def _pool(scorer: Scorer, nodes: Sequence[Node], limits: Node | None, workers: i
 
 
 def with_room_to_grow(pool: Pool, seconds_of_work: float) -> Pool:
-    """On a cluster, workers that wait for the nodes which its autoscaler can bring, and room for any others."""
+    """Return the pool with workers for the nodes that an autoscaler can bring, and room for any others."""
     if is_embedded():
         return pool
     limits = cluster_limits()
@@ -88,6 +93,8 @@ def with_room_to_grow(pool: Pool, seconds_of_work: float) -> Pool:
 
 
 class UnitSizer:
+    """An estimate of how long rows take on one of a pool's workers."""
+
     def __init__(self, scorer: Scorer, pool: Pool, layout: str = "documents") -> None:
         self.classifier = scorer.classifier("cpu")
         self.catalog = scorer.catalog
@@ -105,6 +112,7 @@ class UnitSizer:
         return flops * sizes.label_share if self.classifier.cost_grows_with_labels else flops
 
     def seconds_a_row(self, sizes: RowSizes) -> float:
+        """Return the estimated time to score a row of these sizes."""
         return (
             ROW_SECONDS
             + SCORE_SECONDS * self.scored_per_text
@@ -112,5 +120,6 @@ class UnitSizer:
         )
 
     def rows(self, sizes: RowSizes) -> int:
+        """Return how many such rows a unit may have, within its limits of time, memory and scores."""
         by_time = self.flops_per_unit / max(1, self._flops_a_row(sizes))
         return max(1, int(min(self.most_rows, by_time, MOST_UNIT_BYTES / max(1, sizes.whole))))

@@ -1,4 +1,4 @@
-"""Says why a job is not moving. Only one with no worker at all is ever given up on."""
+"""Says why a job is not moving, and gives up on one that has had no worker for too long."""
 
 import time
 from logging import INFO, WARNING, getLogger
@@ -16,6 +16,8 @@ log = getLogger("tars")
 
 
 class StallWatch:
+    """A watch on the time since a pool last finished anything."""
+
     def __init__(self, actor_class: str, pool: Pool, most_wait: float) -> None:
         self.actor_class = actor_class
         self.pool = pool
@@ -23,10 +25,12 @@ class StallWatch:
         self.reset()
 
     def reset(self) -> None:
+        """Note that some work has just finished."""
         self.progressed = self.had_worker = time.monotonic()
         self.next_notice = self.progressed + FIRST_NOTICE_SECONDS
 
     def check(self) -> None:
+        """Log why nothing has finished, if that is due, or raise after `most_wait` seconds with no worker."""
         now = time.monotonic()
         if now < min(self.next_notice, self.had_worker + self.most_wait):
             return

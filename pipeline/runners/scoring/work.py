@@ -1,4 +1,4 @@
-"""What goes to the scoring runner and what comes back. Importing it starts and loads no Ray."""
+"""Defines what goes to the scoring runner and what comes back, without importing Ray."""
 
 import time
 from collections import Counter
@@ -24,6 +24,8 @@ from tars_model.tables.base import BadFile
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedRun:
+    """A plan, with what is known of the files that it reads."""
+
     plan: Plan
     columns: Columns
     # By number, the files that have work left.
@@ -36,24 +38,32 @@ class PlannedRun:
 
 @dataclass(frozen=True, kw_only=True)
 class RunLimits:
+    """The settings that say where a run is scored, and when it gives up."""
+
     placement: Placement
     max_failures: int | None
     most_wait_seconds: float
 
 
 class WorkerId(NamedTuple):
+    """A worker, with its node and its GPUs."""
+
     actor: str
     node: str
     gpus: tuple[str, ...]
 
 
 class Unreadable(NamedTuple):
+    """A file that turned out to be bad when its rows were read."""
+
     file: int
     problem: BadFile
 
 
 @dataclass(frozen=True)
 class UnitReport:
+    """A worker's report on one pack of units."""
+
     tally: Tally
     seconds: float
     runtime: dict[str, str]
@@ -66,6 +76,8 @@ class UnitReport:
 
 @dataclass
 class WorkDone:
+    """The sum of a run's reports."""
+
     tally: Tally = field(default_factory=Tally)
     # By number, files that turned out to be bad once their rows were read.
     unreadable: dict[int, BadFile] = field(default_factory=dict)
@@ -75,6 +87,7 @@ class WorkDone:
     ended: float = 0.0
 
     def add(self, report: UnitReport) -> None:
+        """Count one report."""
         self.ended = time.monotonic()
         self.tally.add(report.tally)
         self.by_worker[report.worker] += report.tally.documents
@@ -82,6 +95,7 @@ class WorkDone:
 
     @property
     def rate(self) -> float:
+        """Return the documents scored a second, leaving out each worker's start-up."""
         return sum(count / max(1e-6, self.ended - self.began[worker]) for worker, count in self.by_worker.items())
 
 
@@ -101,7 +115,7 @@ def prepare_labels(scorer: Scorer) -> EncodedCatalog:
 def stored_parts(
     unit: Unit, plan: Plan, output: StoragePath, reusable: Container[str], old: OldOutput | None
 ) -> list[StoragePath]:
-    """Those that may spare some of a unit's scoring: the one that it replaces, or else another output's."""
+    """Return the parts whose scores a unit may reuse: the one that it replaces, or else another output's."""
     if plan.outdated.get(unit) in reusable:
         return [output / part_name(unit)]
     return old.parts_for(unit, plan.records[unit.file].fingerprint) if old else []

@@ -1,1 +1,1 @@
-"""Training on Ray Train."""
+"""Trains a model, in this process or on Ray Train."""

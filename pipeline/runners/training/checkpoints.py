@@ -1,4 +1,4 @@
-"""A training run's checkpoints in `--storage`, each one zip file, whose checksums tell whether it is whole.
+"""Keeps a training run's checkpoints in `--storage`, each as a zip file whose checksums show that it is whole.
 
 Ray Train's own are not used: its upload hides a refused file, and it needs a permission on the whole bucket.
 """
@@ -26,10 +26,12 @@ _FINAL_SUFFIX = "-final.zip"
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The folder of one run's checkpoints."""
+
     folder: StoragePath
 
     def save(self, content: Path, step: int, is_final: bool) -> None:
-        """Older ones go only once this one is stored."""
+        """Store a folder as the newest checkpoint, and only then delete the older ones."""
         name = f"{_PREFIX}{step:09}-{time.time_ns()}{_FINAL_SUFFIX if is_final else '.zip'}"
         with writing_to(self.folder):
             self.folder.make()
@@ -39,7 +41,7 @@ class Checkpoints:
                 file.delete()
 
     def restore(self, target: Path, final_only: bool = False) -> bool:
-        """Unpacks the newest whole checkpoint into the empty folder `target`. False where there is none."""
+        """Unpack the newest whole checkpoint into the empty folder `target`, and return whether there was one."""
         with reading_from(self.folder):
             files = self._newest_first()
         if final_only:
@@ -58,7 +60,7 @@ def _write_zip(content: Path, file: StoragePath) -> None:
 
 
 def _unpack(file: StoragePath, target: Path) -> bool:
-    """False for one that a kill cut short, which is removed so that it is not kept in place of a whole one."""
+    """Unpack a checkpoint. If a kill cut it short, delete it, so that it displaces no whole one, and return False."""
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, file.name)
         with reading_from(file):

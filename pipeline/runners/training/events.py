@@ -11,6 +11,8 @@ log = logging.getLogger("tars")
 
 
 class TrainingWatch:
+    """The driver's view of a training run."""
+
     def __init__(self, progress: Progress, run: TrainingLog, steps: int) -> None:
         self.progress = progress
         self.run = run
@@ -19,6 +21,7 @@ class TrainingWatch:
         self.first_step: int | None = None
 
     def show(self, events: Iterable[dict[str, Any]]) -> None:
+        """Show and log the first worker's events: its start, its steps and its validations."""
         for event in events:
             if "started" in event:
                 self._show_start(event["step"])

@@ -1,4 +1,4 @@
-"""Examples on their way to the workers: shuffled once into shards in storage, then streamed.
+"""Shuffles examples once into shards in storage, and streams them to the workers.
 
 Every worker reads the same stream and takes its share of each batch. Text is cheap to read, and so the batches do not
 depend on the number of workers, no worker runs out before another, and no row is dropped to even out shards.
@@ -24,12 +24,14 @@ BUFFER_ROWS = 65_536
 
 
 class Read(NamedTuple):
+    """One pass over a shard, with the seed that shuffles its rows."""
+
     shard: StoragePath
     seed: list[int]
 
 
 def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, location: StoragePath) -> list[StoragePath]:
-    """Deals the rows out at random, so that data sorted by label or by dataset is mixed, in bounded memory."""
+    """Deal the rows at random into shards, in bounded memory, so that data sorted by label is mixed."""
     count = min(MOST_SHARDS, -(-rows // SHARD_ROWS))
     shards = [location / f"{number:03}.parquet" for number in range(count)]
     numbers = np.random.default_rng(seed).permutation(rows)
@@ -53,7 +55,7 @@ def write_shards(tables: Iterable[pa.Table], rows: int, seed: int, location: Sto
 
 
 def reading_order(shards: list[StoragePath], epochs: int, seed: int) -> list[Read]:
-    """All epochs, each in an order of its own."""
+    """Return the reads of all epochs, each epoch in an order of its own."""
     orders = (np.random.default_rng([seed, epoch]).permutation(len(shards)) for epoch in range(epochs))
     return [Read(shards[number], [seed, epoch, number]) for epoch, order in enumerate(orders) for number in order]
 
@@ -65,7 +67,7 @@ def _read_shuffled(read: Read) -> pa.Table:
 
 
 def batches(reads: Iterable[Read], size: int, skip: int = 0) -> Iterator[list[Example]]:
-    """From the batch number `skip` on."""
+    """Return the examples in batches of `size`, leaving out the first `skip` batches."""
     tables = _in_sizes(map(_read_shuffled, reads), size)
     return map(Example.all_of, islice(tables, skip, None))
 

@@ -12,6 +12,7 @@ from tars_model.errors import TarsError
 
 
 def train_here(config: WorkerConfig, base: Checkpoint, watch: TrainingWatch) -> TarsError | None:
+    """Train in this process, and return the error that stopped it, if any."""
     host = Host(
         base=lambda: base,
         device=torch.device("cuda" if config.pool.gpus else "cpu"),

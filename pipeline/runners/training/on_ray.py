@@ -110,7 +110,7 @@ def _trainer(loop: Callable[[], object], pool: Pool, scratch: Path) -> Any:
 
 
 def _in_background(work: Any) -> Future[Any]:
-    """On the main thread, `fit` would take over Ctrl-C and exit with 0."""
+    """Call `work` in another thread. On the main one, `fit` would take over Ctrl-C and exit with 0."""
     future: Future[Any] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""What a command asks the trainer for."""
+"""Defines what a command asks of the trainer, and what the trainer hands to its workers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,13 +19,15 @@ from tars_model.training.hyperparameters import Hyperparameters, TrainingMethod
 
 @dataclass(frozen=True)
 class Examples:
+    """A stream of labelled examples, and their number."""
+
     tables: Iterable[pa.Table]
     rows: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSpec:
-    """What to train, and on what."""
+    """A model to train, and the examples to train it on."""
 
     method: TrainingMethod
     base: Checkpoint
@@ -38,6 +40,8 @@ class TrainingSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerOptions:
+    """The settings that say where and in what precision training runs."""
+
     placement: Placement
     device: Device
     dtype: Dtype
@@ -46,7 +50,7 @@ class WorkerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
-    """What the driver hands to each worker."""
+    """The settings and examples that the driver hands to each worker."""
 
     method: TrainingMethod
     space: LabelSpace

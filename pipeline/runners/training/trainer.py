@@ -36,6 +36,8 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOutcome:
+    """A trained model's folder, and how its training went."""
+
     model: Path
     steps: int
     resumed_from: int
@@ -45,7 +47,7 @@ class TrainingOutcome:
 
 
 def check_trainable(base: Checkpoint, space: LabelSpace, method: TrainingMethod, options: WorkerOptions) -> None:
-    """What can be refused before Ray starts."""
+    """Raise for settings and labels that cannot be trained with, before Ray starts."""
     if not has_cluster() and Runtime.choose(options.device).device == "cpu":
         here = {"CPU": usable_cores()}
         training_pool([here], here, options.placement.workers, "cpu")
@@ -57,7 +59,7 @@ def check_trainable(base: Checkpoint, space: LabelSpace, method: TrainingMethod,
 def train(
     spec: TrainingSpec, options: WorkerOptions, location: StoragePath, run: TrainingLog, scratch: Path
 ) -> TrainingOutcome:
-    """Carries on from the last checkpoint in `location`, if there is one. The model is left in `scratch`."""
+    """Train a model into `scratch`, carrying on from the last checkpoint in `location` if there is one."""
     checkpoints = Checkpoints(location / "checkpoints")
     final = scratch / "final"
     resumed_from = None

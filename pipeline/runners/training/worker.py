@@ -1,4 +1,4 @@
-"""The loop that each training worker runs."""
+"""Runs the training loop on one worker."""
 
 import json
 import math
@@ -40,6 +40,8 @@ BYTES_WRITTEN_A_SECOND = 300e6
 
 @dataclass
 class TrainingState:
+    """A run's progress, as each checkpoint records it."""
+
     step: int = 0
     best: dict[str, float] = field(default_factory=dict)
     validations_without_gain: int = 0
@@ -48,7 +50,7 @@ class TrainingState:
 
 
 class Host(NamedTuple):
-    """What the loop needs of the process that it runs in."""
+    """The process that a loop runs in: where it finds the base model, its device, and its way to the driver."""
 
     base: Callable[[], Checkpoint]
     device: torch.device
@@ -57,7 +59,10 @@ class Host(NamedTuple):
 
 
 def train_on_worker(config: WorkerConfig, host: Host) -> TarsError | None:
-    """An error that a retry would only repeat is returned, not raised, unless other workers would wait for this one."""
+    """Train, and return any error that a retry would only repeat.
+
+    Such an error is raised instead if other workers would be left waiting for this one.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with explaining_lack_of_memory():
@@ -70,6 +75,8 @@ def train_on_worker(config: WorkerConfig, host: Host) -> TarsError | None:
 
 
 class TrainingLoop:
+    """One worker's steps, validations and checkpoints."""
+
     def __init__(self, config: WorkerConfig, host: Host, scratch: Path) -> None:
         self.host = host
         self.config = config
@@ -105,7 +112,7 @@ class TrainingLoop:
         return state
 
     def _meet_other_workers(self) -> list[str]:
-        """Gives their nodes."""
+        """Check that all workers are at the same step, and return their nodes."""
         own = (self.host.node, self.state.step)
         everyone = [own] * rank_and_workers()[1]
         if len(everyone) > 1:
@@ -115,6 +122,7 @@ class TrainingLoop:
         return [node for node, _ in everyone]
 
     def run(self) -> None:
+        """Train to the last step, or until validation stops gaining, and store the final checkpoint."""
         state = self.state
         nodes = self._meet_other_workers()
         if state.finished:
@@ -189,7 +197,7 @@ class TrainingLoop:
         return time.monotonic() > self.next_checkpoint
 
     def _checkpoint(self) -> None:
-        """The scratch folder is the checkpoint: it holds the best model so far, and gets the latest state."""
+        """Store the scratch folder, which holds the best model so far, together with the latest state."""
         if not self.is_first_worker:
             return
         began = time.monotonic()
