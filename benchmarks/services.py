@@ -70,14 +70,18 @@ def detached_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 
 
 
 @contextmanager
-def autoscaling_cluster(most_workers: int) -> Iterator[str]:
-    """A head with no CPU, whose real autoscaler starts one-CPU nodes on this machine. Gives its address.
+def autoscaling_cluster(most_workers: int, cpus: int = 1) -> Iterator[str]:
+    """A head with no CPU, whose real autoscaler starts nodes on this machine. Gives its address.
 
     Not Ray's own `AutoscalingCluster`, which stops every Ray on the machine.
     """
     port = free_port()
     address = f"127.0.0.1:{port}"
-    worker = {"resources": {"CPU": 1, "object_store_memory": 200 << 20}, "node_config": {}, "max_workers": most_workers}
+    worker = {
+        "resources": {"CPU": cpus, "object_store_memory": 200 << 20},
+        "node_config": {},
+        "max_workers": most_workers,
+    }
     provider = {"type": "fake_multinode", "gcs_address": address, "use_node_id_as_ip": True}
     config = {
         "cluster_name": "test",

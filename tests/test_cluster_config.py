@@ -23,11 +23,9 @@ def test_it_passes_rays_own_schema(config):
 
 def test_it_is_private_and_pinned_and_its_gpus_count_from_none(config):
     commands = " ".join(command for key, value in config.items() if key.endswith("_commands") for command in value)
-    assert ("--dashboard-host=127.0.0.1" in commands, "0.0.0.0" in commands, config["auth_mode"]) == (
-        True,
-        False,
-        "token",
-    )
+    assert "--dashboard-host=127.0.0.1" in commands
+    assert "0.0.0.0" not in commands
+    assert config["auth_mode"] == "token"
     assert commands.count("pip install") == commands.count("pip install --constraint") > 0
     assert all("IamInstanceProfile" in kind["node_config"] for kind in config["available_node_types"].values())
     assert launchable(config) == {"CPU": 64, "GPU": 8}

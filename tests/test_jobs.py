@@ -1,18 +1,44 @@
 """A real job server and a real MLflow server: submit, register, promote, score, refuse, roll back."""
 
 import json
+import shutil
 import subprocess
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 import pipeline
 from benchmarks.services import free_port, local_cluster
+from pipeline.models.model import Model
 from pipeline.output.manifest import Manifest
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.store import mlflow_client
+from tars_model.checkpoints.checkpoint import Checkpoint
 from tests.services import BIN, CHECKOUT, mlflow_server, tars, tars_json
 from tests.tiny import LABELS, toy_rows, write_parquet
+
+
+def submit_to(port, *words):
+    arguments = [BIN / "ray", "job", "submit", "--address", f"http://127.0.0.1:{port}", *map(str, words)]
+    return subprocess.run(arguments, capture_output=True, text=True, cwd=CHECKOUT)
+
+
+def test_the_finetune_job_with_no_arguments_trains_and_registers_the_example(tmp_path, monkeypatch, dual_model):
+    monkeypatch.setenv("TARS_HOME", str(tmp_path / "home"))
+    for folder in ("jobs", "examples"):
+        shutil.copytree(CHECKOUT / folder, tmp_path / "checkout" / folder)
+    config = tmp_path / "checkout/examples/finetune.yaml"
+    changes = {"model": str(dual_model), "output": str(tmp_path / "model"), "epochs": 1, "attach-report": False}
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | changes))
+    port = free_port()
+    with local_cluster(nodes=1, dashboard_port=port):
+        job = submit_to(port, "--working-dir", tmp_path / "checkout", "--", "jobs/finetune.py")
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert "on 1 worker with 1 core" in job.stdout
+    registered = Model.resolve("models:/tickets/1").checkpoint
+    assert registered.fingerprint == Checkpoint.open(tmp_path / "model").fingerprint
 
 
 @pytest.mark.slow
@@ -25,9 +51,7 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
     swapped = [{"sport": "food", "food": "sport"}.get(label, label) for label in rows["label"]]
     bad = write_parquet(tmp_path / "bad.parquet", rows | {"label": swapped})
 
-    def submit(*words):
-        arguments = [BIN / "ray", "job", "submit", "--address", f"http://127.0.0.1:{port}", *map(str, words)]
-        return subprocess.run(arguments, capture_output=True, text=True, cwd=CHECKOUT)
+    submit = partial(submit_to, port)
 
     def promote(version, *flags, expect=0):
         return tars_json("promote", "topics", version, "--data", test, *labels, *flags, expect=expect)
@@ -46,7 +70,8 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
             failed = submit(
                 "--", "jobs/finetune.py", tmp_path / "missing.parquet", *labels, "--output", tmp_path / "none"
             )
-            assert (failed.returncode, "missing.parquet does not exist" in failed.stdout) == (1, True)
+            assert failed.returncode == 1
+            assert "missing.parquet does not exist" in failed.stdout
 
         assert Manifest.read(StoragePath.of(tmp_path / "out/_manifest.json")).model.version == 1
         assert pq.read_table(tmp_path / "out")["label"].to_pylist()[:3] == LABELS
@@ -59,12 +84,11 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
             tags = client.get_model_version("topics", "2").tags
             attached = [file.path for file in client.list_artifacts(refusal["run_id"])]
             [scoring] = client.search_runs([client.get_experiment_by_name("tars-scoring").experiment_id])
-        assert (tags["tars.decision.champion"], json.loads(tags["tars.refused.champion"])["holder_version"]) == (
-            "refused",
-            1,
-        )
+        assert tags["tars.decision.champion"] == "refused"
+        assert json.loads(tags["tars.refused.champion"])["holder_version"] == 1
         assert sorted(attached) == ["holder-report.html", "report.html"]
-        assert (scoring.data.params["model_version"], scoring.data.metrics["documents"]) == ("1", 45)
+        assert scoring.data.params["model_version"] == "1"
+        assert scoring.data.metrics["documents"] == 45
 
         assert pipeline.promote("topics", 2, data=test, labels=LABELS, margin=-1).promoted
         assert "back at version 1" in tars("rollback", "topics").stdout

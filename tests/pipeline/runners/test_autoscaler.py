@@ -34,3 +34,10 @@ def test_training_brings_its_workers(no_workers_yet, tmp_path, dual_model):
     pipeline.finetune(ROWS, LABELS, tmp_path / "model", model=dual_model, workers=2, attach_report=False)
     assert ray.cluster_resources()["CPU"] == 2
     assert pipeline.evaluate(ROWS, LABELS, model=tmp_path / "model", runner="local").accuracy > 0.9
+
+
+def test_a_training_worker_gets_all_cores_of_the_node_that_it_waited_for(tmp_path, dual_model, caplog):
+    caplog.set_level("INFO", "tars")
+    with autoscaling_cluster(most_workers=1, cpus=3) as address, ray.init(address=address, log_to_driver=False):
+        pipeline.finetune(ROWS, LABELS, tmp_path / "model", model=dual_model, epochs=1, attach_report=False)
+    assert "on 1 worker with 3 cores" in caplog.text

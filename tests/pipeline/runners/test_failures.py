@@ -53,26 +53,20 @@ def score_fragile(folder, model, rows, **given):
     return score_with(Fragile, corpus, LABELS, folder / "out", model=model, **given)
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    """A head that takes no work, as on a real cluster."""
+@pytest.fixture
+def bare_head():
+    """A cluster that has only a head, which takes no work."""
     with local_cluster(nodes=1, cpus=0) as running:
         ray.init(address=running.address, log_to_driver=False)
         yield running
         ray.shutdown()
 
 
-@pytest.fixture
-def node(cluster):
-    yield (added := cluster.add_node(num_cpus=1))
-    cluster.remove_node(added)
-
-
-def test_a_document_that_raises_or_kills_its_worker_fails_alone(node, tmp_path, nli_model, caplog):
+def test_a_document_that_raises_or_kills_its_worker_fails_alone(cluster, tmp_path, nli_model, caplog):
     rows = toy_rows(200)
     rows["text"][3], rows["text"][4], rows["text"][150] = "raises", "kills", "raises"
     rows["text"][90] = f"poisons once {tmp_path}/poisoned"
-    assert score_fragile(tmp_path, nli_model, rows).statuses == {"ok": 196, "truncated": 1, "failed": 3}
+    assert score_fragile(tmp_path, nli_model, rows, workers=1).statuses == {"ok": 196, "truncated": 1, "failed": 3}
     assert (tmp_path / "poisoned").exists()
     assert "Row 150 of a.parquet failed: RuntimeError: a fault in the model." in caplog.messages
     assert "Row 4 of a.parquet failed: it ended its worker's process." in caplog.messages
@@ -81,7 +75,7 @@ def test_a_document_that_raises_or_kills_its_worker_fails_alone(node, tmp_path, 
     assert_same_rows(table.filter(sound), predicted(nli_model, rows, LABELS).filter(sound))
 
 
-def test_many_failures_stop_the_job_and_are_tried_again(node, tmp_path, nli_model):
+def test_many_failures_stop_the_job_and_are_tried_again(tmp_path, nli_model):
     rows = toy_rows(200)
     rows["text"][::8] = ["raises"] * 25
     with pytest.raises(TarsError, match=r"failed on more than 10 documents.* a fault in the model"):
@@ -93,7 +87,8 @@ def test_many_failures_stop_the_job_and_are_tried_again(node, tmp_path, nli_mode
 
 
 @pytest.mark.slow
-def test_workers_that_wait_for_nodes_do_not_hold_up_those_that_have_one(node, tmp_path, nli_model):
+def test_workers_that_wait_for_nodes_do_not_hold_up_those_that_have_one(bare_head, tmp_path, nli_model):
+    bare_head.add_node(num_cpus=1)
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(400))
     result = pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, workers=16)
     assert [worker["documents"] for worker in result.workers] == [400]
@@ -108,7 +103,7 @@ def test_a_score_that_is_not_a_number_is_a_failure(tmp_path):
     assert Classifier.load(model, engine="stock").score(["goal", "moon"], LABELS).statuses == ["ok", "failed"]
 
 
-def test_a_folder_that_the_nodes_do_not_share_is_refused_before_any_work(node, tmp_path, nli_model, monkeypatch):
+def test_a_folder_that_the_nodes_do_not_share_is_refused_before_any_work(cluster, tmp_path, nli_model, monkeypatch):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(5))
     monkeypatch.chdir(tmp_path)  # each process finds another folder at the path below
     with pytest.raises(InputError, match="does not share the output"):
@@ -118,34 +113,34 @@ def test_a_folder_that_the_nodes_do_not_share_is_refused_before_any_work(node, t
 
 def test_a_job_with_no_worker_says_why_and_gives_up(cluster, tmp_path, nli_model):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(5))
-    with pytest.raises(TarsError, match=r"no worker\. Each worker needs 1 CPU, and the cluster has 0"):
-        pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, max_wait=0.03)
+    with pytest.raises(TarsError, match=r"no worker\. Each worker needs 0\.5 GPU, and the cluster has 0"):
+        pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, device="cuda", max_wait=0.02)
 
 
 @pytest.mark.slow
-def test_the_pool_grows_from_nothing_as_nodes_arrive(cluster, tmp_path, nli_model):
+def test_the_pool_grows_from_nothing_as_nodes_arrive(bare_head, tmp_path, nli_model):
     corpus, nodes = write_parquet(tmp_path / "a.parquet", toy_rows(12_000)), []
     try:
         with ThreadPoolExecutor(1) as background:
             run = background.submit(pipeline.score, corpus, WORDS, tmp_path / "out", model=nli_model, track=False)
             wait_for(lambda: (tmp_path / "out/_manifest.json").exists())
-            nodes += [cluster.add_node(num_cpus=1) for _ in range(2)]
+            nodes += [bare_head.add_node(num_cpus=1) for _ in range(2)]
         assert {worker["node"] for worker in run.result().workers} == {node.node_id for node in nodes}
     finally:
         for node in nodes:
-            cluster.remove_node(node)
+            bare_head.remove_node(node)
 
 
 @pytest.mark.slow
-def test_gpus_that_the_autoscaler_can_bring_are_waited_for(cluster, tmp_path, nli_model):
-    # Where `ray up` leaves the config on a head; the cluster fixture has given this process a home of its own.
+def test_gpus_that_the_autoscaler_can_bring_are_waited_for(bare_head, tmp_path, nli_model):
+    # Where `ray up` leaves the config on a head; the fixture has given this process a home of its own.
     shutil.copy(CHECKOUT / "cluster.yaml", Path.home() / "ray_bootstrap_config.yaml")
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(1))
-    cluster.add_node(num_cpus=1)
+    bare_head.add_node(num_cpus=1)
     with ThreadPoolExecutor(1) as background:
         run = background.submit(score_with, OnLogicalGpus, corpus, LABELS, tmp_path / "out", model=nli_model)
         wait_for(lambda: (tmp_path / "out/_manifest.json").exists())
-        node = cluster.add_node(num_cpus=0, num_gpus=1)
+        node = bare_head.add_node(num_cpus=0, num_gpus=1)
     assert run.result().workers == [{"node": node.node_id, "gpus": ["0"], "documents": 1}]
     if not has_cuda():  # a GPU that Ray counts and torch cannot use is an error, not a slow run
         with pytest.raises(InputError, match="no GPU that torch can use"):

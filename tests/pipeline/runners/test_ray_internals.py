@@ -37,6 +37,7 @@ def test_settings_that_were_read_at_import_are_overridden_where_ray_looks_for_th
             assert getattr(ray_constants, name) is False
 
 
+@pytest.mark.slow
 def test_each_embedded_ray_of_a_process_gets_its_own_token():
     from ray._raylet import AuthenticationTokenLoader
 
@@ -47,15 +48,16 @@ def test_each_embedded_ray_of_a_process_gets_its_own_token():
 
 @pytest.fixture(scope="class")
 def embedded_ray():
+    """The processes that it starts."""
+    before = set(psutil.Process().children())
     with ray_session():
-        yield
+        yield set(psutil.Process().children()) - before
 
 
 @pytest.mark.usefixtures("embedded_ray")
 class TestInTheEmbeddedRay:
-    def test_the_unwanted_processes_do_not_start(self):
-        children = psutil.Process().children()
-        commands = str([child.as_dict(["cmdline"], ad_value=[])["cmdline"][:3] for child in children])
+    def test_the_unwanted_processes_do_not_start(self, embedded_ray):
+        commands = str([child.as_dict(["cmdline"], ad_value=[])["cmdline"][:3] for child in embedded_ray])
         assert "gcs_server" in commands
         assert not re.search(r"dashboard\.py|monitor\.py", commands)
 

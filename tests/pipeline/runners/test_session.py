@@ -65,11 +65,14 @@ def test_a_run_that_is_killed_then_interrupted_ends_with_each_row_once(tmp_path,
         errors = run.communicate()[1]
         wait_for(lambda: all(map(is_gone, family)))  # noqa: B023
         assert not (output / "_SUCCESS").exists()
-    assert (run.returncode, "run the same command" in errors, "Traceback" in errors) == (130, True, False)
+    assert run.returncode == 130
+    assert "run the same command" in errors
+    assert "Traceback" not in errors
 
     kept, done = parts_in(output), pq.read_table(output).num_rows
     result = tars_json(*arguments, "--workers", 1)
-    assert (result["documents"], result["scored"]) == (3000, 3000 - done)
+    assert result["documents"] == 3000
+    assert result["scored"] == 3000 - done
     assert kept.items() <= parts_in(output).items()
     assert sorted(entry.name for entry in output.glob("_*")) == ["_SUCCESS", "_lock", "_manifest.json"]
     table = pq.read_table(output)
@@ -80,7 +83,8 @@ def test_a_run_that_is_killed_then_interrupted_ends_with_each_row_once(tmp_path,
     with mlflow_client() as client:
         experiment = client.get_experiment_by_name("tars-scoring").experiment_id
         [logged] = client.search_runs([experiment], f"params.output = '{output}'")
-    assert (logged.info.status, logged.data.metrics["scored"]) == ("FINISHED", 3000 - done)
+    assert logged.info.status == "FINISHED"
+    assert logged.data.metrics["scored"] == 3000 - done
 
     without_ray = "import sys; sys.modules['ray.data'] = None; from pipeline.cli.app import main; main()"
     assert "Nothing to score" in subprocess.check_output(
@@ -105,7 +109,7 @@ def test_a_run_is_quiet_on_the_network_in_the_home_and_on_the_terminal(tmp_path,
     assert list(home.iterdir()) == []
     plan, *progress = finished.stderr.splitlines()
     assert plan.startswith("Scoring 20 documents against 3 labels")
-    assert all(re.match(r"\d+/20 documents, .* a second, .* left", line) for line in progress)
+    assert all(re.match(r"\d+/20 documents, .* (a second|each), .* left", line) for line in progress)
     assert "Status: 20 ok" in finished.stdout
 
 
@@ -120,5 +124,6 @@ def test_one_core_is_enough_and_a_silent_mlflow_server_costs_one_warning(tmp_pat
             preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
         )
     assert "1 worker with 1 core" in finished.stderr
-    assert (finished.stderr.count("Warning"), "secret" in finished.stderr) == (1, False)
+    assert finished.stderr.count("Warning") == 1
+    assert "secret" not in finished.stderr
     assert (tmp_path / "out/_SUCCESS").exists()
