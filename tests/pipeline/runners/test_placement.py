@@ -11,7 +11,7 @@ from pipeline.runners.placement import Placement
 from pipeline.runners.scoring.work import WorkDone
 from tars_model import InputError, TarsError
 from tars_model.classifiers.tagger import Tagger
-from tests.tiny import LABELS, assert_same_rows, toy_rows, write_parquet
+from tests.tiny import LABELS, assert_same_rows, predicted, toy_rows, write_parquet
 
 
 @pytest.fixture
@@ -47,6 +47,7 @@ assert "ray" not in sys.modules
     assert subprocess.check_output([sys.executable, "-c", script, corpus, dual_model, tmp_path]).strip() == b"300"
 
 
+@pytest.mark.slow
 def test_both_runners_write_the_same_parts(corpus, tmp_path, nli_model):
     for runner in ("local", "ray"):
         pipeline.score(corpus, LABELS, tmp_path / runner, model=nli_model, runner=runner, track=False)
@@ -66,8 +67,9 @@ def test_a_stopped_run_is_carried_on_by_workers_that_can_die_alone(corpus, tmp_p
             pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False)
     assert "in this process" in caplog.text
     caplog.clear()
-    assert pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False).documents == 300
+    pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False)
     assert "worker" in caplog.text
+    assert_same_rows(pq.read_table(tmp_path / "out"), predicted(nli_model, toy_rows(300), LABELS))
 
 
 def test_a_model_that_stays_broken_stops_the_run_and_not_the_callers_process(corpus, tmp_path, nli_model, monkeypatch):
