@@ -30,7 +30,7 @@ def test_the_finetune_job_with_no_arguments_trains_and_registers_the_example(tmp
     for folder in ("jobs", "examples"):
         shutil.copytree(CHECKOUT / folder, tmp_path / "checkout" / folder)
     config = tmp_path / "checkout/examples/finetune.yaml"
-    changes = {"model": str(dual_model), "output": str(tmp_path / "model"), "epochs": 1, "attach-report": False}
+    changes = {"model": str(dual_model), "output": str(tmp_path / "model"), "epochs": 1}
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | changes))
     port = free_port()
     with local_cluster(nodes=1, dashboard_port=port):

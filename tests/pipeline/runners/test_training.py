@@ -23,7 +23,7 @@ from tests.tiny import LABELS, toy_rows, write_parquet
 
 TEXTS = toy_rows(30, seed=2)["text"]
 # 49 rows in batches of 8 end with a single row, which leaves the second worker nothing; 23 do not halve either.
-SETTINGS = {"epochs": 9, "batch_size": 8, "negatives": 1, "patience": 99, "attach_report": False}
+SETTINGS = {"epochs": 9, "batch_size": 8, "negatives": 1, "patience": 99}
 STEPS = 56
 
 
@@ -97,10 +97,7 @@ def test_a_killed_run_and_a_killed_worker_carry_on_to_the_very_same_model(cluste
         )
 
     flags = [
-        word
-        for name, value in settings.items()
-        if name not in ("data", "attach_report")
-        for word in (f"--{name.replace('_', '-')}", value)
+        word for name, value in settings.items() if name != "data" for word in (f"--{name.replace('_', '-')}", value)
     ]
     environment = os.environ | {"RAY_ADDRESS": cluster.address}
     driver = psutil.Popen(command("finetune", settings["data"], *flags), env=environment, stderr=subprocess.DEVNULL)
