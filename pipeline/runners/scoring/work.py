@@ -118,4 +118,4 @@ def stored_parts(
     """Return the parts whose scores a unit may reuse: the one that it replaces, or else another output's."""
     if plan.outdated.get(unit) in reusable:
         return [output / part_name(unit)]
-    return old.parts_for(unit, plan.records[unit.file].fingerprint) if old else []
+    return old.parts_covering(unit, plan.records[unit.file]) if old else []
