@@ -101,6 +101,7 @@ class WorkDone:
 
 def prepare_labels(scorer: Scorer) -> EncodedCatalog:
     """Do the work that all workers share, once and before Ray starts, so that its errors come early."""
+    scorer.calibration_context.check(scorer.catalog, scorer.catalog_file)
     classifier = scorer.classifier("cpu")
     runs_here_on_cpu = not has_cluster() and Runtime.choose(scorer.device).device == "cpu"
     if not runs_here_on_cpu and scorer.device != "cpu" and scorer.dtype != "int8":
