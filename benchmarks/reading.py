@@ -1,4 +1,4 @@
-"""Planning and reading large CSV and JSON Lines files, against a checkout of the first release."""
+"""Measures counting and reading large CSV and JSON Lines files, against another checkout."""
 
 import csv
 import json
@@ -14,10 +14,11 @@ from typing import Any
 from benchmarks.common import load_test, parser, print_table
 from benchmarks.services import CHECKOUT
 
-HEADINGS = ["File", "Rows", "Seconds", "First release", "Faster by", "Peak MB", "First release"]
+HEADINGS = ["File", "Rows", "CPU seconds", "Release", "Faster by", "Peak MB", "Release"]
 
 
 def write_corpus(path: Path, texts: list[str], size: int) -> None:
+    """Write about `size` bytes of CSV or JSON Lines, repeating the texts."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, ["id", "text", "day"])
         if path.suffix == ".csv":
@@ -31,11 +32,13 @@ def write_corpus(path: Path, texts: list[str], size: int) -> None:
 
 
 def read_with(checkout: Path, corpus: Path) -> dict[str, Any]:
+    """Read the corpus in a new process with that checkout's code, and return its figures."""
     command = [sys.executable, "-P", str(CHECKOUT / "benchmarks" / "reading_side.py"), str(corpus)]
     return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(checkout.absolute())}))
 
 
 def measure(texts: list[str], release: Path, megabytes: list[int], scratch: Path) -> Iterator[list[object]]:
+    """Yield a row of figures for each format and size."""
     for suffix, size in product([".csv", ".jsonl"], megabytes):
         corpus = scratch / f"corpus{suffix}"
         write_corpus(corpus, texts, size * 10**6)
@@ -55,8 +58,9 @@ def measure(texts: list[str], release: Path, megabytes: list[int], scratch: Path
 
 
 def main() -> None:
+    """Print the table."""
     arguments = parser(__doc__)
-    arguments.add_argument("--release", type=Path, required=True, help="A checkout of commit 51d35fa.")
+    arguments.add_argument("--release", type=Path, required=True, help="A checkout of the release to compare with.")
     arguments.add_argument("--dataset", default="agnews")
     arguments.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     given = arguments.parse_args()

@@ -1,4 +1,4 @@
-"""The columns that a run reads, and the types that the id and kept columns have in its output."""
+"""Chooses the columns that a run reads, and the types that the id and kept columns have in its output."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _WITHOUT_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
 class RowSizes(NamedTuple):
-    """In bytes, on average."""
+    """Row sizes are the average bytes in a row's text and in the whole row, by which work is divided."""
 
     text: float = 500
     whole: float = 500
@@ -43,18 +43,22 @@ class RowSizes(NamedTuple):
 
 
 def require_column(file: DescribedInput, name: str, option: str) -> pa.DataType:
-    names = file.schema.names
-    if name not in names:
-        raise InputError(
-            f"{file} has no column {name!r}. Its columns are {listing(names, 40)}. Name one with {option}."
-        )
-    if names.count(name) > 1:
+    """Return a column's type, or refuse a file that lacks it or has it twice."""
+    indices = file.schema.get_all_field_indices(name)
+    if not indices:
+        names = listing(file.schema.names, 40)
+        raise InputError(f"{file} has no column {name!r}. Its columns are {names}. Name one with {option}.")
+    if len(indices) > 1:
         raise InputError(f"{file} has several columns named {name!r}. Rename all but one.")
     return file.schema.field(name).type
 
 
 def require_text(file: DescribedInput, names: Iterable[str]) -> None:
+    """Refuse a file unless these columns hold text."""
     for name in names:
+        spellings = [stored for wanted, stored in file.table.loose_names if wanted == name]
+        if file.table.is_spreadsheet and name in file.schema.names and len(spellings) < 2:
+            continue  # all its columns hold text, and those of one name are read as one
         kind = require_column(file, name, "--text-column")
         if not holds_text(kind) and not all(is_all_missing(table[name]) for _, table in read_batches(file, [name])):
             others = listing(field.name for field in file.schema if holds_text(field.type)) or "none"
@@ -65,12 +69,13 @@ def require_text(file: DescribedInput, names: Iterable[str]) -> None:
 
 
 def describe_table(table: Any, columns: Sequence[str], name: str) -> DescribedInput:
-    """A table in memory, whose columns are then found as a file's are."""
+    """Describe a table in memory, so that its columns are found as a file's are."""
     listed = MemoryInput.of(table, name)
     return DescribedInput(listed, listed.open(TableRequest(tuple(columns))))
 
 
 def texts_of(table: Any, columns: Sequence[str], name: str) -> pa.ChunkedArray:
+    """Return the texts of a table in memory, with several columns joined."""
     file = describe_table(table, columns, name)
     require_text(file, columns)
     batches = [join_texts([batch[column] for column in columns]) for _, batch in read_batches(file, columns)]
@@ -78,14 +83,15 @@ def texts_of(table: Any, columns: Sequence[str], name: str) -> pa.ChunkedArray:
 
 
 def has_id_column(file: DescribedInput) -> bool:
-    """Where a program has spelt the text column exactly, a column `ID` is not the id unless the user says so."""
+    """Tell whether a file has an id by default. `ID` is not one where a program has spelt the text column exactly."""
     loose = dict(file.table.loose_names)
     is_typed_loosely = file.table.is_spreadsheet or file.table.request.key_columns[0] in loose
     return "id" in file.schema.names and (is_typed_loosely or "id" not in loose)
 
 
 def output_names(kept: Sequence[str], ours: Iterable[str] = OUR_COLUMNS) -> list[str]:
-    """Kept columns give way to ours, in any case of letters, since DuckDB and Spark ignore case."""
+    """Return the kept columns' names in the output. One that clashes with ours, in any case, gets a prefix."""
+    # DuckDB and Spark ignore case.
     reserved = {name.casefold() for name in (*ours, JOINED_TEXT, CANDIDATES)}
     taken = reserved | {name.casefold() for name in kept}
     names = []
@@ -100,6 +106,8 @@ def output_names(kept: Sequence[str], ours: Iterable[str] = OUR_COLUMNS) -> list
 
 @dataclass(frozen=True)
 class Columns:
+    """The columns of a run are those that it reads from each input, with the types that it writes."""
+
     text: tuple[str, ...]
     id: str | None
     keep: tuple[str, ...]
@@ -116,10 +124,10 @@ class Columns:
         keep: Sequence[str],
         results: Sequence[str] = (),
     ) -> Columns:
-        """`results` names any further columns that the output has, which kept ones give way to."""
+        """Choose types that fit all the files. `results` names any further columns that the output has."""
 
         def common(name: str) -> pa.DataType:
-            kinds = [file.schema.field(name).type for file in files if file.schema.names.count(name) == 1]
+            kinds = [file.schema.field(name).type for file in files if file.schema.get_field_index(name) >= 0]
             # A column of nothing but nulls will probably hold text one day.
             return _common_type(kinds) if not all(map(pa.types.is_null, kinds)) else pa.string()
 
@@ -130,11 +138,12 @@ class Columns:
 
     @property
     def sources(self) -> list[tuple[str, pa.Field]]:
-        """Each input column that is carried, with what it becomes."""
+        """Return each input column that is carried, with what it becomes."""
         return [(name, field) for name, field in zip([self.id, *self.keep], self.carried, strict=True) if name]
 
     @property
     def needed(self) -> list[str]:
+        """Return the names of all the columns to read."""
         return [*self.text, *(name for name, _ in self.sources), *([self.candidates.name] if self.candidates else [])]
 
     def check_fit(self, file: DescribedInput) -> None:
@@ -152,7 +161,7 @@ class Columns:
                 )
 
     def row_sizes(self, file: DescribedInput) -> RowSizes:
-        """Judged by its first rows."""
+        """Estimate the sizes of a file's rows from the first of them."""
         is_tiny = file.input.size <= TINY_FILE_BYTES and file.rows <= FEW_ROWS and isinstance(file.table, ParquetTable)
         if is_tiny and not self.candidates:  # reading it here would take as long as reading it to score
             return RowSizes()
@@ -166,7 +175,7 @@ class Columns:
         return RowSizes()
 
     def documents(self, table: pa.Table, file: DescribedInput, start: int) -> pa.Table:
-        """Rows as a worker takes them: the carried columns, then the text and any candidates."""
+        """Return rows as a worker takes them: the carried columns, then the text and any candidates."""
         columns = [as_valid_utf8(_cast(table[name], field.type)) for name, field in self.sources]
         if self.id is None:
             rows = pa.array(np.arange(start, start + len(table))).cast(pa.string())
@@ -174,9 +183,9 @@ class Columns:
         text = join_texts([table[name] for name in self.text])
         documents = pa.Table.from_arrays(columns, schema=self.carried)
         documents = documents.append_column(JOINED_TEXT, _cast(text, pa.large_binary()))
-        return (
-            documents.append_column(CANDIDATES, self.candidates.id_lists(file, table)) if self.candidates else documents
-        )
+        if self.candidates:
+            return documents.append_column(CANDIDATES, self.candidates.id_lists(file, table))
+        return documents
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -200,7 +209,7 @@ def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 
 
 def as_valid_utf8(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """One broken character in a column of strings would make DuckDB and pandas refuse the whole output."""
+    """Replace broken characters, one of which would make DuckDB and pandas refuse the whole output."""
     if column.type not in (pa.string(), pa.large_string()):
         return column
     try:

@@ -1,4 +1,4 @@
-"""Tables in memory as a source: pandas, Polars, Arrow, `datasets` and Ray."""
+"""The source for tables in memory: pandas, Polars, Arrow, `datasets` and Ray."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,11 +17,14 @@ HASHED_ROWS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryInput(Input):
+    """A memory input is a table that the caller holds, known by a hash of its content."""
+
     table: pa.Table
     content: str
 
     @classmethod
     def of(cls, table: Any, name: str) -> "MemoryInput":
+        """Convert a table to Arrow, and hash it."""
         arrow = as_arrow(table)
         digest = hashlib.sha256()
         for start in range(0, len(arrow), HASHED_ROWS_AT_ONCE):
@@ -31,17 +34,23 @@ class MemoryInput(Input):
         return cls(name=name, size=len(arrow), modified_ns=int(content[:15], 16), table=arrow, content=content)
 
     def open(self, request: TableRequest) -> Table:
+        """Describe the table."""
         return open_frame(self.table, request)
 
     def fingerprint(self) -> str:
+        """Return the hash of the content."""
         return self.content
 
 
 class MemorySource(Source):
+    """This source takes data frames, dicts of columns and lists of rows."""
+
     def accepts(self, given: Any) -> bool:
+        """Tell whether the input is a table in memory."""
         return is_table(given)
 
     def list_inputs(self, given: Sequence[Any], scope: Scope) -> list[Input]:
+        """Name the tables `table`, `table-2` and so on."""
         tables = [pick_split(table, scope.split) for table in given]
         return [
             MemoryInput.of(table, f"table-{number}" if number > 1 else "table")
@@ -50,12 +59,12 @@ class MemorySource(Source):
 
 
 def pick_split(table: Any, split: str | None) -> Any:
-    """Of a `datasets.DatasetDict`. If it lacks that split, `as_arrow` says which it has."""
+    """Return that split of a `datasets.DatasetDict`. If it has none such, `as_arrow` later says which it has."""
     return table[split] if isinstance(table, dict) and is_frame(table.get(split)) else table
 
 
 def serialise(table: pa.Table) -> pa.Buffer:
-    """Only its own rows: a pickled slice would bring along the whole of the buffers that it was cut from."""
+    """Return a table's own rows as bytes. A pickled slice would bring the whole of the buffers that it was cut from."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

@@ -1,4 +1,4 @@
-"""Any rows of a described input, in bounded memory."""
+"""Reads any rows of a described input, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,7 @@ from tars_model.texts import clean_texts, join_texts
 def read_batches(
     file: DescribedInput, columns: Sequence[str], start: int = 0, stop: int | None = None
 ) -> Iterator[tuple[int, pa.Table]]:
-    """Rows `start` to `stop` in batches, each with the number of its first row."""
+    """Yield rows `start` to `stop` in batches, each with the number of its first row."""
     stop = file.rows if stop is None else stop
     constants = {name: value for name, value in file.constants.items() if name in columns}
     stored = [name for name in dict.fromkeys(columns) if name not in constants] or file.table.schema.names[:1]
@@ -45,7 +45,7 @@ def read_batches(
 
 
 def read_ranges(file: DescribedInput, columns: Sequence[str], ranges: Sequence[tuple[int, int]]) -> Iterator[pa.Table]:
-    """A table per range, in one pass. The ranges ascend and do not overlap."""
+    """Yield a table for each range, in one pass. The ranges ascend and do not overlap."""
     batches = read_batches(file, columns, ranges[0][0], ranges[-1][1])
     first, table = next(batches)
     for start, stop in ranges:
@@ -62,7 +62,7 @@ def read_ranges(file: DescribedInput, columns: Sequence[str], ranges: Sequence[t
 def read_texts_at(
     file: DescribedInput, columns: Sequence[str], rows: np.ndarray
 ) -> Iterator[tuple[pa.Array, np.ndarray]]:
-    """The texts of some ascending rows, with their statuses. Only the row groups that hold them are read."""
+    """Yield the texts of some ascending rows, with their statuses. Only the row groups that hold them are read."""
     groups = np.searchsorted(np.cumsum(file.table.row_groups), rows, "right")
     for wanted in filter(len, np.split(rows, np.flatnonzero(np.diff(groups)) + 1)):
         for first, table in read_batches(file, columns, int(wanted[0]), int(wanted[-1]) + 1):
@@ -75,7 +75,7 @@ def read_texts_at(
 def sample_texts(
     files: Sequence[DescribedInput], columns: Sequence[str], count: int, seed: int, first_rows: int | None = None
 ) -> pa.Array:
-    """The usable texts among `count` rows, drawn evenly from all or the first so many, in a seeded order."""
+    """Return the usable texts among `count` rows, drawn at random from all rows or from the `first_rows`."""
     generator = np.random.default_rng(seed)
     starts = np.cumsum([0, *(file.rows for file in files)])
     population = first_rows or starts[-1]
@@ -89,5 +89,5 @@ def sample_texts(
 
 
 def _between(ascending: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """The values in [start, stop), counted from `start`."""
+    """Return the values in [start, stop), counted from `start`."""
     return ascending[np.searchsorted(ascending, start) : np.searchsorted(ascending, stop)] - start

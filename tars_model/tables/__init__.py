@@ -1,1 +1,1 @@
-"""The one reader of tables that people type, save or hold in memory: corpora, catalogs and labelled rows."""
+"""Reads the tables that people type, save or hold in memory: corpora, catalogs and labelled rows."""

@@ -1,12 +1,13 @@
-"""YAML and JSON that people write, as dicts and lists of text: `007`, `no` and `1.10` stay as they were typed."""
+"""Reads YAML and JSON that people write into dicts and lists of text, so that `007`, `no` and `1.10` stay as typed."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import yaml
 
 from tars_model.errors import InputError
+from tars_model.tables.base import TableRequest
 from tars_model.tables.text_files import TableFile, is_filler
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -20,7 +21,7 @@ _YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def read_json_document(file: TableFile) -> Any:
-    """JSON Lines gives a list."""
+    """Return the value in a JSON file, or the list of those in a JSON Lines file."""
 
     def parse(text: str, first_line: int) -> Any:
         try:
@@ -42,8 +43,24 @@ def read_json_document(file: TableFile) -> Any:
     return parse_lines(text) if file.suffix in JSON_LINES_SUFFIXES or not text.strip() else parse(text, 1)
 
 
+def rows_of_columns(document: Any, key_columns: Sequence[str]) -> list[dict[str, Any]] | None:
+    """Return the rows of a table that was saved by columns, as pandas does by default, or None for any other value."""
+    if not isinstance(document, dict) or not TableRequest(tuple(key_columns)).find_in(list(document)):
+        return None
+    columns = {
+        name: {str(number): value for number, value in enumerate(column)} if isinstance(column, list) else column
+        for name, column in document.items()
+    }
+    first = next(iter(columns.values()))
+    if not all(isinstance(column, dict) and column.keys() == first.keys() for column in columns.values()):
+        return None
+    if not first or not all(map(str.isdigit, first)):
+        return None
+    return [{name: column[row] for name, column in columns.items()} for row in first]
+
+
 def read_yaml(file: TableFile) -> Any:
-    """None for an empty file."""
+    """Return the value in a YAML file, or None if it is empty."""
     try:
         return _YamlBuilder(file).document()
     except yaml.YAMLError as error:
@@ -51,12 +68,12 @@ def read_yaml(file: TableFile) -> Any:
 
 
 def yaml_text(file: TableFile) -> str:
-    """A word processor or a web page may put a no-break space after a colon."""
+    """Return a YAML file's text, without the no-break space that a word processor may put after a colon."""
     return file.read_text().replace(":\u00a0", ": ")
 
 
 class _YamlBuilder:
-    """From the parser's events, since PyYAML's own loaders have no limits and make numbers of ids."""
+    """Builds values from the parser's events. PyYAML's loaders have no limits, and crash on deep nesting."""
 
     def __init__(self, file: TableFile) -> None:
         self.file = file
@@ -108,7 +125,7 @@ class _YamlBuilder:
         return value
 
     def _items(self, depth: int) -> Iterable[None]:
-        """Yields once for each item of the list or mapping that has just begun."""
+        """Yield once for each item of the list or mapping that has just begun."""
         if depth > MOST_DEPTH:
             raise _over_limit(self.file, f"{MOST_DEPTH} levels of nesting")
         for _ in range(MOST_ITEMS + 1):

@@ -1,4 +1,4 @@
-"""Which reader a file gets. A new format is a function from a file and a request to a `Table`, and a line here."""
+"""Chooses a file's reader. A new format is a function from a file and a request to a `Table`, and a line here."""
 
 import csv
 import zipfile
@@ -15,7 +15,7 @@ from tars_model.tables.base import Table, TableRequest, WrongKindOfFile
 from tars_model.tables.csv_tables import open_csv
 from tars_model.tables.documents import JSON_SUFFIXES, YAML_SUFFIXES
 from tars_model.tables.excel_tables import open_excel
-from tars_model.tables.json_tables import open_json, open_yaml
+from tars_model.tables.json_tables import open_json
 from tars_model.tables.parquet_tables import PARQUET_MAGIC, PARQUET_SUFFIXES, open_parquet
 from tars_model.tables.plain_text import open_lines, open_text
 from tars_model.tables.text_files import TableFile, suffix_of
@@ -34,6 +34,8 @@ PARSER_ERRORS = (
 
 
 class Format(NamedTuple):
+    """A format is a name for messages, and the function that opens such a file."""
+
     name: str
     open: Callable[[TableFile, TableRequest], Table]
     is_text: bool = True
@@ -46,7 +48,7 @@ FORMATS = {
     **dict.fromkeys(PARQUET_SUFFIXES, PARQUET),
     **dict.fromkeys((".csv", ".tsv"), Format("CSV", open_csv)),
     **dict.fromkeys((*JSON_SUFFIXES, ""), Format("JSON", open_json)),
-    **dict.fromkeys(YAML_SUFFIXES, Format("YAML", open_yaml)),
+    **dict.fromkeys(YAML_SUFFIXES, Format("YAML", open_json)),
     ".xlsx": Format("Excel", open_excel, is_text=False),
     ".txt": TEXT,
 }
@@ -54,6 +56,7 @@ FORMAT_NAMES = "Parquet, CSV, JSON, Excel (.xlsx), YAML or text"
 
 
 def format_of(file: TableFile) -> Format:
+    """Return a file's format, which its suffix tells unless its first bytes are Parquet's."""
     if not file.name.lower().endswith(PARQUET_SUFFIXES):
         with file.open() as stored:
             if stored.read(4) == PARQUET_MAGIC:
@@ -64,7 +67,7 @@ def format_of(file: TableFile) -> Format:
 
 
 def open_table(file: TableFile, request: TableRequest, format_: Format) -> Table:
-    """Looks through the file, to count its rows and to find any fault before work begins."""
+    """Look through the file, to count its rows and to find any fault before work begins."""
     if format_.is_text:
         file = file.in_encoding(request.encoding)
     table = format_.open(file, request)
@@ -72,6 +75,7 @@ def open_table(file: TableFile, request: TableRequest, format_: Format) -> Table
 
 
 def describe_damage(file: str, error: BaseException) -> str:
+    """Turn one of `PARSER_ERRORS` into a message for the user."""
     if isinstance(error, UnicodeError):
         return f"{file} is not all in one encoding ({first_line(error)}). Give --encoding, or save it as UTF-8."
     kind = FORMATS.get(suffix_of(file), PARQUET).name if suffix_of(file) else "Parquet or JSON"

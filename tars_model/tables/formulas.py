@@ -1,4 +1,4 @@
-"""Files that a spreadsheet opens as they were meant, with no cell taken for a formula."""
+"""Writes files that a spreadsheet opens as they were meant, with no cell taken for a formula."""
 
 import csv
 import io
@@ -11,22 +11,26 @@ from typing import Any
 FORMULA = r"'*[=+\-@]"
 WIDEST_COLUMN = 100
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_LOOKS_ESCAPED = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def to_cell(text: str) -> str:
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     return f"'{text}" if re.match(FORMULA, text) else text
 
 
 def workbook_text(text: str) -> str:
-    return _NOT_IN_XML.sub(" ", text)
+    """Prepare a text for a workbook, which cannot hold control characters and reads `_x0041_` as `A`."""
+    return _LOOKS_ESCAPED.sub("_x005F_", _NOT_IN_XML.sub(" ", text))
 
 
 def from_cell(cell: str) -> str:
+    """Take off the apostrophe that `to_cell` adds."""
     return cell[1:] if re.match(f"'{FORMULA}", cell) else cell
 
 
 def encode_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """Cells lose the blanks around them, as they do when they are read."""
+    """Return the bytes of a CSV file. Cells lose the blanks around them, as they do when they are read."""
     lines = io.StringIO()
     cells = (["" if value is None else to_cell(str(value).strip()) for value in row] for row in [header, *rows])
     # Where a spreadsheet splits at semicolons instead, quotes keep what follows one from becoming a cell.
@@ -38,7 +42,7 @@ def encode_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes
 def encode_workbook(
     header: Sequence[str], rows: Sequence[Sequence[str]], choices: Mapping[str, Sequence[str]]
 ) -> bytes:
-    """A column in `choices` gets a drop-down list, which leaves a person free to type something else."""
+    """Return the bytes of a workbook. A column in `choices` gets a drop-down list, and still takes other values."""
     import openpyxl  # it takes a while to import
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet.datavalidation import DataValidation

@@ -1,4 +1,4 @@
-"""Tables in memory as Arrow, without importing the libraries that they come from."""
+"""Converts tables in memory to Arrow, without importing the libraries that they come from."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -13,32 +13,34 @@ from tars_model.tables.json_tables import as_text
 
 
 class Frame(Protocol):
-    """A table in memory, as far as a type checker can tell one."""
+    """A frame is a table in memory, as far as a type checker can tell one."""
 
     @property
-    def columns(self) -> Any: ...
+    def columns(self) -> Any:
+        """Return the columns, or their names."""
 
 
 def is_frame(value: Any) -> bool:
-    """A table of pandas, Polars, Arrow, `datasets` or Ray, or any other that speaks Arrow."""
+    """Tell whether a value is a table of pandas, Polars, Arrow, `datasets`, Ray or a library like them."""
     is_tabular = any(hasattr(type(value), name) for name in ("columns", "column_names"))
     return (is_tabular and not isinstance(value, Mapping)) or isinstance(value, pa.RecordBatchReader)
 
 
 def is_table(value: Any) -> bool:
-    """A frame, a dict of columns, or a list of rows."""
+    """Tell whether a value is a frame, a dict of columns, or a list of rows."""
     if isinstance(value, list | tuple):
         return bool(value) and all(isinstance(row, Mapping) for row in value)
     return is_frame(value) or isinstance(value, Mapping)
 
 
 def library_of(table: Any) -> str:
-    """That of its class, or of the one which that is derived from."""
+    """Name the library that defines a table's class or one of its bases, or return an empty string."""
     libraries = (owner.__module__.partition(".")[0] for owner in type(table).__mro__)
     return next((name for name in libraries if name in ("pandas", "polars", "datasets", "ray")), "")
 
 
 def as_arrow(table: Any) -> pa.Table:
+    """Convert anything that `is_table` accepts to an Arrow table."""
     library = library_of(table)
     if library == "pandas":
         named_levels = [name for name in table.index.names if name is not None and name not in table.columns]
@@ -78,7 +80,7 @@ def _from_columns(columns: Iterable[tuple[Any, Any]]) -> pa.Table:
 
 
 def _as_array(values: Any) -> pa.Array:
-    """Values of mixed types become text, as they do in JSON."""
+    """Convert a column to Arrow. Values of mixed types become text, as they do in JSON."""
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, UnicodeError, OverflowError):
@@ -87,8 +89,10 @@ def _as_array(values: Any) -> pa.Array:
 
 
 def is_missing(value: Any) -> bool:
+    """Tell whether a value is None, NaN or pandas' NA."""
     return value is None or (isinstance(value, float) and np.isnan(value)) or type(value).__name__ == "NAType"
 
 
 def open_frame(table: Any, request: TableRequest) -> Table:
+    """Describe a table in memory."""
     return WholeTable.of(partial(pa.Table.slice, as_arrow(table)), request)

@@ -1,208 +1,234 @@
-"""JSON Lines, and arrays of objects. A column of mixed types, of lists or of objects is text that holds their JSON.
+"""Reads tables from JSON Lines, JSON and YAML. A column of mixed types, lists or objects is text that holds JSON."""
 
-Arrow parses each block whose columns have one plain type. It refuses any other, which then goes to `json`.
-"""
-
-import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice, repeat
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import (
+    BATCH_ROWS,
     BadFile,
     Table,
     TableRequest,
-    WholeTable,
     WrongKindOfFile,
-    column_of,
+    column_key,
+    group_spellings,
     numbered,
     string_array,
 )
-from tars_model.tables.documents import JSON_LINES_SUFFIXES, YAML_SUFFIXES, read_yaml
-from tars_model.tables.text_files import BLOCK_BYTES, TableFile, count_bytes, is_filler
+from tars_model.tables.documents import JSON_LINES_SUFFIXES, YAML_SUFFIXES, read_yaml, rows_of_columns
+from tars_model.tables.text_files import TableFile, is_filler
 
-SAMPLE_RECORDS = 100
 # In a field's metadata: some of its values are lists.
 HAS_LISTS = b"has_lists"
-_PLAIN_TYPES = {
-    frozenset(): pa.null(),
-    frozenset({bool}): pa.bool_(),
-    frozenset({int}): pa.int64(),
-    frozenset({float}): pa.float64(),
-    frozenset({int, float}): pa.float64(),
-}
+# pandas and Python write a missing value as NaN.
+_DECODER = json.JSONDecoder(
+    strict=False, parse_constant={"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}.get
+)
 _Record = dict[str, Any]
 
 
-class _ColumnTypes:
-    """Learns the requested columns' types. Of the others, it knows only the names that the first records have."""
-
-    def __init__(self, sample: Sequence[_Record], request: TableRequest) -> None:
-        self.request = request
-        self.sample_names = list(dict.fromkeys(key for record in sample for key in record))
-        spellings = dict(request.find_in(self.sample_names))
-        self.types: dict[str, set[type]] = {spellings.get(name, name): set() for name in request.columns}
-        self.add(sample)
-
-    def add(self, records: Sequence[_Record]) -> None:
-        for name, types in self.types.items():
-            values = (_value_at(record, name) for record in records)
-            types.update(str if _is_huge(value) else type(value) for value in values if value is not None)
-
-    @property
-    def requested(self) -> pa.Schema:
-        return pa.schema(
-            pa.field(
-                name,
-                _PLAIN_TYPES.get(frozenset(types), pa.string()),
-                metadata={HAS_LISTS: ""} if list in types else None,
-            )
-            for name, types in self.types.items()
-        )
-
-    def schema(self, file: TableFile, rows: int) -> pa.Schema:
-        fields = {name: pa.field(name, pa.null()) for name in self.sample_names}
-        fields |= {field.name: field for field in self.requested if self.types[field.name]}
-        usable = [name for name in fields if self.types.get(name) != {dict}]
-        if rows and not TableRequest(self.request.key_columns).find_in(usable):
-            raise WrongKindOfFile(
-                f"{file} has no text field {self.request.key_columns[0]!r}. Its fields are "
-                f"{listing(self.sample_names, 40)}. Name a nested one as in review.body."
-            )
-        return pa.schema(fields.values())
-
-
 @dataclass(frozen=True, kw_only=True)
-class JsonLinesTable(Table):
+class JsonTable(Table):
+    """A JSON table knows the types of the requested columns, and only the names of the others."""
+
     file: TableFile
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
-        schema = pa.schema([self.stored_schema.field(name) for name in columns])
-        with self.file.open_utf8() as stream:
-            tables = (
-                _parse_plain_types(block, schema) or _as_table(list(_records(io.BytesIO(block), self.file)), schema)
-                for block in self.file.blocks(stream)
+        """Yield batches from the first row on."""
+        batches = map(_Records, _record_batches(self.file, self.request))
+        return numbered(pa.table({name: self._column(records, name) for name in columns}) for records in batches)
+
+    def _column(self, records: "_Records", name: str) -> pa.Array:
+        kind = self.stored_schema.field(name).type
+        if pa.types.is_null(kind):
+            return pa.nulls(len(records.rows))
+        values = records.values(name)
+        if kind != pa.string():
+            return pa.array(values, kind)
+        # An empty list is no text, but as labels it means none.
+        empty = ([], {}) if column_key(name) == column_key(self.request.key_columns[0]) else ()
+        if set(map(type, values)) != {str}:
+            values = [None if value in empty else as_text(value) for value in values]
+        return string_array(values)
+
+
+class _Records:
+    """Some of a file's records, whose keys may vary in spelling from one to the next."""
+
+    def __init__(self, rows: list[_Record]) -> None:
+        self.rows = rows
+
+    @cached_property
+    def keys(self) -> dict[str, None]:
+        return dict.fromkeys(chain.from_iterable(self.rows))
+
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        return group_spellings(self.keys)
+
+    def values(self, name: str) -> list[Any]:
+        """Return each record's value under this name, or else under another spelling, or else as a nested field."""
+        values = list(map(dict.get, self.rows, repeat(name)))
+        if all(values):
+            return values
+        others = [
+            [row.get(key) for row in self.rows] for key in self.spellings.get(column_key(name), []) if key != name
+        ]
+        outer, _, inner = name.partition(".")
+        if inner:
+            others.append(
+                _Records([value if isinstance(value, dict) else {} for value in self.values(outer)]).values(inner)
             )
-            yield from numbered(tables)
+        for other in others:
+            rows = zip(self.rows, values, other, strict=True)
+            values = [value if name in row or value is not None else fallback for row, value, fallback in rows]
+        return values
 
 
 def open_json(file: TableFile, request: TableRequest) -> Table:
-    with file.open_utf8() as stream:
-        first_block = next(file.blocks(stream), b"")
-    if first_block.lstrip().startswith(b"["):
-        return WholeTable.of(partial(_load_array, file, request), request)
-    types = _ColumnTypes(list(islice(_records(io.BytesIO(first_block), file), SAMPLE_RECORDS)), request)
+    """Check and count a file, and learn the names of all its fields and the types of the requested ones."""
     rows = 0
-    line = 1
-    with file.open_utf8() as stream:
-        for block in file.blocks(stream):
-            if table := _parse_plain_types(block, types.requested):
-                rows += len(table)
-            else:
-                records = list(_records(io.BytesIO(block), file, line))
-                types.add(records)
-                rows += len(records)
-            line += count_bytes(block, "\n")
-    return JsonLinesTable(request=request, stored_schema=types.schema(file, rows), row_groups=(rows,), file=file)
+    names: dict[str, None] = {}
+    types: dict[str, set[type]] = {name: set() for name in request.columns}
+    largest = dict.fromkeys(types, 0)
+    for records in map(_Records, _record_batches(file, request)):
+        rows += len(records.rows)
+        names |= records.keys
+        for name, seen in types.items():
+            values = records.values(name)
+            seen.update(map(type, values))
+            if int in seen:
+                largest[name] = max([largest[name], *(abs(value) for value in values if type(value) is int)])
+    fields = {name: pa.field(name, pa.null()) for name in names}
+    spellings = group_spellings(names)
+    for name, seen in types.items():
+        seen.discard(type(None))
+        alike = spellings.get(column_key(name), [])
+        stored = alike[0] if len(alike) == 1 else name
+        if seen or alike:
+            kind = _arrow_type(name, seen, largest[name])
+            fields[stored] = pa.field(stored, kind, metadata={HAS_LISTS: ""} if list in seen else None)
+    text = request.key_columns[0]
+    if types[text] == {dict}:
+        raise WrongKindOfFile(
+            f"The field {text!r} of {file} holds objects, not text. Name a field inside them, as in {text}.body."
+        )
+    if rows and not _has_key_column(list(fields), request):
+        raise WrongKindOfFile(
+            f"{file} has no text field {text!r}. Its fields are {listing(names, 40)}. "
+            "Name a nested one as in review.body."
+        )
+    return JsonTable(request=request, stored_schema=pa.schema(fields.values()), row_groups=(rows,), file=file)
 
 
-def open_yaml(file: TableFile, request: TableRequest) -> Table:
-    return WholeTable.of(partial(_load_array, file, request), request)
+def _arrow_type(name: str, types: set[type], largest: int) -> pa.DataType:
+    """Return the type that holds all of a column's values unchanged."""
+    if not types:
+        return pa.null()
+    if types == {bool}:
+        return pa.bool_()
+    if types == {int} and largest < 2**63:
+        return pa.int64()
+    # As a float, the id 1 would become 1.0, and two long ids could become one.
+    if types == {float} or (types == {int, float} and largest <= 2**53 and column_key(name) != "id"):
+        return pa.float64()
+    return pa.string()
 
 
-def _load_array(file: TableFile, request: TableRequest) -> pa.Table:
-    records = read_yaml(file) if file.suffix in YAML_SUFFIXES else _parse_json(file.read_bytes())
+def _has_key_column(names: Sequence[str], request: TableRequest) -> bool:
+    return bool(TableRequest(request.key_columns).find_in(names))
+
+
+def _record_batches(file: TableFile, request: TableRequest) -> Iterator[list[_Record]]:
+    if file.suffix in YAML_SUFFIXES:
+        document = read_yaml(file)
+    elif _is_one_document(file):
+        document = _parse(file.read_bytes())
+    else:
+        yield from _line_batches(file)
+        return
+    records = _rows_in(document, file, request)
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise _not_objects(file, f"{file} is not a whole list of objects, one for each row. Correct the file.", True)
-    types = _ColumnTypes(records[:SAMPLE_RECORDS], request)
-    types.add(records)
-    return _as_table(records, types.schema(file, len(records)))
+        raise _not_objects(file, f"{file} is not a whole list of objects, one for each row. Correct the file.")
+    for start in range(0, len(records), BATCH_ROWS):
+        yield records[start : start + BATCH_ROWS]
 
 
-def _parse_plain_types(block: bytes, schema: pa.Schema) -> pa.Table | None:
-    if not block.lstrip().startswith(b"{"):  # Arrow crashes on a leading `null`
-        return None
-    try:
-        # Given the types, Arrow does not take a text such as 2024-01-01 for a date.
-        options = pyarrow.json.ParseOptions(_nested(schema), unexpected_field_behavior="ignore")
-        in_two_threads = pyarrow.json.ReadOptions(block_size=max(len(block), BLOCK_BYTES) // 2 + 1)
-        table = pyarrow.json.read_json(pa.BufferReader(block), in_two_threads, options)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        return None
-    table = table.drop_columns([name for name in schema.names if "." in name])
-    return pa.table([_nan_as_null(column_of(table, name)) for name in schema.names], schema=schema)
+def _is_one_document(file: TableFile) -> bool:
+    """Tell an array, an indented object or a lone line from JSON Lines."""
+    lines = (line.strip() for block in file.blocks() for line in block.splitlines())
+    first, *others = list(islice(filter(None, lines), 2)) or [b""]
+    if not first.startswith(b"{"):
+        return first.startswith(b"[")
+    return not others or (not first.endswith(b"}") and file.suffix not in JSON_LINES_SUFFIXES)
 
 
-def _nested(schema: pa.Schema) -> pa.Schema:
-    """`a.b` as a struct. It also stays as a column of nulls, so that Arrow refuses a key that is spelt `a.b`."""
-    parts = [pa.schema([(name, pa.null()) for name in schema.names if "." in name])]
-    for field in schema:
-        outer, *inner = field.name.split(".")
-        kind = field.type
-        for name in reversed(inner):
-            kind = pa.struct([(name, kind)])
-        parts.append(pa.schema([(outer, kind)]))
-    return pa.unify_schemas(parts)
+def _rows_in(document: Any, file: TableFile, request: TableRequest) -> Any:
+    """Return the rows that an object holds by columns or under a key. Any other object is itself one row."""
+    if not isinstance(document, dict):
+        return document
+    if rows := rows_of_columns(document, request.key_columns):
+        return rows
+    if _has_text([document], request):
+        return [document]
+    fields = list(document.items())
+    for path, value in fields:
+        if isinstance(value, dict):
+            fields += [(f"{path}.{key}", inner) for key, inner in value.items()]
+    lists = {path: rows for path, rows in fields if isinstance(rows, list) and _has_text(rows, request)}
+    if len(lists) > 1:
+        raise BadFile(f"{file} has several lists of rows: {listing(lists)}. Save each as a file of its own.")
+    return next(iter(lists.values()), [document])
 
 
-def _nan_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+def _has_text(rows: list[Any], request: TableRequest) -> bool:
+    records = _Records([row for row in rows if isinstance(row, dict)])
+    has_value = any(value is not None for value in records.values(request.key_columns[0]))
+    return has_value or _has_key_column(list(records.keys), request)
 
 
-def _records(lines: Iterable[bytes], file: TableFile, first_line: int = 1) -> Iterator[_Record]:
-    is_first = first_line == 1
-    for number, line in enumerate(lines, first_line):
-        record = _parse_json(line)
-        if isinstance(record, dict):
-            is_first = False
-            yield record
+def _line_batches(file: TableFile) -> Iterator[list[_Record]]:
+    import msgspec  # not at the top: a bare GPU box has only torch, transformers and pyarrow
+
+    for number, block in enumerate(file.blocks()):
+        try:
+            yield msgspec.json.Decoder(dict).decode_lines(block)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            yield _parse_lines(block, number, file)
+
+
+def _parse_lines(block: bytes, block_number: int, file: TableFile) -> list[_Record]:
+    """Parse a block that bends the standard, as with NaN or a broken character, or name its first bad line."""
+    records = []
+    for number, line in enumerate(block.splitlines(), 1):
+        if isinstance(record := _parse(line), dict):
+            records.append(record)
         elif not is_filler(line.decode(errors="replace").strip()):
+            number += sum(earlier.count(b"\n") for earlier in islice(file.blocks(), block_number))
             message = f"{file}, line {number:,}: not a JSON object. JSON Lines has one on each line; correct the file."
-            raise _not_objects(file, message, is_first)
+            raise BadFile(message) if records or block_number else _not_objects(file, message)
+    return records
 
 
-def _parse_json(content: bytes) -> Any:
+def _parse(content: bytes) -> Any:
     try:
-        return json.loads(content.decode(errors="surrogateescape").lstrip("\ufeff"), strict=False)
+        return _DECODER.decode(content.decode(errors="surrogateescape"))
     except (ValueError, RecursionError):
         return None
 
 
-def _not_objects(file: TableFile, message: str, is_at_start: bool) -> InputError:
-    """Only `.jsonl` and `.ndjson` promise rows."""
-    may_be_other = is_at_start and file.suffix not in JSON_LINES_SUFFIXES
-    return WrongKindOfFile(message) if may_be_other else BadFile(message)
-
-
-def _value_at(record: _Record, name: str) -> Any:
-    if name in record or "." not in name:
-        value = record.get(name)
-        return None if value != value else value  # pandas and Python write a missing value as NaN
-    outer, inner = name.split(".", 1)
-    return _value_at(record[outer], inner) if isinstance(record.get(outer), dict) else None
-
-
-def _is_huge(value: Any) -> bool:
-    return type(value) is int and not -(2**63) <= value < 2**63
-
-
-def _as_table(records: Sequence[_Record], schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.Array:
-        if pa.types.is_null(field.type):
-            return pa.nulls(len(records))
-        values = [_value_at(record, field.name) for record in records]
-        return string_array(list(map(as_text, values))) if field.type == pa.string() else pa.array(values, field.type)
-
-    return pa.table([column(field) for field in schema], schema=schema)
+def _not_objects(file: TableFile, message: str) -> InputError:
+    # Only these suffixes promise rows.
+    return BadFile(message) if file.suffix in JSON_LINES_SUFFIXES else WrongKindOfFile(message)
 
 
 def as_text(value: Any) -> str | None:
+    """Return a string or None as it is, and any other value as JSON."""
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

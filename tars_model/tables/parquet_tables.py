@@ -1,4 +1,4 @@
-"""Parquet, streamed in memory that does not depend on the size of its row groups."""
+"""Streams Parquet in memory that does not depend on the size of its row groups."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,26 +7,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tars_model.tables.base import BATCH_ROWS, Table, TableRequest
+from tars_model.tables.base import Table, TableRequest, rows_per_batch
 from tars_model.tables.text_files import TableFile
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 PARQUET_MAGIC = b"PAR1"
-BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class ParquetTable(Table):
+    """A Parquet table can be read from the start of any of its row groups."""
+
     file: TableFile
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+        """Yield batches from the row group that holds the row `start`."""
         ends = np.cumsum(self.row_groups)
         with self.file.open() as stored:
-            parquet = pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            parquet = _open(stored)
             for group in np.flatnonzero((ends > start) & (np.array(self.row_groups) > 0)).tolist():
                 first = int(ends[group]) - self.row_groups[group]
-                row_bytes = parquet.metadata.row_group(group).total_byte_size / self.row_groups[group]
-                batch_rows = int(np.clip(BATCH_BYTES / max(1, row_bytes), 1, BATCH_ROWS))
+                batch_rows = rows_per_batch(parquet.metadata.row_group(group).total_byte_size, self.row_groups[group])
                 for batch in parquet.iter_batches(batch_rows, [group], columns, use_threads=False):
                     yield first, pa.table(batch)
                     first += len(batch)
@@ -35,7 +36,19 @@ class ParquetTable(Table):
 
 
 def open_parquet(file: TableFile, request: TableRequest) -> Table:
+    """Describe a Parquet file from its footer."""
     with file.open() as stored:
-        parquet = pq.ParquetFile(stored)
+        parquet = _open(stored)
     groups = tuple(parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups))
     return ParquetTable(request=request, stored_schema=parquet.schema_arrow, row_groups=groups, file=file)
+
+
+def _open(stored: pa.NativeFile) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        stored,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        # Spark's timestamps are in microseconds. As nanoseconds, those after the year 2262 would wrap around.
+        coerce_int96_timestamp_unit="us",
+    )

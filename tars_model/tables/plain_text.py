@@ -1,4 +1,4 @@
-"""`.txt` files, as one text or as a text a line."""
+"""Reads a `.txt` file as one text, or as a text a line."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from tars_model.tables.text_files import TableFile
 
 
 def open_text(file: TableFile, request: TableRequest) -> Table:
+    """Read a file as a table of one text."""
     return WholeTable.of(partial(_load, file, request.key_columns[0]), request)
 
 
@@ -20,16 +21,19 @@ def _load(file: TableFile, column: str) -> pa.Table:
 
 @dataclass(frozen=True, kw_only=True)
 class LinesTable(Table):
+    """A table of lines has a row for each line of a file that is not blank."""
+
     file: TableFile
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
-        with self.file.open_utf8() as stream:
-            blocks = ([line.strip() for line in block.splitlines()] for block in self.file.blocks(stream))
-            arrays = (pa.array(filter(None, lines), pa.binary()).view(pa.string()) for lines in blocks)
-            yield from numbered(pa.table([array], schema=self.stored_schema) for array in arrays)
+        """Yield batches from the first line on."""
+        blocks = ([line.strip() for line in block.splitlines()] for block in self.file.blocks())
+        arrays = (pa.array(filter(None, lines), pa.binary()).view(pa.string()) for lines in blocks)
+        return numbered(pa.table([array], schema=self.stored_schema) for array in arrays)
 
 
 def open_lines(file: TableFile, request: TableRequest) -> Table:
+    """Count a file as a table with a text on each line."""
     schema = pa.schema([(request.key_columns[0], pa.string())])
     table = LinesTable(request=request, stored_schema=schema, row_groups=(), file=file)
     return replace(table, row_groups=(sum(len(batch) for _, batch in table.read_stored(schema.names, 0)),))

@@ -1,6 +1,7 @@
-"""What `--keep-all` and `--keep a,b` mean for a corpus."""
+"""Works out which columns `--keep-all` and `--keep a,b` stand for."""
 
 import logging
+from collections import Counter
 
 from pipeline.commands.score.inventory import Inventory
 from pipeline.inputs.base import DescribedInput
@@ -13,7 +14,7 @@ log = logging.getLogger("tars")
 
 
 def with_kept_columns(settings: ScoreSettings) -> ScoreSettings:
-    """`keep` then names each column alone. An output's first run settles which columns are all of them."""
+    """Return settings whose `keep` names each column alone. An output's first run settles what `--keep-all` keeps."""
     if not settings.keep_all and not any("," in name for name in settings.keep):
         return settings
     stored = OutputFolder(settings.output).stored_manifest(settings.overwrite)
@@ -41,10 +42,10 @@ def _sound_files(settings: ScoreSettings) -> list[DescribedInput]:
 
 
 def _shared_columns(files: list[DescribedInput], id_column: str | None) -> list[str]:
-    """But for a column `id`, which the output has anyway."""
-    by_file = [[*file.table.stored_schema.names, *file.constants] for file in files]
+    """Return the columns that every file has once, but for `id`, which the output has anyway."""
+    by_file = [Counter([*file.table.stored_schema.names, *file.constants]) for file in files]
     names = list(dict.fromkeys(name for own in by_file for name in own if name))
-    if partial := [name for name in names if not all(own.count(name) == 1 for own in by_file)]:
+    if partial := [name for name in names if not all(own[name] == 1 for own in by_file)]:
         log.warning("--keep-all leaves out %s, which some files lack or have twice.", listing(partial))
     has_id = id_column == "id" or (id_column is None and any(map(has_id_column, files)))
     return [name for name in names if name not in partial and not (has_id and name == "id")]

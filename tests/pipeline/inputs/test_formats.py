@@ -1,5 +1,6 @@
 """However a corpus was saved, the same documents come out of it."""
 
+import datetime
 import gzip
 import json
 
@@ -39,7 +40,7 @@ CLEAN = {"id": IDS, "text": TEXTS, "status": [0, 2, 0]}
         ("a.ndjson", JSON_LINES.replace("}\n", "}\r\n\r\n").replace('""', "NaN").encode("utf-8-sig")),
         ("a.jsonl", JSON_LINES.replace('"3"', "3").replace(', "text": ""', "").encode("utf-16")),
         ("a.json.gz", gzip.compress(JSON_LINES[:20].encode()) + gzip.compress(JSON_LINES[20:].encode())),
-        ("part-00000", gzip.compress(JSON_LINES.encode())),
+        ("part-00000.gz", gzip.compress(JSON_LINES.encode())),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -75,11 +76,34 @@ def test_nested_fields_and_partitions_are_columns(tmp_path):
         assert found == {"id": ["a", "b"], "day": [day, day], "text": ["T\nB", ""], "status": [0, 2]}
 
 
+@pytest.mark.parametrize("name", ["Comment", "comment"])
+def test_a_repeated_text_column_is_joined(tmp_path, name):
+    (tmp_path / "a.csv").write_text("id,Comment,Comment\n1,late,broken\n2,,lost\n3,,\n")
+    assert documents(tmp_path / "a.csv", text=[name])["text"] == ["late\nbroken", "lost", ""]
+
+
+@pytest.mark.parametrize("header", ["id,ID ,Text,TEXT", "id,id,text,note", "ID,ID,text,note"])
+def test_other_repeated_columns_are_refused(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f"{header}\n1,2,a,b\n")
+    with pytest.raises(InputError, match="has several columns named"):
+        documents(tmp_path / "a.csv")
+
+
+def test_sparks_timestamps_keep_their_dates(tmp_path):
+    times = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1), datetime.datetime(2026, 1, 31, 1, 2, 3, 456)]
+    write_parquet(
+        tmp_path / "a.parquet", {"id": IDS, "text": TEXTS, "until": times}, flavor="spark", store_schema=False
+    )
+    assert pq.ParquetFile(tmp_path / "a.parquet").schema.column(2).physical_type == "INT96"
+    assert documents(tmp_path, keep=["until"])["until"] == times
+
+
 def test_a_stray_byte_costs_one_row_and_a_lone_column_keeps_every_document(tmp_path):
     (tmp_path / "a.csv").write_bytes('text\ncafé\n""\ntext\n\n'.encode() + b"\xff\n")
     (tmp_path / "b.jsonl").write_bytes(b'{"text": "\xff"}\n{"text": "\\ud83d"}\n{"text": "\xc3\xa9"}')
     found = documents(tmp_path, id_=None)
-    assert (found["text"], found["status"]) == (["café", "", "text", "", "", "", "é"], [0, 2, 0, 3, 3, 3, 0])
+    assert found["text"] == ["café", "", "text", "", "", "", "é"]
+    assert found["status"] == [0, 2, 0, 3, 3, 3, 0]
     assert found["id"][3:5] == ["a.csv:3", "b.jsonl:0"]
 
 

@@ -127,6 +127,10 @@ def test_column_names_may_be_typed_loosely(tmp_path, suffix):
         ("cp1256", "لم يصل الطرد حتى الآن"),
         ("cp1252", "“Late” again, he said"),
         ("cp1252", "El envío no llegó mañana"),
+        ("iso8859_2", "Przesyłka nie dotarła, proszę o zwrot pieniędzy jeszcze dziś"),
+        ("mac_roman", "Le colis est arrivé très abîmé, et déjà ouvert à côté"),
+        ("cp850", "Die Lieferung kam beschädigt an, schöne Grüße aus München"),
+        ("cp866", "Посылка так и не пришла"),
         ("utf-16", "Посылка так и не пришла"),
     ],
 )
@@ -135,6 +139,13 @@ def test_another_encoding_gives_the_right_text_and_is_named(tmp_path, caplog, wr
     file.write_bytes(write(columns_for([text], ["1"])).encode(encoding))
     assert_read_alike(file, [text], ["1"])
     assert caplog.text.count(f"{file} is not UTF-8, and is read as") == 3
+
+
+@pytest.mark.parametrize("text", ["I can\u2019t log in", "I paid £20 twice", "café menu"])
+def test_plain_rows_help_to_tell_the_encoding_of_a_short_one(tmp_path, text):
+    plain = "1,My card was charged twice and I would like a refund.\n2,Where is the parcel that I ordered?\n" * 5
+    (tmp_path / "a.csv").write_bytes(f"id,text\n{plain}3,{text}\n".encode("cp1252"))
+    assert documents(tmp_path / "a.csv")["text"][-1] == text
 
 
 def test_a_given_encoding_overrides_the_guess_and_leaves_utf8_alone(tmp_path):
