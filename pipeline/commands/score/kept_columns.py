@@ -23,7 +23,7 @@ def with_kept_columns(settings: ScoreSettings) -> ScoreSettings:
     is_settled = stored and set(keep) <= set(earlier) and settings.keep_all == ("keep_all" in stored.settings)
     if is_settled:
         return settings.model_copy(update={"keep": earlier if settings.keep_all else keep})
-    files = _sound_files(settings)
+    files = Inventory(settings.model_copy(update={"keep": []})).sound_files
     keep = _split_lists(settings.keep, [name for file in files for name in file.schema.names])
     everything = _shared_columns(files, settings.id_column) if settings.keep_all else []
     return settings.model_copy(update={"keep": [*everything, *keep]})
@@ -32,13 +32,6 @@ def with_kept_columns(settings: ScoreSettings) -> ScoreSettings:
 def _split_lists(given: list[str], columns: list[str]) -> list[str]:
     lists = [[name] if name in columns else filter(None, map(str.strip, name.split(","))) for name in given]
     return [name for names in lists for name in names]
-
-
-def _sound_files(settings: ScoreSettings) -> list[DescribedInput]:
-    inventory = Inventory(settings.model_copy(update={"keep": []}))
-    inventory.describe(inventory.listed.keys())
-    files = [file for name, file in inventory.described.items() if name not in inventory.problems]
-    return [file for file in files if file.rows] or files
 
 
 def _shared_columns(files: list[DescribedInput], id_column: str | None) -> list[str]:
