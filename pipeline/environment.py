@@ -1,20 +1,31 @@
-"""Where this tool keeps its state, and temporary changes to the process's environment."""
+"""Look at the process's environment: where tars keeps its state, its variables, and the extras that are installed."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
 
+from tars_model.errors import InputError
+
 
 def tars_home() -> Path:
+    """Return the folder that holds MLflow's database, checkpoints and locks."""
     home = os.environ.get("TARS_HOME")
     return Path(home).expanduser().absolute() if home else platformdirs.user_data_path("tars")
 
 
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Raise an error with the install command if a module of one of this package's extras is missing."""
+    if find_spec(module) is None:
+        raise InputError(f"{purpose} needs {module}: pip install 'tars-pipeline[{extra}]'")
+
+
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of a block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

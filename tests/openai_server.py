@@ -11,8 +11,11 @@ KEY = "a-secret-key"
 
 
 @contextmanager
-def openai_server(answer):
-    """`answer` takes a document, and gives a reply's content or an HTTP status. Yields the requests as they come."""
+def openai_server(answer, port=0, refuses=None, usage=None):
+    """Serve `answer`, which takes a document and returns a reply's content, a whole choice or an HTTP status.
+
+    A request with the parameter that it `refuses` gets the status 400. The requests are yielded as they come.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -20,10 +23,15 @@ def openai_server(answer):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(request)
             reply = answer(json.loads(request["messages"][-1]["content"])["document"])
-            is_error = isinstance(reply, int)
-            error = {"error": {"message": f"No, {self.headers['Authorization']}"}}
-            body = json.dumps(error if is_error else {"choices": [{"message": {"content": reply}}]}).encode()
-            self.send_response(reply if is_error else 200)
+            if refuses in request:
+                status, content = 400, {"error": {"message": f"Unsupported parameter: {refuses}"}}
+            elif isinstance(reply, int):
+                status, content = reply, {"error": {"message": f"Refused, {self.headers['Authorization']}"}}
+            else:
+                choice = reply if isinstance(reply, dict) else {"message": {"content": reply}, "finish_reason": "stop"}
+                status, content = 200, {"choices": [choice], "usage": usage}
+            body = json.dumps(content).encode()
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Retry-After-Ms", "1")
@@ -33,7 +41,7 @@ def openai_server(answer):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/v1"
         try:
