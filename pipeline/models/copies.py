@@ -1,4 +1,4 @@
-"""Copies of model folders to and from an object store. `replacement` explains `_incoming`."""
+"""Copy model folders to and from an object store. The module `replacement` explains `_incoming`."""
 
 from pathlib import Path
 
@@ -15,16 +15,18 @@ COMPLETE = "_complete"
 
 
 def files_in(folder: StoragePath) -> dict[str, Entry]:
-    """By their paths below it, without bookkeeping."""
+    """Return a folder's files, keyed by their paths below it, but for locks and unfinished uploads."""
     entries = {e.location.path[len(folder.path) + 1 :]: e for e in folder.entries(recursive=True) if not e.is_folder}
     return {name: entry for name, entry in entries.items() if not name.startswith("_") and ".." not in name.split("/")}
 
 
 def whole_copy(folder: StoragePath) -> StoragePath:
+    """Return the folder that holds the whole model, which is `_incoming` in the middle of a replacement."""
     return folder / INCOMING if (folder / INCOMING / COMPLETE).exists() else folder
 
 
 def download_model(folder: StoragePath) -> Path:
+    """Download a model from an object store into the cache, unless it is there, and return its folder."""
     with reading_from(folder):
         source = whole_copy(folder)
         files = files_in(source)
@@ -42,7 +44,7 @@ def download_model(folder: StoragePath) -> Path:
 
 
 def copy_files(source: StoragePath, target: StoragePath) -> list[str]:
-    """Gives their names. It returns only once a listing shows each file with the size that it had."""
+    """Copy a folder's files, check that each has arrived with its full size, and return their names."""
 
     def copy(name: str) -> None:
         (target / name).parent.make()
