@@ -11,21 +11,33 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
+from tests.services import CHECKOUT
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 COMMIT = "a" * 40
 # The client reads its address once, on import.
 SCRIPT = """
-import sys, pipeline
+import json, sys, pipeline
+from pathlib import Path
+from tests.inputs import inputs_in
 labels, model, output = sys.argv[1].split(), *sys.argv[2:]
-print(pipeline.score("acme/rows:train", labels, output, model=model, track=False).documents)
-print(pipeline.score("acme/rows:train", labels, output, model=model, track=False).scored)
-print(pipeline.evaluate("acme/rows", labels, model=model).documents)
-for name in ("hf://datasets/acme/rows", "acme/other:train", "acme/rows"):
+
+def score(name):
     try:
-        pipeline.score(name, labels, output, model=model, track=False)
-    except pipeline.InputError as error:
-        print(error)
+        result = pipeline.score(name, labels, output, model=model, track=False)
+        return {"documents": result.documents, "scored": result.scored, "pairs": result.pairs}
+    except pipeline.TarsError as error:
+        return {"error": str(error), "code": error.exit_code}
+
+found = {"first": score("acme/rows:train"), "pinned": score("acme/rows@main:train")}
+found["snapshots"] = json.loads(Path(output, "_manifest.json").read_text())["snapshots"]
+found["labelled"] = pipeline.evaluate("acme/rows", labels, model=model).documents
+found["slice"] = inputs_in("acme/rows:train[:10]")[0].rows
+found |= {name: score(name) for name in ("hf://datasets/acme/rows", "acme/other:train", "acme/rows")}
+for refusal in ("403 acme", "503 acme", "403 tree"):
+    Path("refusal").write_text(refusal)
+    found[refusal] = score("acme/rows:train")
+print(json.dumps(found))
 """
 
 
@@ -36,11 +48,16 @@ def hub(tmp_path):
     files["README.md"] = b"Some rows."
     listed = [{"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()]
 
+    (tmp_path / "refusal").touch()
+
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             path = unquote(urlsplit(self.path).path)
             name = path.rpartition("/")[2]
             asked = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            status, _, word = (tmp_path / "refusal").read_text().partition(" ")
+            if word and word in path:
+                return self.send(int(status), b"")
             if "/acme/rows" not in path:
                 return self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
             if "/resolve/" in path and name in files:
@@ -62,6 +79,9 @@ def hub(tmp_path):
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else body)
 
+        def log_message(self, *_):
+            pass
+
         do_GET = do_HEAD = do_POST = answer
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -74,10 +94,21 @@ def test_a_dataset_is_a_corpus_and_labelled_rows(hub, tmp_path, nli_model):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     # As a proxy too, the stand-in refuses whatever else the client might ask of the internet.
     variables |= {"HF_ENDPOINT": hub, "https_proxy": hub, "HTTPS_PROXY": hub, "HF_HOME": str(tmp_path / "hf")}
+    variables["PYTHONPATH"] = str(CHECKOUT)
     command = [sys.executable, "-c", SCRIPT, " ".join(LABELS), nli_model, tmp_path / "out"]
     finished = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
-    lines = finished.stdout.splitlines()
-    assert lines[:3] == ["30", "0", "9"], finished.stderr
-    assert "has the splits 'train', 'test'. Name one" in lines[3]
-    assert "acme/other:train is not a file here" in lines[4]
-    assert "For a Hub dataset, write NAME:SPLIT" in lines[5]
+    assert finished.returncode == 0, finished.stderr
+    found = json.loads(finished.stdout)
+    assert found["first"]["documents"] == 30
+    assert found["pinned"] == {"documents": 30, "scored": 0, "pairs": 0}
+    assert found["snapshots"][0]["reference"] == f"hf://datasets/acme/rows@{COMMIT}:train"
+    assert found["snapshots"][0]["version"] == COMMIT
+    assert found["labelled"] == 9
+    assert found["slice"] == 10
+    assert "has the splits 'train', 'test'. Name one" in found["hf://datasets/acme/rows"]["error"]
+    assert "acme/other:train is not a file here" in found["acme/other:train"]["error"]
+    assert "For a Hub dataset, write NAME:SPLIT" in found["acme/rows"]["error"]
+    # The cached copy never stands in for one that the Hub refuses.
+    assert found["403 acme"]["code"] == 2
+    assert found["503 acme"]["code"] == 1
+    assert "could not be fetched" in found["403 tree"]["error"]
