@@ -1,22 +1,34 @@
 """Delta and Iceberg tables, written by their own libraries."""
 
+import gzip
 import json
 import struct
 import sys
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 import yaml
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
+from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.typedef import Record
 from pyroaring import BitMap
 
 import pipeline
 from benchmarks.stores import BUCKET, s3_server
+from pipeline.inputs.base import Scope
+from pipeline.inputs.delta import _storage_options
+from pipeline.inputs.sources import describe_inputs, list_inputs
 from pipeline.runners.scoring.in_process import LocalRunner
 from pipeline.storage.path import StoragePath
-from tars_model import InputError
+from tars_model import InputError, TarsError
+from tars_model.tables.base import BadFile, TableRequest
 from tests.inputs import documents
 from tests.tiny import LABELS, assert_same_rows, predicted, toy_rows
 
@@ -100,7 +112,8 @@ def night(table, tmp_path, nli_model):
         found = pq.read_table(tmp_path / "out").sort_by("id")
         if len(rows):
             assert_same_rows(found, predicted(nli_model, rows.sort_by("id").to_pydict(), labels))
-        assert (len(found), result.snapshots) == (len(rows), {"tickets": version})
+        assert len(found) == len(rows)
+        assert result.snapshots == {"tickets": version}
         assert not (tmp_path / "out/_replaced").exists()
         return result.pairs
 
@@ -177,7 +190,8 @@ def test_both_are_read_from_s3_by_workers(tmp_path, monkeypatch, nli_model):
         result = pipeline.score([delta.name, iceberg.name], LABELS, **options)
         found = result.to_pandas().sort_values("id")
         assert not (StoragePath.of(options["output"]) / "_replaced").entries()
-    assert (result.pairs, list(found["id"])) == (0, list(range(1, 60)))
+    assert result.pairs == 0
+    assert list(found["id"]) == list(range(1, 60))
     assert list(found["label"]) == predicted(nli_model, ROWS[1:].to_pydict(), LABELS)["label"].to_pylist()
 
 
@@ -247,4 +261,206 @@ def test_another_table_of_the_same_name_does_not_drop_the_first_ones_rows(tmp_pa
     with pytest.raises(InputError, match="input files that are missing"):
         pipeline.score(west.name, **options)
     result = pipeline.score([east.name, west.name], **options)
-    assert (result.documents, result.snapshots) == (6, {east.name: 0, west.name: 0})
+    assert result.documents == 6
+    assert result.snapshots == {east.name: 0, west.name: 0}
+
+
+def column(name, kind="string", **metadata):
+    return {"name": name, "type": kind, "nullable": True, "metadata": metadata}
+
+
+def struct_of(*fields):
+    return {"type": "struct", "fields": list(fields)}
+
+
+def describe_delta(fields, **configuration):
+    metadata = {"id": "t", "format": {"provider": "parquet", "options": {}}, "partitionColumns": []}
+    return {"metaData": metadata | {"schemaString": json.dumps(struct_of(*fields)), "configuration": configuration}}
+
+
+def write_delta(folder, rows, fields, features=(), path="a.parquet", **configuration):
+    """Write a table of one file by hand, with timestamps as Spark writes them."""
+    folder.mkdir(exist_ok=True)
+    pq.write_table(rows, folder / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}
+    file = {"path": path, "size": 700, "partitionValues": {}, "modificationTime": 0, "dataChange": True}
+    commit(folder, 0, {"protocol": protocol}, describe_delta(fields, **configuration), {"add": file})
+    return folder
+
+
+TEXT = pa.table({"text": ["late"]})
+
+
+def test_a_comment_or_an_identity_column_does_not_make_a_file_new(tmp_path, nli_model):
+    def scored(version, *fields):
+        commit(tmp_path / "t", version, describe_delta(fields))
+        return pipeline.score(str(tmp_path / "t"), LABELS, tmp_path / "out", model=nli_model, track=False).scored
+
+    write_delta(tmp_path / "t", pa.table({"id": [1], "text": ["late"]}), [])
+    assert scored(1, column("id", "long", **{"delta.identity.highWaterMark": 1}), column("text")) == 1
+    assert scored(2, column("id", "long", **{"delta.identity.highWaterMark": 2}), column("text", comment="Body")) == 0
+    assert scored(3, column("id", "long"), column("text"), column("more")) == 1
+
+
+def test_a_file_keeps_the_stamp_and_the_fingerprint_that_stored_outputs_have(tmp_path):
+    [plain] = list_inputs([str(write_delta(tmp_path / "a", TEXT, [column("text"), column("é")]))], Scope())
+    [commented] = list_inputs([str(write_delta(tmp_path / "b", TEXT, [column("text", comment="Body")]))], Scope())
+    assert plain.fingerprint() == "9a2e515edd3e4e8cb6b9123e688bf194"
+    assert plain.modified_ns == 694369174915638504
+    assert commented.modified_ns == 412639659869849329
+
+
+def test_sparks_timestamps_keep_their_dates(tmp_path):
+    rows = TEXT.append_column("until", [[datetime(9999, 12, 31)]])
+    write_delta(tmp_path, rows, [column("text"), column("until", "timestamp")])
+    assert documents(tmp_path, id_=None, keep=("until",))["until"] == [datetime(9999, 12, 31, tzinfo=UTC)]
+
+
+def test_nested_names_are_matched_in_any_case_and_order(tmp_path):
+    inner = struct_of(column("added"), column("body"), column("stars", "long"))
+    listed = {"type": "array", "elementType": inner, "containsNull": True}
+    mapped = {"type": "map", "keyType": "string", "valueType": inner, "valueContainsNull": True}
+    value = {"Stars": 2, "dropped": 0, "BODY": "late"}
+    by_key = pa.array([[("k", value)]], pa.map_(pa.string(), pa.scalar(value).type))
+    rows = pa.table({"Review": [value], "all": [[value]], "by_key": by_key})
+    write_delta(tmp_path, rows, [column("review", inner), column("all", listed), column("by_key", mapped)])
+    found = documents(tmp_path, text=("review.body",), id_=None, keep=("all", "by_key"))
+    assert found["text"] == ["late"]
+    assert found["all"] == [[{"added": None, "body": "late", "stars": 2}]]
+    assert found["by_key"] == [[("k", found["all"][0][0])]]
+
+
+def test_columns_are_matched_by_field_id_where_the_table_says_so(tmp_path):
+    def mapped(name, number):
+        return column(name, **{"delta.columnMapping.id": number, "delta.columnMapping.physicalName": name})
+
+    stored = [pa.field(name, pa.string(), metadata={"PARQUET:field_id": id_}) for name, id_ in [("a", "1"), ("b", "2")]]
+    fields = [mapped("text", 2), mapped("b", 1), mapped("a", 3)]
+    rows = pa.table([["first"], ["second"]], pa.schema(stored))
+    write_delta(tmp_path, rows, fields, ["columnMapping"], **{"delta.columnMapping.mode": "id"})
+    found = documents(tmp_path, id_=None, keep=("a", "b"))
+    assert [found[name] for name in ("text", "a", "b")] == [["second"], [None], ["first"]]
+
+
+def test_a_shredded_variant_is_refused_only_where_it_is_read(tmp_path):
+    rows = TEXT.append_column("extra", [[{"metadata": b"\1\0\0", "value": b"", "typed_value": 1}]])
+    features = ["typeWidening-preview", "variantType", "variantShredding-preview"]
+    write_delta(tmp_path, rows, [column("text"), column("extra", "variant")], features)
+    assert documents(tmp_path, id_=None)["text"] == ["late"]
+    with pytest.raises(InputError, match=r"'extra' of .* is a shredded variant"):
+        documents(tmp_path, id_=None, keep=("extra",))
+
+
+@pytest.mark.parametrize("prefix", ["", "file:", "file://", "file://localhost"])
+def test_a_shallow_clone_names_its_files_in_full(tmp_path, prefix):
+    pq.write_table(pa.table({"text": ["elsewhere"]}), tmp_path / "b c.parquet")
+    write_delta(tmp_path / "clone", TEXT, [column("text")], path=f"{prefix}{tmp_path}/b%20c.parquet")
+    assert documents(tmp_path / "clone", id_=None)["text"] == ["elsewhere"]
+
+
+def test_a_percent_escape_in_a_path_never_leads_to_another_table(tmp_path):
+    for name in ("a%20b", "a b"):
+        write_delta(tmp_path / name, TEXT, [column("text")])
+    with pytest.raises(InputError, match="a%20b, whose path has a % escape"):
+        documents(tmp_path / "a%20b", id_=None)
+
+
+def test_delta_is_given_the_region_that_arrow_found(monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-3")
+    root = StoragePath.of("s3://key:secret@lake/table?endpoint_override=127.0.0.1:9&scheme=http")
+    assert _storage_options(root)["aws_region"] == root.filesystem.region == "eu-west-3"
+
+
+@pytest.fixture
+def iceberg(tmp_path, monkeypatch):
+    return iceberg_in(tmp_path, monkeypatch)
+
+
+def data_file(path, rows, file_format=FileFormat.PARQUET, content=DataFileContent.DATA):
+    """Describe a file of the partition `c`, which pyiceberg did not write."""
+    fields = {"file_path": str(path), "file_format": file_format, "content": content, "record_count": rows}
+    file = DataFile.from_args(**fields, partition=Record("c"), file_size_in_bytes=path.stat().st_size)
+    file.spec_id = 1
+    return file
+
+
+def add_to(iceberg, file):
+    with iceberg.table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(file)
+
+
+def test_an_iceberg_file_is_streamed_by_row_groups_without_its_deleted_rows(iceberg, tmp_path):
+    iceberg.table.transaction().set_properties({"write.parquet.row-group-limit": 10}).commit_transaction()
+    iceberg.append(ROWS.filter([False, True] * 30))
+    iceberg.table.update_schema().rename_column("text", "body").commit()
+    [file] = list_inputs([iceberg.name], Scope())
+    deletes = tmp_path / "deletes.parquet"
+    pq.write_table(pa.table({"file_path": [file.task.file.file_path] * 3, "pos": [0, 21, 29]}), deletes)
+    file.task.delete_files = {data_file(deletes, 3, content=DataFileContent.POSITION_DELETES)}
+    table = file.open(TableRequest(("body",)))
+    assert table.row_groups == (9, 10, 8)
+    [(first, batch)] = table.read(["id", "body"], 20)
+    assert first == 19
+    assert batch["id"].to_pylist() == [41, 45, 47, 49, 51, 53, 55, 57]
+    assert batch["body"][0].as_py() == ROWS["text"][41].as_py()
+
+
+def test_an_orc_file_is_read_and_an_avro_file_is_refused_by_name(iceberg, tmp_path):
+    schema = schema_to_pyarrow(iceberg.table.schema().select("id", "text"), file_format=FileFormat.ORC)
+    pyarrow.orc.write_table(pa.table([[7], ["late"]], schema), tmp_path / "a.orc")
+    add_to(iceberg, data_file(tmp_path / "a.orc", 1, FileFormat.ORC))
+    assert documents(iceberg.name, keep=("day",)) == {"id": [7], "day": ["c"], "text": ["late"], "status": [0]}
+    (tmp_path / "b.avro").touch()
+    add_to(iceberg, data_file(tmp_path / "b.avro", 1, FileFormat.AVRO))
+    with pytest.raises(InputError, match=r"support\.tickets cannot be read: .*b\.avro is in the Avro format"):
+        documents(iceberg.name)
+
+
+def test_an_error_of_pyicebergs_names_the_file(iceberg, tmp_path):
+    pq.write_table(TEXT, tmp_path / "no-ids.parquet")
+    add_to(iceberg, data_file(tmp_path / "no-ids.parquet", 1))
+    with pytest.raises(BadFile, match=r"tickets/.*no-ids\.parquet cannot be read .*field-ids"):
+        documents(iceberg.name)
+
+
+class ExpiredAccess(PyArrowFileIO):
+    def new_input(self, location):
+        raise OSError("AWS Error ACCESS_DENIED during HeadObject operation: The provided token has expired.")
+
+
+def test_expired_credentials_are_renewed_and_a_failure_to_renew_is_worth_a_retry(iceberg):
+    iceberg.append(ROWS[:1])
+    [file] = list_inputs([iceberg.name], Scope())
+    file = replace(file, io=ExpiredAccess())
+    [(_, batch)] = file.open(TableRequest(("text",))).read(["id"])
+    assert batch["id"].to_pylist() == [0]
+    iceberg.table.catalog.drop_table("support.tickets")
+    with pytest.raises(TarsError) as failure:
+        describe_inputs([file], TableRequest(("text",)))
+    assert failure.value.exit_code == 1
+
+
+def test_two_metadata_files_of_one_table_are_refused(iceberg):
+    iceberg.append(ROWS[:2])
+    earlier = iceberg.table.metadata_location
+    iceberg.compact()
+    with pytest.raises(InputError, match="are one Iceberg table"):
+        documents(earlier, iceberg.table.metadata_location)
+
+
+@pytest.mark.parametrize("name", ["v1.metadata.json.gz", "v1.gz.metadata.json"])
+def test_a_compressed_metadata_file_is_read(iceberg, tmp_path, name):
+    iceberg.append(ROWS[:1])
+    (tmp_path / name).write_bytes(gzip.compress(Path(iceberg.table.metadata_location).read_bytes()))
+    assert documents(tmp_path / name)["id"] == [0]
+
+
+def test_a_column_of_an_unknown_type_is_named(iceberg):
+    file = Path(iceberg.table.metadata_location)
+    metadata = json.loads(file.read_text())
+    metadata["schemas"][0]["fields"].append({"id": 9, "name": "payload", "type": "variant", "required": False})
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match=r"'payload' has the type 'variant'"):
+        documents(file)
+    with pytest.raises(InputError, match=r"fields\.3\.type Value error, Unsupported field type: 'variant'\. Check"):
+        documents(iceberg.name)
