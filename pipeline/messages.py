@@ -1,9 +1,10 @@
-"""Numbers, settings and addresses as messages show them."""
+"""Format numbers, settings and addresses for messages."""
 
 import re
 
 
 def duration(seconds: float) -> str:
+    """Format a length of time in a unit that suits it, such as "3.5 min"."""
     for unit, size in [("days", 86_400), ("h", 3600), ("min", 60)]:
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
@@ -11,12 +12,15 @@ def duration(seconds: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 file" or "2,000 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def flag(name: str) -> str:
+    """Return the command-line flag of a setting."""
     return "--" + name.replace("_", "-")
 
 
 def without_password(text: str) -> str:
+    """Remove the user name and password from every URI in a text."""
     return re.sub(r"(?<=://)[^/@\s]*@", "", text)

@@ -1,4 +1,4 @@
-"""What every command's result has."""
+"""Define the base class of every command's result, and collect a command's warnings."""
 
 import logging
 import threading
@@ -17,11 +17,13 @@ MOST_ROWS_SHOWN = 40
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The outcome of a command. Its fields are the keys that `--json` prints."""
+
     # Each warning that the command logged.
     warnings: list[str] = field(default_factory=list)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """A row for each label where it has figures for them, and otherwise one row of its own figures."""
+        """Return a row of figures for each label, or one row of the overall figures if there are none by label."""
         import pandas as pd
 
         return self._by_label() if getattr(self, "labels", None) else pd.DataFrame([self._figures()])
@@ -39,7 +41,7 @@ class Result:
         return frame.assign(threshold=pd.Series(thresholds)) if thresholds else frame
 
     def _repr_html_(self) -> str:
-        """For notebooks. pandas escapes the text."""
+        """Show the result in a notebook. pandas escapes the text."""
         import pandas as pd
 
         figures = self._figures() | {f"warning {number}": text for number, text in enumerate(self.warnings, 1)}
@@ -49,7 +51,7 @@ class Result:
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """Those that this thread logs in the block. One that is repeated is shown once."""
+    """Collect the warnings that this thread logs in the block, and show each of them only once."""
     warnings: list[str] = []
     thread = threading.get_ident()
 

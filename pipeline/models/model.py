@@ -1,4 +1,4 @@
-"""From a model reference to a checkpoint on this machine. An alias or a Hub branch is resolved once, here."""
+"""Resolve a model's name to a checkpoint on this machine. An alias or a Hub branch is resolved once, here."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ REGISTRY_SCHEME = "models:/"
 
 @dataclass(frozen=True)
 class Model:
+    """A checkpoint, with its kind and its place in the registry if it came from there."""
+
     checkpoint: Checkpoint
-    # Kept, and not looked up on a worker, so that unpickling imports its module there.
+    # A field, so that unpickling it imports the kind's module on a worker.
     kind: type[Classifier] = field(init=False)
     registered_name: str | None = None
     version: int | None = None
@@ -30,6 +32,7 @@ class Model:
 
     @classmethod
     def resolve(cls, reference: str) -> Model:
+        """Find or download the model that a path, a URI, a Hub name or a `models:/` reference names."""
         if reference.startswith(REGISTRY_SCHEME):
             from pipeline.tracking.registry import fetch_version
 
@@ -42,7 +45,7 @@ class Model:
 
     @classmethod
     def as_recorded(cls, record: ModelRecord, reference: str) -> Model:
-        """What `reference` meant when it was recorded, if that can still be had. A cached copy needs no registry."""
+        """Return the model that `reference` named when it was recorded. A cached copy needs no registry."""
         if record.name != (str(StoragePath.of(reference)) if is_uri(reference) else reference):
             return cls.resolve(reference)
         if record.cache_entry and (folder := cache_root() / record.cache_entry).is_dir():
@@ -55,9 +58,11 @@ class Model:
         return cls(replace(checkpoint, name=record.name), record.registered_name, record.version)
 
     def with_overrides(self, overrides: ModelOverrides) -> Model:
+        """Return this model with the user's settings, such as prompts, in place of its own."""
         return replace(self, checkpoint=overrides.open(self.checkpoint))
 
     def require_embeddings(self, option: str) -> Model:
+        """Return this model if it gives vectors, and otherwise raise an error that names the flag `option`."""
         if not self.kind.embeds_texts:
             raise InputError(
                 f"{self.checkpoint.name} gives no vector for a text. Give {option} a sentence-transformers model, "
@@ -67,7 +72,7 @@ class Model:
 
     @property
     def pinned(self) -> dict[str, Any]:
-        """How to find this very model again, wherever an alias or a branch then points, and from any folder."""
+        """Return a reference that finds this very model again, from any folder and after an alias has moved."""
         checkpoint = self.checkpoint
         if self.version:
             reference = f"{REGISTRY_SCHEME}{self.registered_name}/{self.version}"
@@ -79,6 +84,7 @@ class Model:
 
     @property
     def record(self) -> ModelRecord:
+        """Return the description of this model that an output's manifest keeps."""
         checkpoint = self.checkpoint
         return ModelRecord(
             name=checkpoint.name,

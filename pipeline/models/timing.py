@@ -1,4 +1,4 @@
-"""A scorer's speed on this machine, from a few seconds of work."""
+"""Measure a scorer's speed on this machine, with a few seconds of work."""
 
 import time
 from collections import deque
@@ -16,18 +16,21 @@ SAMPLE_LABELS = 64
 
 @dataclass(frozen=True)
 class Timing:
+    """The speed that a scorer reached on a sample of documents."""
+
     documents_per_second: float
     device: str
     documents: int
-    # Those of the last few documents.
+    # The scores of the last batch.
     scores: Scores
 
 
 def time_scorer(scorer: Scorer, texts: pa.Array) -> Timing:
+    """Score more and more of the texts until that takes some seconds, and return the speed."""
     timed = scorer.catalog
-    # Where each label takes a pass, some of a large catalog stand for all of it.
+    # Where each label takes a pass, a sample of a large catalog is timed and the result is scaled.
     if scorer.passes_per_text == len(timed) > SAMPLE_LABELS:
-        scorer.load_on_driver()  # for any error in the others
+        scorer.load_on_driver()  # this reports any label that the model cannot take
         indices = np.random.default_rng(0).choice(len(timed), SAMPLE_LABELS, replace=False)
         timed = Catalog(timed.flattened.labels[index] for index in indices)
     tagger = replace(scorer, catalog=timed).load_on_driver()

@@ -238,7 +238,7 @@ def _signature(is_tree: bool) -> Any:
     from mlflow.types.schema import Array, Object, Property
 
     scored = Object([Property("label", DataType.string), Property("score", DataType.double)])
-    columns = [
+    columns: list[Any] = [
         ColSpec(DataType.string, "label", required=False),
         ColSpec(DataType.double, "score", required=False),
         ColSpec(Array(DataType.string), "labels"),
