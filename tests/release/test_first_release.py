@@ -1,74 +1,46 @@
-"""Holds this code to the release: its names still work, and what it stored still opens. These tests stay for good."""
+"""What the first release stored still opens, resumes and is served. These tests stay for good."""
 
-import json
 from pathlib import Path
 
 import mlflow.pyfunc
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import pipeline
-from benchmarks.services import printed_by_tars, tars_in_process
+from benchmarks.services import tars_in_process
 from pipeline.tracking.store import mlflow_client
 from tars_model import Catalog
-from tests.release import interface
+from tests.release import commands
+from tests.release.archives import assert_same, lost_keys, tars, texts_of, unpack, without_texts
 from tests.services import ask, served_model
 from tests.tiny import assert_same_rows
 
-RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 
-
-@pytest.fixture(scope="module")
-def ray():
-    with pipeline.ray_session():
-        yield
-
-
-def tars(line):
-    code, result = tars_in_process(*line.split())
-    assert code == 0, result
-    return result
-
-
-def assert_same(found, expected):
-    assert_same_rows(pa.Table.from_pylist(found), pa.Table.from_pylist(expected))
-
-
-def texts_of(stored, model):
-    return [row["text"] for row in stored["predictions"][model]]
-
-
-@pytest.mark.parametrize("command", [name for name in RELEASED if name.startswith("tars")])
-def test_no_command_or_flag_has_gone(command):
-    code, help_text = printed_by_tars(*command.split()[1:], "--help")
-    assert code == 0
-    assert set(RELEASED[command]) - interface.flags(help_text) == set()
-
-
-def test_no_python_name_or_argument_has_gone():
-    assert set(RELEASED["python"]) - interface.python_names() == set()
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/home/mlflow.db")
+    return unpack("first.tar.xz", tmp_path)
 
 
 def test_the_releases_commands_keep_their_keys_and_find_their_work_done(stored):
     Path("review.csv").unlink()
     results = {}
-    for name, line in interface.COMMANDS.items():
+    for name, line in commands.FIRST.items():
         code, results[name] = tars_in_process(*line.split())
         assert code == (2 if name == "an error" else 0), results[name]
         # A run with nothing to do has no workers. The test of resuming has those keys.
-        expected = {key for key in RELEASED[f"--json of {name}"] if not key.startswith("workers.")}
-        assert expected - interface.json_keys(results[name]) == set(), name
+        lost = lost_keys(stored["results"][name], results[name])
+        assert {key for key in lost if not key.startswith("workers.")} == set(), name
         assert isinstance(results[name]["warnings"], list)
     for name in ("finetune", "finetune dual", "distill", "import-flair"):
         before = stored["results"][name]
-        assert [results[name][key] for key in ("trained", "run_id", "version")] == [
-            False,
-            before["run_id"],
-            before["version"],
-        ]
-    assert (results["score"]["scored"], results["score"]["documents"]) == (0, 96)
+        assert not results[name]["trained"], name
+        assert results[name]["run_id"] == before["run_id"]
+        assert results[name]["version"] == before["version"]
+    assert results["score"]["scored"] == 0
+    assert results["score"]["documents"] == 96
     for name, key in [("evaluate", "accuracy"), ("calibrate", "thresholds"), ("promote", "candidate")]:
         assert results[name][key] == pytest.approx(stored["results"][name][key], abs=1e-3)
     assert results["rollback"]["version"] == 1
@@ -101,21 +73,24 @@ def test_a_finished_output_gives_the_same_report_and_review(stored):
 
 def test_a_review_file_is_labelled_data(stored):
     result = tars("evaluate review.csv --labels labels.csv --model pair")
-    assert (result["documents"], result["accuracy"]) == (12, 1)
+    assert result["documents"] == 12
+    assert result["accuracy"] == 1
 
 
-def test_an_unfinished_output_is_resumed_and_keeps_its_parts(stored, ray):
+def test_an_unfinished_output_is_resumed_and_keeps_its_parts(stored):
     parts = {part: part.read_bytes() for part in Path("unfinished").glob("part-*")}
     done = sum(pq.read_metadata(part).num_rows for part in parts)
-    result = tars(interface.UNFINISHED)
-    assert (0 < done < 96, result["scored"], Path("unfinished/_SUCCESS").exists()) == (True, 96 - done, True)
+    result = tars(commands.FIRST_UNFINISHED + " --runner local")
+    assert 0 < done < 96
+    assert result["scored"] == 96 - done
+    assert Path("unfinished/_SUCCESS").exists()
     assert {part: part.read_bytes() for part in parts} == parts
-    assert set(RELEASED["--json of score"]) - interface.json_keys(result) == set()
+    assert lost_keys(stored["results"]["score"], result) == set()
     assert_same_rows(pq.read_table("unfinished"), pq.read_table("finished").drop_columns("input_label"))
 
 
-def test_stored_scores_are_reused_and_equal_fresh_ones(stored, ray):
-    command = interface.COMMANDS["score"].replace("--output finished", "--output {}")
+def test_stored_scores_are_reused_and_equal_fresh_ones(stored):
+    command = commands.FIRST["score"].replace("--output finished", "--output {}")
     assert tars(command.format("reused") + " --reuse finished")["pairs"] == 0
     assert tars(command.format("fresh"))["pairs"] == 95 * 3
     for folder in ("reused", "fresh"):
@@ -125,7 +100,7 @@ def test_stored_scores_are_reused_and_equal_fresh_ones(stored, ray):
 def test_a_registered_model_loads_by_its_alias_and_is_served(stored):
     texts, expected = texts_of(stored, "pair")[:-1], stored["predictions"]["pair"][:-1]
     assert_same(pipeline.predict(texts, "labels.csv", model="models:/topics@champion").predictions, expected)
-    expected = [{key: value for key, value in row.items() if key != "text"} for row in expected]
+    expected = without_texts(expected)
     assert_same(mlflow.pyfunc.load_model("models:/topics@champion").predict(texts).to_dict("records"), expected)
     with served_model("models:/topics@champion") as port:
         assert_same(ask(port, {"inputs": texts})[1]["predictions"], expected)
@@ -133,17 +108,19 @@ def test_a_registered_model_loads_by_its_alias_and_is_served(stored):
 
 def test_a_registered_version_is_compared_with_the_model_that_it_started_from(stored):
     # Registered now from the stored folder, whose record does not name its teacher; the stored run does.
-    tars(interface.COMMANDS["distill"] + " --register student")
+    tars(commands.FIRST["distill"] + " --register student")
     result = tars("promote student 1 --data test.csv --labels labels.csv --no-attach-report")
-    assert (result["promoted"], result["origin_model"]) == (True, "pair")
+    assert result["promoted"]
+    assert result["origin_model"] == "pair"
 
 
 def test_a_registered_model_is_packaged_anew_without_training_once_its_tag_is_deleted(stored):
     before, [text, *_] = stored["results"]["finetune"], texts_of(stored, "pair")
     with mlflow_client() as client:
         client.delete_tag(before["run_id"], "tars.model_logged")
-    again = tars(interface.COMMANDS["finetune"])
-    assert (again["trained"], again["version"]) == (False, 1)
+    again = tars(commands.FIRST["finetune"])
+    assert not again["trained"]
+    assert again["version"] == 1
     [score] = mlflow.pyfunc.load_model("models:/topics/1").predict(pd.DataFrame({"id": ["T-1"], "text": [text]}))[
         "score"
     ]

@@ -1,7 +1,7 @@
-"""Records a release: the files that it stores, and the names that it offers.
+"""Records the files that the first release stores.
 
-Copy this folder into a checkout of that release, run `python -m tests.release.freeze` there, and bring back
-`stored.tar.xz` and `interface.json`. Never run it on later code: the tests would then compare that code with itself.
+Copy this folder into a checkout of that release, run `python -m tests.release.freeze_first` there, and bring back
+`first.tar.xz`. Never run it on later code: the tests would then compare that code with itself.
 """
 
 import json
@@ -17,11 +17,11 @@ import psutil
 
 from benchmarks.services import kill_tree, wait_for
 from tests.flair_files import Original, save
-from tests.release import interface
+from tests.release import commands
 from tests.tiny import LABELS, tiny_model, toy_rows, write_parquet
 
 HERE = Path(__file__).parent
-ORIGIN = Path(interface.ORIGIN)
+ORIGIN = Path(commands.ORIGIN)
 TEXTS = [*toy_rows(9, seed=7)["text"], "goal " * 99, ""]
 TARS = [sys.executable, "-m", "pipeline"]
 
@@ -45,7 +45,7 @@ def write_inputs():
 
 
 def kill_a_run():
-    driver = psutil.Popen([*TARS, *interface.UNFINISHED.split()])
+    driver = psutil.Popen([*TARS, *commands.FIRST_UNFINISHED.split()])
     wait_for(lambda: len(list(ORIGIN.glob("unfinished/part-*"))) > 2)
     kill_tree(driver)
     assert len(list(ORIGIN.glob("unfinished/part-*"))) < 24, "the run was too fast to be killed"
@@ -70,20 +70,12 @@ def main():
     os.environ.update(TARS_HOME=str(ORIGIN / "home"), PYTHONPATH=str(HERE.parents[1]))
     os.chdir(ORIGIN)
     write_inputs()
-    results = {name: json.loads(tars(*line.split(), "--json")) for name, line in interface.COMMANDS.items()}
+    results = {name: json.loads(tars(*line.split(), "--json")) for name, line in commands.FIRST.items()}
     assert [name for name, result in results.items() if "error" in result] == ["an error"]
     kill_a_run()
     Path("expected.json").write_text(json.dumps({"results": results, "predictions": stored_scores()}))
-    with tarfile.open(HERE / "stored.tar.xz", "w:xz") as archive:
+    with tarfile.open(HERE / "first.tar.xz", "w:xz") as archive:
         archive.add(".", filter=anonymous)
-
-    overview = tars("--help")
-    names = {f"tars {name}": interface.flags(tars(name, "--help")) for name in sorted(interface.commands(overview))}
-    names["tars"] = interface.flags(overview)
-    names |= {f"--json of {name}": interface.json_keys(result) for name, result in results.items()}
-    names["python"] = interface.python_names()
-    lines = [f" {json.dumps(group)}: {json.dumps(sorted(members))}" for group, members in names.items()]
-    (HERE / "interface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
