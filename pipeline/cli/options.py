@@ -7,7 +7,7 @@ from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from pipeline.messages import flag
 from pipeline.settings.base import Settings
@@ -15,12 +15,15 @@ from pipeline.settings.conversions import Converted
 
 # The settings under each heading, in the order of the help. Any that is not named here comes last.
 HELP_GROUPS = {
-    "Everyday options": "labels output data model teacher adapt text_column keep multi_label register review dry_run",
+    "Everyday options": (
+        "labels output data model teacher adapt text_column keep multi_label target_precision alias register review "
+        "tokenizer dry_run"
+    ),
     "Reading the input": "id_column label_column none_label keep_all limit encoding raw_text long_text max_length",
     "Choosing labels": "threshold template tree shortlist shortlist_model candidates_column text_prompt label_prompt",
-    "Adapting": "examples relearn student encoder sample teacher_sample static_sample rely_on",
+    "Learning from the corpus": "examples relearn student encoder sample teacher_sample static_sample rely_on",
     "Training": "architecture shots validation epochs batch_size learning_rate negatives layers patience seed",
-    "Measuring": "by report against target_precision require_target alias metric margin floor compare_origin",
+    "Measuring and comparing": "by report against require_target metric margin floor compare_origin",
     "The review file": "pick review_rows inputs",
     "What is written": "layout top_k overwrite track attach_report",
     "Later runs": "on_change prune keep_missing reuse vectors storage checkpoint_steps",
@@ -35,10 +38,14 @@ class GroupedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Write each heading under which the command has any options."""
         parameters = self.get_params(ctx)
-        arguments = " ".join(str(each.name) for each in parameters if each.param_type_name == "argument")
-        entries = {str(each.name): each.get_help_record(ctx) for each in parameters}
-        for heading, names in {"Arguments": arguments, **HELP_GROUPS, "Other options": " ".join(entries)}.items():
-            if rows := [entries.pop(name) for name in names.split() if name in entries]:
+        options = {str(each.name): each.get_help_record(ctx) for each in parameters if isinstance(each, TyperOption)}
+        sections: dict[str, list[Any]] = {}
+        sections["Arguments"] = [(each.metavar, each.help) for each in parameters if isinstance(each, TyperArgument)]
+        for heading, names in HELP_GROUPS.items():
+            sections[heading] = [options.pop(name) for name in names.split() if name in options]
+        sections["Other options"] = list(options.values())
+        for heading, rows in sections.items():
+            if rows:
                 with formatter.section(heading):
                     formatter.write_dl(rows)
 
