@@ -6,7 +6,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,8 +73,9 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     given = settings.catalog(without=settings.none_label).uncalibrated()
     evaluation_set = EvaluationSet(settings, given)
     true = [labels for _, batch in evaluation_set.data for labels in batch]
-    source = CatalogFile.of(settings.labels, settings.encoding, settings.tree)
-    _check(settings, evaluation_set, true, source)
+    written = _written_fields(settings)
+    encode_catalog(given, settings.output.name, written)  # refuses a format that cannot hold it
+    _check(settings, evaluation_set, true)
     scorer = evaluation_set.scorer(settings.model, with_scores=True, fits_thresholds=True)
     trained_on = evaluation_set.count_trained_on(scorer)
     candidates = _candidates(evaluation_set, scorer, true)
@@ -95,8 +96,9 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
             replace(label, threshold=thresholds[label.id], calibrated_for=mark)
             for label, mark in zip(given, marks, strict=True)
         )
-        source.save_comments_from(settings.output)
-        write_result_file(settings.output, encode_catalog(catalog, settings.output.name, source.written))
+        if _replaces_labels(settings):
+            _save_comments(settings.output, settings.encoding)
+        write_result_file(settings.output, encode_catalog(catalog, settings.output.name, written))
     return CalibrateResult(
         **vars(metrics),
         output=None if refused else str(settings.output),
@@ -131,35 +133,28 @@ def _candidates(evaluation_set: EvaluationSet, scorer: Scorer, true: LabelLists)
     return Candidates.of(tags.scored, true, catalog, scorer.rule.multi_label)
 
 
-@dataclass(frozen=True)
-class CatalogFile:
-    """The file that the catalog came from, if any."""
+def _written_fields(settings: CalibrateSettings) -> Mapping[str, Mapping[str, Any]]:
+    """Return each label's fields as the user wrote them, if the catalog came from a file."""
+    if (file := catalog_file(settings.labels)) is None:
+        return {}
+    with local_copy(file) as path:
+        return written_fields(path, settings.encoding, settings.tree)
 
-    file: StoragePath | None = None
-    # Each label's fields, as the user wrote them.
-    written: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    has_comments: bool = False
 
-    @classmethod
-    def of(cls, labels: object, encoding: str | None, tree: bool) -> CatalogFile:
-        """Read the file that `labels` names. Labels that are given as they are have none."""
-        if (file := catalog_file(labels)) is None:
-            return cls()
-        with local_copy(file) as path:
-            return cls(file, written_fields(path, encoding, tree), has_comments(path, encoding))
+def _replaces_labels(settings: CalibrateSettings) -> bool:
+    file = catalog_file(settings.labels)
+    return file is not None and file.real == settings.output.real
 
-    def is_at(self, location: StoragePath) -> bool:
-        """Return whether the catalog came from that location."""
-        return self.file is not None and self.file.real == location.real
 
-    def save_comments_from(self, output: StoragePath) -> None:
-        """Copy the file aside if it has comments and `output` is about to replace it, since they would be lost."""
-        if not (self.has_comments and self.is_at(output)):
+def _save_comments(output: StoragePath, encoding: str | None) -> None:
+    """Copy a catalog aside if it has comments, since writing it anew would lose them."""
+    with local_copy(output) as path:
+        if not has_comments(path, encoding):
             return
-        content = output.read()
-        copy = output.parent / f"_{output.name}.{hashlib.sha256(content).hexdigest()[:8]}.orig"
-        write_result_file(copy, content)
-        log.warning("%s is written anew, without its comments. It is kept as it was in %s.", output, copy)
+    content = output.read()
+    copy = output.parent / f"_{output.name}.{hashlib.sha256(content).hexdigest()[:8]}.orig"
+    write_result_file(copy, content)
+    log.warning("%s is written anew, without its comments. It is kept as it was in %s.", output, copy)
 
 
 def _warn_of_switched_off(catalog: Catalog, candidates: Candidates, before: np.ndarray, now: np.ndarray) -> None:
@@ -174,19 +169,18 @@ def _warn_of_switched_off(catalog: Catalog, candidates: Candidates, before: np.n
         )
 
 
-def _check(settings: CalibrateSettings, evaluation_set: EvaluationSet, true: LabelLists, source: CatalogFile) -> None:
+def _check(settings: CalibrateSettings, evaluation_set: EvaluationSet, true: LabelLists) -> None:
     """Refuse too few rows, or an output that must not be written, before the model runs."""
     if (labelled := sum(map(bool, true))) < FOLDS:
         raise InputError(
             f"{evaluation_set.data.name} has {counted(labelled, 'row')} with a label, and cross-validation needs "
             f"at least {FOLDS}. Label a few hundred."
         )
-    encode_catalog(evaluation_set.catalog, settings.output.name, source.written)
     output = settings.output
     files = (column.file.input.path for column in evaluation_set.data.label_columns)
     check_result_file(output, inputs=filter(None, files))
     entry = output.entry()
-    if entry and entry.size and not source.is_at(output) and not _is_calibrated(output, settings.tree):
+    if entry and entry.size and not _replaces_labels(settings) and not _is_calibrated(output, settings.tree):
         raise InputError(
             f"{output} exists and is not a calibrated catalog, so it is never replaced. "
             "Name another --output, or move that file."

@@ -1,4 +1,4 @@
-"""A tree's documents, counted branch by branch."""
+"""Count a tree's documents, branch by branch."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ MOST_BRANCHES = 5000
 
 @dataclass
 class Branch:
+    """A node of the tree, with its counts and those of its children that have documents."""
+
     label: Label
     # With this label or one under it, and of those the ones that got none under it.
     documents: int
@@ -22,7 +24,7 @@ class Branch:
 
 
 def count_branches(decider: Decider, counts: np.ndarray) -> list[Branch]:
-    """The roots of those that have documents, the largest first. `counts` has how often each label was chosen."""
+    """Return the roots that have documents, the largest first. `counts` has how often each label was chosen."""
     tree = decider.catalog.tree
     if not tree:
         return []

@@ -1,4 +1,4 @@
-"""How one output differs from another."""
+"""Measure how one output differs from an earlier one."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MOST_MOVES = 15
 
 @dataclass(frozen=True)
 class LabelDrift:
-    """Shares of the scored documents. None where the catalog lacks the label."""
+    """A label's share of the scored documents in each output. It is None where the catalog lacks the label."""
 
     label: str
     before: float | None
@@ -24,11 +24,14 @@ class LabelDrift:
 
     @property
     def change(self) -> float:
+        """Return how much the share has grown."""
         return (self.now or 0) - (self.before or 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Drift:
+    """The differences between two outputs."""
+
     against: str
     changes: list[str]
     # The largest change first.
@@ -41,7 +44,7 @@ class Drift:
 
 
 class Comparison:
-    """Is shown the newer output's parts as they are read."""
+    """An earlier output, which is compared with each part of a newer one as that is read."""
 
     def __init__(self, new: StoredOutput, old: StoredOutput) -> None:
         self.new = new
@@ -62,6 +65,7 @@ class Comparison:
         )
 
     def add(self, unit: Unit, tags: Tags) -> None:
+        """Count the documents of a newer part whose best label has changed."""
         file = self.new.records[unit.file]
         units = self.units.get(self.files.get((file.fingerprint, file.rows), -1), [])
         best = tags.best
@@ -74,6 +78,7 @@ class Comparison:
             self.moves.update(zip(before[moved].tolist(), now[moved].tolist(), strict=True))
 
     def drift(self, statistics: ScoreStatistics) -> Drift:
+        """Return the differences, given the statistics of the whole newer output."""
         before = _shares(self.statistics)
         now = _shares(statistics)
         labels = [LabelDrift(id_, before.get(id_), now.get(id_)) for id_ in now | before]

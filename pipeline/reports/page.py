@@ -1,4 +1,4 @@
-"""One self-contained page. The templates escape every value, and its policy lets it load nothing."""
+"""Render a report as one self-contained page. The templates escape every value, and the page can load nothing."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class QuotedText(NamedTuple):
+    """A text that the page quotes, with its score and that of the runner-up."""
+
     text: str
     score: float
     rival: str | None
@@ -48,6 +50,8 @@ class QuotedText(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelRow:
+    """What the page shows of one label."""
+
     label: Label
     documents: int
     threshold: float
@@ -59,6 +63,7 @@ class LabelRow:
 
 
 def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) -> dict[str, str]:
+    """Return the facts at the top of a page: the model, the catalog, the template and the decision rule."""
     catalog = decider.catalog
     rule = decider.rule
     tasks = f" in {counted(len(catalog.tasks), 'task')}" if len(catalog.tasks) > 1 else ""
@@ -66,17 +71,17 @@ def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) 
     lowest = decider.thresholds.min()
     highest = decider.thresholds.max()
     threshold = f"{lowest:.4g}" if lowest == highest else f"its threshold ({lowest:.4g} to {highest:.4g})"
-    decision = (
-        f"every label that reaches {threshold}" if rule.multi_label else f"the best label, if it reaches {threshold}"
-    )
-    if catalog.tree and not rule.multi_label:
-        decision = f"the deepest node on the best path that reaches {threshold}"
-    best = "the best leaf" if catalog.tree else "the best label"
+    if rule.multi_label:
+        decision = f"every label that reaches {threshold}"
+    elif catalog.tree:
+        decision = f"the deepest node on the best path that reaches {threshold}" if highest else "the best leaf"
+    else:
+        decision = f"the best label, if it reaches {threshold}" if highest else "the best label"
     return {
         "Model": model if isinstance(model, str) else f"{model}, a {model.kind} model",
         "Catalog": f"{counted(len(catalog), 'label')}{tasks} ({catalog.fingerprint[:8]}){calibrated}",
         "Template": template,
-        "Decision": decision if rule.multi_label or highest else best,
+        "Decision": decision,
     }
 
 
@@ -114,37 +119,33 @@ def render_page(
     drift: Drift | None = None,
     accuracy: Accuracy | None = None,
 ) -> str:
+    """Return the page's HTML. `texts` has the documents that it may quote."""
     labels = statistics.decider.catalog.labels
     script = _asset("filter.js")
     # Labels that came closest first: another wording may be all that they need.
     silent = sorted(statistics.never_chosen, key=lambda at: -np.nan_to_num(statistics.best_scores[at], nan=-1))
-    page = (
-        _templates()
-        .get_template("page.html.jinja")
-        .render(
-            title=title,
-            facts=facts,
-            notices=notices,
-            statistics=statistics,
-            statuses=dict(zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True)),
-            labels=labels,
-            rows=_label_rows(statistics, texts),
-            branches=count_branches(statistics.decider, statistics.counts),
-            silent=silent,
-            most_rows=MOST_LABEL_ROWS,
-            cooccurrences=statistics.cooccurrences(),
-            chart=best_scores_chart(
-                statistics.best_histogram, comparison.statistics.best_histogram if comparison else None
-            ),
-            before=comparison and comparison.statistics,
-            captions=comparison and {x.id: x.caption for x in [*comparison.old.decider.catalog, *labels]},
-            drift=drift,
-            accuracy=accuracy,
-            texts=texts,
-            style=_asset("page.css"),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+    before = comparison.statistics if comparison else None
+    page = _template().render(
+        title=title,
+        facts=facts,
+        notices=notices,
+        statistics=statistics,
+        statuses=dict(zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True)),
+        labels=labels,
+        rows=_label_rows(statistics, texts),
+        branches=count_branches(statistics.decider, statistics.counts),
+        silent=silent,
+        most_rows=MOST_LABEL_ROWS,
+        cooccurrences=statistics.cooccurrences(),
+        chart=best_scores_chart(statistics.best_histogram, before.best_histogram if before else None),
+        before=before,
+        captions=comparison and {x.id: x.caption for x in [*comparison.old.decider.catalog, *labels]},
+        drift=drift,
+        accuracy=accuracy,
+        texts=texts,
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return _UNPRINTABLE.sub("\ufffd", page)
 
@@ -152,9 +153,8 @@ def render_page(
 def _label_rows(statistics: ScoreStatistics, texts: Mapping[DocumentKey, str]) -> list[LabelRow]:
     surest, doubtful = (_examples(picks, texts, statistics) for picks in (statistics.surest, statistics.doubtful))
     rows = []
-    for at in np.argsort(-statistics.counts, kind="stable")[
-        : min(MOST_LABEL_ROWS, np.count_nonzero(statistics.counts))
-    ]:
+    commonest_first = np.argsort(-statistics.counts, kind="stable")[: np.count_nonzero(statistics.counts)]
+    for at in commonest_first[:MOST_LABEL_ROWS]:
         sure, unsure = ({example.text: example for example in found.get(at, [])} for found in (surest, doubtful))
         # A label with few documents shows each once, half of them on either side.
         sure = dict(islice(sure.items(), min(statistics.examples, -(-len(sure | unsure) // 2))))
@@ -187,7 +187,7 @@ def _examples(
 
 
 def _outline(counts: np.ndarray) -> str:
-    """An SVG path, a unit wide for each bin. A bin that is not empty is never too low to see."""
+    """Return a histogram as an SVG path, a unit wide for each bin. A bin that is not empty is always visible."""
     tops = SPARK_HEIGHT - np.ceil(SPARK_HEIGHT * counts / max(1, counts.max())).astype(int)
     return f"M0 {SPARK_HEIGHT}{''.join(f'V{top}h1' for top in tops)}V{SPARK_HEIGHT}z"
 
@@ -201,7 +201,7 @@ def _share(value: float) -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _template() -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -216,4 +216,4 @@ def _templates() -> jinja2.Environment:
         "counted": counted,
         "excerpt": lambda text: text[:EXAMPLE_CHARACTERS] + "…" * (len(text) > EXAMPLE_CHARACTERS),
     }
-    return templates
+    return templates.get_template("page.html.jinja")

@@ -1,4 +1,4 @@
-"""The few documents that are worth showing, kept while all of them stream past."""
+"""Keep the few documents that are worth showing, while all of them stream past."""
 
 import numpy as np
 
@@ -17,7 +17,10 @@ PICK = np.dtype(
 
 
 class ExamplePicker:
-    """Each label's first few, and no more than `total`: every label's first, then every label's second, and so on."""
+    """A keeper of the picks with the smallest keys, `per_label` for each label and `total` in all.
+
+    They are in turns: every label's first, then every label's second, and so on.
+    """
 
     def __init__(self, labels: int, per_label: int, total: int) -> None:
         self.per_label = per_label
@@ -26,6 +29,7 @@ class ExamplePicker:
         self.bounds = np.full(labels, np.inf)
 
     def add(self, picks: np.ndarray) -> None:
+        """Consider more picks."""
         picks = np.concatenate([self.kept, picks[picks["key"] < self.bounds[picks["label"]]]])
         picks = picks[np.lexsort((picks["score"], picks["key"], picks["label"]))]
         # Copies of one text score alike, and would crowd out all others.
@@ -39,7 +43,7 @@ class ExamplePicker:
 
 
 class RandomPicker:
-    """Documents drawn evenly, each with its first pick, and beside them the surest of every label."""
+    """A keeper of a uniform sample of the documents, and of the surest document of each label."""
 
     def __init__(self, total: int) -> None:
         self.total = total
@@ -48,6 +52,7 @@ class RandomPicker:
         self.generator = np.random.default_rng(0)
 
     def add(self, picks: np.ndarray) -> None:
+        """Consider more documents, each by its first pick."""
         documents = picks[np.unique(picks["row"], return_index=True)[1]]
         documents["key"] = self.generator.random(len(documents))
         self.kept = np.sort(np.concatenate([self.kept, documents]), order=["key", "file", "row"])[: self.total]

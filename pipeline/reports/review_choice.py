@@ -1,4 +1,4 @@
-"""Which documents a person is asked to check: the ways of `--pick`."""
+"""Choose the documents that a person is asked to check, in each of the ways of `--pick`."""
 
 from abc import ABC, abstractmethod
 
@@ -15,7 +15,10 @@ FEWEST_CANDIDATES = 4000
 
 
 class ReviewChoice(ABC):
-    """`picker` sees every document's scores. The choice is then made among those whose texts were found."""
+    """A way to choose documents.
+
+    Its `picker` sees every document's scores, and the choice is then made among the picks whose texts were found.
+    """
 
     picker: ExamplePicker | RandomPicker
 
@@ -24,10 +27,12 @@ class ReviewChoice(ABC):
 
     @property
     def candidates(self) -> np.ndarray:
+        """Return the picks whose texts are needed."""
         return self.picker.kept
 
     @abstractmethod
-    def choose(self, texts: dict[DocumentKey, str]) -> np.ndarray: ...
+    def choose(self, texts: dict[DocumentKey, str]) -> np.ndarray:
+        """Return the picks to review."""
 
     def _distinct(self, texts: dict[DocumentKey, str]) -> np.ndarray:
         first_with_text: dict[str, int] = {}
@@ -38,26 +43,32 @@ class ReviewChoice(ABC):
 
 
 class DoubtfulChoice(ReviewChoice):
+    """The choice of each label's closest calls."""
+
     def __init__(self, rows: int, labels: int) -> None:
         super().__init__(rows)
         self.picker = ExamplePicker(labels, SPARE * rows, SPARE * rows)
 
     def choose(self, texts: dict[DocumentKey, str]) -> np.ndarray:
+        """Return the most doubtful picks, each text once."""
         return self._distinct(texts)[: self.rows]
 
 
 class RandomChoice(ReviewChoice):
-    """A text that the corpus repeats may be repeated here, or the sample would not be fair."""
+    """The choice of a uniform sample. A text that the corpus repeats may recur, or the sample would not be fair."""
 
     def __init__(self, rows: int) -> None:
         super().__init__(rows)
         self.picker = RandomPicker(rows)
 
     def choose(self, texts: dict[DocumentKey, str]) -> np.ndarray:
+        """Return the sampled picks whose texts were found."""
         return self.candidates[[key in texts for key in keys_of(self.candidates)]]
 
 
 class UsefulChoice(ReviewChoice):
+    """The choice of documents that cover the corpus's clusters and every label."""
+
     picker: RandomPicker
 
     def __init__(self, rows: int, encoder: Model) -> None:
@@ -67,9 +78,11 @@ class UsefulChoice(ReviewChoice):
 
     @property
     def candidates(self) -> np.ndarray:
+        """Return a large sample, and the surest document of each label."""
         return np.concatenate([self.picker.kept, self.picker.one_of_each_label])
 
     def choose(self, texts: dict[DocumentKey, str]) -> np.ndarray:
+        """Embed the candidates, and return a typical one from each cluster."""
         picks = self._distinct(texts)
         if len(picks) <= self.rows:
             return picks

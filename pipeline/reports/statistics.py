@@ -1,4 +1,4 @@
-"""What a report says about some results. Its memory grows with the labels, and not with the documents."""
+"""Gather what a report says about some results, in memory that grows with the labels and not with the documents."""
 
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ MOST_PAIRS = 2_000_000
 
 
 class LabelCooccurrence(NamedTuple):
+    """Two labels, with the number of documents on which both fire and on which either does."""
+
     first: int
     second: int
     both: int
@@ -29,6 +31,8 @@ class LabelCooccurrence(NamedTuple):
 
 
 class ScoreStatistics:
+    """The counts, histograms and examples of some results, added up a part at a time."""
+
     def __init__(self, decider: Decider, for_review: ExamplePicker | RandomPicker | None = None) -> None:
         labels = len(decider.catalog)
         self.decider = decider
@@ -49,20 +53,22 @@ class ScoreStatistics:
 
     @property
     def documents(self) -> int:
+        """Return the number of documents so far."""
         return int(self.statuses.sum())
 
     @property
     def scored(self) -> int:
+        """Return the number of documents that have scores."""
         return int(self.statuses[: Status.TRUNCATED + 1].sum())
 
     @property
     def never_chosen(self) -> np.ndarray:
-        """In a tree, a node counts as chosen with any under it."""
+        """Return the labels that no document got. In a tree, a node counts as chosen with any under it."""
         tree = self.decider.catalog.tree
         return np.flatnonzero((tree.descendants @ self.counts if tree else self.counts) == 0)
 
     def add(self, tags: Tags, file: int = 0, start: int = 0) -> None:
-        """`file` and `start` say where the first of these documents is."""
+        """Count more documents. `file` and `start` say where the first of them is."""
         tags = tags.as_rivals(self.decider)
         rows, labels, scores = tags.scored
         self.statuses += np.bincount(tags.status, minlength=len(Status))
@@ -78,7 +84,10 @@ class ScoreStatistics:
         self._count_pairs(tags)
 
     def _pick(self, tags: Tags, file: int, start: int) -> None:
-        """Doubt is nearness to the threshold where each label stands alone, and otherwise to the runner-up."""
+        """Offer the documents as examples.
+
+        Doubt is nearness to the threshold for multi-label data, and otherwise to the runner-up.
+        """
         rows, labels, scores = tags.scored
         decider = self.decider
         groups = rows * len(decider.catalog.tasks) + decider.task_numbers[labels]
@@ -106,7 +115,7 @@ class ScoreStatistics:
         self.surest.add(chosen)
 
     def _count_pairs(self, tags: Tags) -> None:
-        """Where one label wins, a rival that also scores as true counts as firing."""
+        """Count the labels that fire together. Where one label wins, a rival that scores as true fires too."""
         rows, labels, scores = tags.scored
         is_positive = tags.is_chosen | (scores >= np.maximum(self.decider.thresholds[labels], MULTI_LABEL_THRESHOLD))
         is_positive &= np.arange(len(rows)) - np.searchsorted(rows, rows) < MOST_POSITIVES
@@ -121,13 +130,13 @@ class ScoreStatistics:
             self.pairs.eliminate_zeros()
 
     def _shares(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each counted pair: on how many documents either fires, and the share of those on which both do."""
+        """Return, for each counted pair, on how many documents either fires, and on what share of those both do."""
         pairs = self.pairs.tocoo()
         either = self.positive_counts[pairs.row] + self.positive_counts[pairs.col] - pairs.data
         return either, pairs.data / either
 
     def cooccurrences(self) -> list[LabelCooccurrence]:
-        """Labels that all but always fire together, the commonest first."""
+        """Return the pairs of labels that nearly always fire together, the commonest first."""
         pairs = self.pairs.tocoo()
         either, shares = self._shares()
         found = np.flatnonzero((shares >= TOGETHER_SHARE) & (pairs.data >= FEWEST_TOGETHER))

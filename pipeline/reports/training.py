@@ -1,4 +1,4 @@
-"""The evaluation page of a training run."""
+"""Render the evaluation page of a training run."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ def training_pages(
     notices: list[str],
     threshold: float | None = None,
 ) -> Iterator[tuple[str, str]]:
-    """A page for each dataset, with its file name. `answers` has results, `dataset`, `text` and `true`."""
+    """Yield a file name and a page for each dataset. `answers` has results, `dataset`, `text` and `true`."""
     for dataset, catalog in enumerate(space.catalogs):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
             decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset], threshold=threshold))

@@ -1,1 +1,1 @@
-"""From scores to labels: rules, thresholds, metrics, and stored scores put to use again."""
+"""Turn scores into labels, and hold the thresholds, metrics and reuse of stored scores that go with that."""

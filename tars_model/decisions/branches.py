@@ -1,4 +1,4 @@
-"""Decisions in a tree. Each node has a score of its own, and is NaN without one. Arrays are texts × nodes."""
+"""Choose labels in a tree. Arrays are texts × nodes, and a node that was not scored is NaN."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,14 @@ from tars_model.catalog.tree import Tree
 
 
 class BranchChoice(NamedTuple):
+    """The nodes that each text gets, and the nodes whose scores explain that choice."""
+
     is_chosen: np.ndarray
-    # Those whose scores explain the choice, and so are kept.
     is_shown: np.ndarray
 
 
 def choose_one_path(tree: Tree, scores: np.ndarray, thresholds: np.ndarray, id_ranks: np.ndarray) -> BranchChoice:
-    """The deepest node that reaches its threshold, on the path to the best leaf. A tie goes to the first id."""
+    """Choose the deepest node that reaches its threshold on the path to the best leaf. A tie goes to the first id."""
     by_id = np.argsort(id_ranks[tree.leaves])
     best_leaves = tree.leaves[by_id[tree.leaf_evidence(scores)[:, by_id].argmax(1)]]
     is_best = np.zeros(scores.shape, bool)
@@ -25,6 +26,7 @@ def choose_one_path(tree: Tree, scores: np.ndarray, thresholds: np.ndarray, id_r
 
 
 def choose_every_path(tree: Tree, scores: np.ndarray, thresholds: np.ndarray) -> BranchChoice:
+    """Choose every node that reaches its threshold, together with its ancestors."""
     is_chosen = _with_ancestors(tree, scores >= thresholds) & np.isfinite(scores)
     return BranchChoice(is_chosen, is_chosen)
 
@@ -34,7 +36,7 @@ def _with_ancestors(tree: Tree, is_marked: np.ndarray) -> np.ndarray:
 
 
 def promising_nodes(tree: Tree, scores: np.ndarray, id_ranks: np.ndarray, count: int) -> np.ndarray:
-    """For each text, `count` nodes: the path to its best leaf, then that to its second, and so on."""
+    """Return `count` nodes for each text: the path to its best leaf, then that to its second, and so on."""
     by_id = np.argsort(id_ranks[tree.leaves])
     best_first = by_id[np.argsort(-tree.leaf_evidence(scores)[:, by_id], kind="stable")[:, :count]]
     picked = []

@@ -1,4 +1,4 @@
-"""The choices that a threshold decides on, each with whether it would be right."""
+"""List the choices that a threshold decides on, each with whether it would be right."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _EDGE = 1e-7
 
 
 def scores_needed(catalog: Catalog, multi_label: bool) -> int:
-    """How many of a document's best scores hold its candidates and their runners-up."""
+    """Return how many of a document's best scores are needed to hold its candidates and their runners-up."""
     return MOST_RANKS if multi_label else len(catalog) if len(catalog.tasks) > 1 else KEPT_PER_TASK
 
 
 def best_per_task(results: pa.Table, decider: Decider) -> pa.Table:
-    """With several tasks every score is needed to find each task's best, but only those need be kept."""
+    """Keep only the best few scores of each task. With several tasks, all scores were needed to find those."""
     if decider.rule.multi_label or len(decider.catalog.tasks) == 1:
         return results
     rows, positions, _ = Tags.of_documents(results, decider).scored
@@ -42,7 +42,7 @@ def best_per_task(results: pa.Table, decider: Decider) -> pa.Table:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Every scored label of multi-label data, and otherwise the best label of each task."""
+    """The labels that could be chosen: every scored one for multi-label data, and otherwise each task's best."""
 
     rows: np.ndarray
     labels: np.ndarray
@@ -55,6 +55,7 @@ class Candidates:
 
     @classmethod
     def of(cls, scored: Cells, true: Sequence[Sequence[int]], catalog: Catalog, multi_label: bool) -> Candidates:
+        """Build the candidates from the kept scores, leaving out those that the true labels cannot judge."""
         true_rows = np.repeat(np.arange(len(true)), [len(labels) for labels in true])
         true_labels = np.fromiter(chain.from_iterable(true), np.int64)
         tasks = catalog.task_numbers
@@ -70,7 +71,7 @@ class Candidates:
 
     @classmethod
     def on_paths(cls, tags: Tags, true: Sequence[Sequence[int]], catalog: Catalog, multi_label: bool) -> Candidates:
-        """In a tree: the nodes on the chosen path, or with several labels all."""
+        """Build a tree's candidates: the nodes on the chosen path, or for multi-label data every node."""
         is_judged = np.zeros(len(tags.scored.rows), bool)
         bounds = np.searchsorted(tags.scored.rows, np.arange(len(true) + 1))
         for row, chosen in enumerate(tags.label_lists()):
@@ -79,7 +80,7 @@ class Candidates:
         return cls.of(Cells(*(column[is_judged] for column in tags.scored)), true, catalog, multi_label=True)
 
     def within(self, rows: np.ndarray) -> Candidates:
-        """Those of the rows for which the mask is true."""
+        """Return the candidates of the rows for which the mask is true."""
         own = rows[self.rows]
         true = rows[self.true_rows]
         columns = {name: getattr(self, name)[own] for name in ("rows", "labels", "scores", "right")}
@@ -92,9 +93,11 @@ class Candidates:
 
     @property
     def support(self) -> np.ndarray:
+        """Return the number of rows that truly have each label."""
         return np.bincount(self.true_labels, minlength=self.label_count)
 
     def chosen(self, passed: np.ndarray, documents: int) -> list[list[int]]:
+        """Return each document's labels, given which candidates passed their thresholds."""
         found: list[list[int]] = [[] for _ in range(documents)]
         for row, label in zip(self.rows[passed].tolist(), self.labels[passed].tolist(), strict=True):
             found[row].append(label)

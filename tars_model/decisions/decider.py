@@ -1,4 +1,4 @@
-"""From scores to labels."""
+"""Decide each text's labels from its scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,13 +32,14 @@ PAIR_SCHEMA = pa.schema([*SCORE_TYPE, ("selected", pa.bool_()), ("status", pa.st
 
 
 def result_schema(catalog: Catalog) -> pa.Schema:
+    """Return the columns of the layout `documents`, with those that the catalog's tasks or tree add."""
     tasks = [(f"label_{task}", pa.string()) for task in catalog.tasks if task is not None]
     path = [("path", pa.list_(pa.string()))] if catalog.tree else []
     return pa.schema([*RESULT_SCHEMA, *tasks, *path])
 
 
 class Cells(NamedTuple):
-    """Some cells of a score matrix, by row and then best first."""
+    """Some cells of a score matrix, sorted by row and then best first."""
 
     rows: np.ndarray
     positions: np.ndarray
@@ -47,7 +48,11 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class DecisionRule:
-    """`threshold` applies to labels that have none of their own. `top_k` limits the scores kept beside chosen ones."""
+    """The rule that turns scores into labels.
+
+    `threshold` applies to labels that have none of their own. `top_k` limits the scores that are kept beside those of
+    the chosen labels.
+    """
 
     multi_label: bool = False
     threshold: float | None = None
@@ -61,18 +66,18 @@ class DecisionRule:
 
     @property
     def default_threshold(self) -> float:
-        """That of a label which has none of its own."""
+        """Return the threshold of a label that has none of its own."""
         if self.threshold is None:
             return MULTI_LABEL_THRESHOLD if self.multi_label else 0.0
         return self.threshold
 
     def scores_kept(self, labels: int) -> int:
-        """How many of a text's best scores the output has, for a catalog of that size."""
+        """Return how many of a text's best scores the output has, for a catalog of that size."""
         return min(labels, self.top_k or (LARGE_CATALOG_TOP_K if labels > LARGE_CATALOG else labels))
 
 
 class Decider:
-    """A rule applied to one catalog, a table of results at a time."""
+    """A decision rule applied to one catalog, which turns scores into tables of results."""
 
     def __init__(self, catalog: Catalog, rule: DecisionRule) -> None:
         self.catalog = catalog
@@ -89,10 +94,11 @@ class Decider:
         )
 
     def decide(self, scores: Scores) -> pa.Table:
-        """One row of `schema` per text."""
+        """Return a row of `schema` for each text."""
         return self.results(scores.status, *self._kept_and_chosen(scores))
 
     def results(self, status: np.ndarray, best: Cells, chosen: Cells) -> pa.Table:
+        """Build the table of results from the scores to keep and the chosen labels."""
         starts = _offsets(chosen.rows, len(status))
         first = _firsts(starts)
         labels = self.ids.take(chosen.positions)
@@ -114,18 +120,21 @@ class Decider:
 
     @cached_property
     def _paths(self) -> pa.Array:
-        """Each node's ids from the root down, and last the empty path of a text with no label."""
+        """Return each node's ids from the root down, and last the empty path of a text with no label."""
         assert self.catalog.tree
         paths = [[self.catalog.ids[step] for step in path] for path in self.catalog.tree.paths]
         return pa.array([*paths, []], pa.list_(pa.string()))
 
     def task_columns(self, positions: np.ndarray) -> list[np.ndarray]:
-        """The columns of each task, in a matrix of scores for these catalog positions."""
+        """Return the columns of each task, in a matrix of scores for these catalog positions."""
         numbers = self.task_numbers[positions[0]]
         return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
 
     def decide_pairs(self, scores: Scores) -> tuple[np.ndarray, pa.Table]:
-        """A row of PAIR_SCHEMA per kept or chosen label, and the text of each. An unscored text keeps one row."""
+        """Return each result row's text number, and a row of PAIR_SCHEMA for each kept or chosen label.
+
+        A text with no scores keeps one row.
+        """
         kept, chosen = self._kept_and_chosen(scores)
         unscored = np.setdiff1d(np.arange(len(scores)), kept.rows)
         rows = np.concatenate([kept.rows, unscored])
@@ -145,11 +154,12 @@ class Decider:
         if self.catalog.tree:
             chosen, shown = self._choose_in_tree(self.catalog.tree, np.asarray(scores))
             return self._also_keeping(best, shown), chosen
-        has_one_winner = not self.rule.multi_label and len(self.catalog.tasks) == 1
-        return best if has_one_winner else self._also_keeping(best, chosen), chosen
+        if not self.rule.multi_label and len(self.catalog.tasks) == 1:  # the one winner is among the best already
+            return best, chosen
+        return self._also_keeping(best, chosen), chosen
 
     def _choose_in_tree(self, tree: Tree, values: np.ndarray) -> tuple[Cells, Cells]:
-        """The chosen labels, with those that others imply last, and the labels whose scores explain them."""
+        """Return the chosen labels, with those that others imply last, and the labels whose scores explain them."""
         if self.rule.multi_label:
             choice = choose_every_path(tree, values, self.thresholds)
         else:
@@ -162,7 +172,7 @@ class Decider:
         return Cells(rows[order], positions[order], values[is_wanted][order])
 
     def _also_keeping(self, best: Cells, chosen: Cells) -> Cells:
-        """A chosen label's score is kept even where it is not among the best, and then follows them."""
+        """Add the scores of chosen labels that are not among the best, after those that are."""
         if self.kept == len(self.catalog):
             return best
         beyond = ~np.isin(self._keys(chosen), self._keys(best))
@@ -174,7 +184,7 @@ class Decider:
         return cells.rows * len(self.ids) + cells.positions
 
     def _rank(self, scores: Scores) -> tuple[Cells, Cells]:
-        """The scores to keep and the labels that pass."""
+        """Return the scores to keep, and the labels that pass their thresholds."""
         scored = np.flatnonzero(scores.scored)
         values = scores.values if len(scored) == len(scores) else scores.values[scored]
         if scores.has_gaps:
@@ -203,7 +213,7 @@ class Decider:
 
 
 def implied_last(chosen: Cells, tree: Tree | None) -> Cells:
-    """In each row, the labels that have a chosen child follow the others."""
+    """Sort each row's labels so that those with a chosen child follow the others."""
     if not tree:
         return chosen
     # One more than the nodes, so that a root's parent, -1, is no node of the row before.
@@ -214,7 +224,10 @@ def implied_last(chosen: Cells, tree: Tree | None) -> Cells:
 
 
 def best_first(values: np.ndarray, ranks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `count` highest non-negative float32 values with their ranks, ties going to the smaller rank."""
+    """Return each row's `count` highest values with their ranks.
+
+    The values are float32, and a tie goes to the smaller rank.
+    """
     # Such floats order like their bits, so one integer holds a value and its tie-break, and no argsort is needed.
     keys = values.view(np.int32).astype(np.int64)
     keys <<= 32

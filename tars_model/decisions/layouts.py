@@ -1,4 +1,4 @@
-"""The shapes that results can have."""
+"""Name the layouts that results can have."""
 
 from typing import Literal
 
@@ -12,6 +12,7 @@ Layout = Literal["documents", "pairs", "wide"]
 
 
 def layout_schema(layout: str, catalog: Catalog) -> pa.Schema:
+    """Return the result columns of a layout."""
     if layout == "pairs":
         return PAIR_SCHEMA
     return wide_schema(catalog) if layout == "wide" else result_schema(catalog)

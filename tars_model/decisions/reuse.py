@@ -1,4 +1,4 @@
-"""Stored results put to use for another catalog or rule, so that only the scores which they leave open are computed.
+"""Reuse stored results for another catalog or rule, so that only the scores which they leave open are computed.
 
 A label that is missing from a text's stored top scores has a ceiling: the lowest of them. Its score is needed only if
 that ceiling could get it kept or chosen now.
@@ -14,12 +14,12 @@ import numpy as np
 
 from tars_model.decisions.decider import Cells, Decider
 
-# Given rows and catalog positions, it gives their scores.
+# A function from rows and catalog positions to their scores.
 Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class LabelMapping(NamedTuple):
-    """From an earlier catalog to this one. Labels are the same if the model read the same words."""
+    """A mapping from an earlier catalog to this one. Two labels are the same if the model read the same words."""
 
     decider: Decider
     # The earlier run scored every label that this one may ask for, among those that it knew.
@@ -30,6 +30,7 @@ class LabelMapping(NamedTuple):
 
     @classmethod
     def between(cls, decider: Decider, earlier: list[str], now: list[str], is_complete: bool) -> LabelMapping:
+        """Match the wordings of an earlier catalog with the present ones."""
         positions = {wording: position for position, wording in enumerate(earlier)}
         sources = np.array([positions.get(wording, -1) for wording in now])
         used = np.unique(sources[sources >= 0])
@@ -42,11 +43,11 @@ class StoredScores:
 
     mapping: LabelMapping
     scores: Cells
-    # Their values are not used.
+    # The labels that were chosen then. Their values are not used.
     chosen: Cells
 
     def put(self, first: int, values: np.ndarray, ceilings: np.ndarray) -> None:
-        """Fill in what is known of the texts from `first` on."""
+        """Fill in the stored scores and the ceilings of the texts from `first` on."""
         decider, is_complete, used, indices = self.mapping
         scores, chosen = (_between(cells, first, first + len(values)) for cells in (self.scores, self.chosen))
         rows, starts, counts = np.unique(scores.rows, return_index=True, return_counts=True)
@@ -54,7 +55,7 @@ class StoredScores:
             return
 
         def spread(cells: Cells, absent: float) -> np.ndarray:
-            """The last column stands for the new labels."""
+            """Return the cells as a matrix, whose last column stands for all new labels."""
             matrix = np.full((len(rows), len(used) + 1), absent, np.float32)
             is_used = np.isin(cells.positions, used)
             at = np.searchsorted(rows, cells.rows[is_used]), np.searchsorted(used, cells.positions[is_used])
@@ -78,15 +79,18 @@ def _between(cells: Cells, start: int, stop: int) -> Cells:
 
 @dataclass(frozen=True)
 class ReusableScores:
+    """The stored results that may spare scoring some texts, which start at the text numbered `first`."""
+
     decider: Decider
     stored: list[StoredScores]
     first: int = 0
 
     def skip(self, texts: int) -> ReusableScores:
+        """Return the same results, starting that many texts later."""
         return replace(self, first=self.first + texts)
 
     def look_up(self, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For the next texts that are `usable`: their stored scores or NaN, and the ceilings of the others."""
+        """Return the next usable texts' stored scores, NaN where there is none, and the ceilings of those missing."""
         shape = len(usable), len(self.decider.catalog)
         values = np.full(shape, np.nan, np.float32)
         ceilings = np.full(shape, np.inf, np.float32)
@@ -95,7 +99,7 @@ class ReusableScores:
         return values[usable], ceilings[usable]
 
     def fill(self, usable: np.ndarray, picked: np.ndarray | None, compute: Compute) -> tuple[np.ndarray, np.ndarray]:
-        """Scores for the next texts that are `usable`, and how many of each text's were not computed."""
+        """Return the next usable texts' scores, computing only those that matter, and how many each text was spared."""
         values, ceilings = self.look_up(usable)
         shape = values.shape
         if picked is not None:
@@ -116,7 +120,10 @@ class ReusableScores:
         return values, values.shape[1] - computed
 
     def _could_matter(self, known: np.ndarray, ceilings: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """A label that only ties with a stored one lost that tie before, and would again."""
+        """Return which missing scores could be kept or chosen.
+
+        A label that only ties with a stored one lost that tie before, and would again.
+        """
         if self.decider.catalog.tree:  # a leaf with a low score can win by its ancestors
             return np.ones(known.shape, bool)
         kept = min(self.decider.kept, known.shape[1])

@@ -1,4 +1,4 @@
-"""Results read back from their tables into arrays."""
+"""Read tables of results back into arrays."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tars_model.decisions.scores import STATUS_NAMES
 
 @dataclass(frozen=True)
 class Tags:
-    """Some consecutive documents' results. Rows count from the first of them."""
+    """The results of some consecutive documents, whose rows count from the first of them."""
 
     status: np.ndarray
     scored: Cells
@@ -28,6 +28,7 @@ class Tags:
 
     @classmethod
     def of_documents(cls, table: pa.Table, decider: Decider) -> Tags:
+        """Read a table in the layout `documents`."""
         rows, chosen_rows = (pc.list_parent_indices(table[name]).to_numpy() for name in ("scores", "labels"))
         labels, values = pc.list_flatten(table["scores"]).flatten()
         scored = Cells(rows, _positions(labels, decider.ids), values.to_numpy())
@@ -35,17 +36,14 @@ class Tags:
         keys = rows * len(decider.ids) + scored.positions
         chosen_keys = chosen_rows * len(decider.ids) + positions
         is_chosen = np.isin(keys, chosen_keys)
-        order = np.argsort(keys[is_chosen])
-        is_kept = np.isin(chosen_keys, keys[is_chosen])
-        places = order[np.searchsorted(keys[is_chosen], chosen_keys[is_kept], sorter=order)]
-        chosen_values = np.full(len(positions), np.nan, np.float32)
-        chosen_values[is_kept] = scored.values[is_chosen][places]
+        places = pc.index_in(chosen_keys, pa.array(keys[is_chosen]))
+        chosen_values = pc.take(scored.values[is_chosen], places).to_numpy(zero_copy_only=False)
         status = _positions(table["status"], pa.array(STATUS_NAMES))
         return cls(status, scored, Cells(chosen_rows, positions, chosen_values), is_chosen)
 
     @classmethod
     def of_pairs(cls, table: pa.Table, counts: np.ndarray, decider: Decider) -> Tags:
-        """`counts` says how many rows each document has."""
+        """Read a table in the layout `pairs`. `counts` says how many rows each document has."""
         status = _positions(table["status"].take(np.cumsum(counts) - counts), pa.array(STATUS_NAMES))
         table = table.append_column("row", [np.repeat(np.arange(len(counts)), counts)]).drop_null()
         scored = Cells(table["row"].to_numpy(), _positions(table["label"], decider.ids), table["score"].to_numpy())
@@ -54,7 +52,7 @@ class Tags:
         return cls(status, scored, implied_last(chosen, decider.catalog.tree), is_chosen)
 
     def as_rivals(self, decider: Decider) -> Tags:
-        """Where one node of a tree is chosen it comes first, and the nodes above and below it are no rivals."""
+        """Put a tree's chosen node first, and drop its ancestors and descendants, which do not compete with it."""
         tree = decider.catalog.tree
         if not tree or decider.rule.multi_label:
             return self
@@ -67,7 +65,7 @@ class Tags:
 
     @property
     def best(self) -> np.ndarray:
-        """Each document's first label, or -1."""
+        """Return each document's first label, or -1."""
         best = np.full(len(self), -1)
         rows, firsts = np.unique(self.chosen.rows, return_index=True)
         best[rows] = self.chosen.positions[firsts]

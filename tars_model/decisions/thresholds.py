@@ -1,4 +1,4 @@
-"""A threshold for each label. All sums are in logits, where scores near 0 and 1 are still far apart."""
+"""Fit a threshold for each label. The work is done in log-odds, where scores near 0 and 1 are still far apart."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +22,8 @@ FEWEST_PASSED = 10
 
 
 class Fit(NamedTuple):
+    """The fitted threshold of each label, and the one that labels without examples share."""
+
     thresholds: np.ndarray
     shared: float
     # Whether some cut reached the target on the rows that it was fitted to.
@@ -29,7 +31,11 @@ class Fit(NamedTuple):
 
 
 class _Curve(NamedTuple):
-    """For each distinct value, highest first: a cut just below it, how many pass that cut, and how many are right."""
+    """A precision-recall curve in counts.
+
+    For each distinct value, highest first, it has a cut just below it, how many values pass that cut, and how many of
+    those are right.
+    """
 
     cuts: np.ndarray
     passed: np.ndarray
@@ -46,6 +52,7 @@ def _curve(values: np.ndarray, right: np.ndarray) -> _Curve:
 
 
 def fit_thresholds(candidates: Candidates, target_precision: float | None) -> Fit:
+    """Fit thresholds that reach the target precision, or without a target the best F1."""
     if not len(candidates.rows):
         return Fit(np.full(candidates.label_count, 0.5), 0.5, target_precision is None)
     if target_precision is None:
@@ -57,7 +64,7 @@ def fit_thresholds(candidates: Candidates, target_precision: float | None) -> Fi
 
 
 def cross_validate(candidates: Candidates, target_precision: float | None) -> np.ndarray:
-    """Whether each candidate passes thresholds that were fitted without its row."""
+    """Return whether each candidate passes thresholds that were fitted without its row."""
     passed = np.zeros(len(candidates.rows), bool)
     for held_out, others in _folds(candidates):
         thresholds = fit_thresholds(others, target_precision).thresholds.astype(np.float32)
@@ -74,7 +81,7 @@ def _folds(candidates: Candidates) -> Iterator[tuple[np.ndarray, Candidates]]:
 
 
 def _for_f1(candidates: Candidates) -> tuple[np.ndarray, float]:
-    """Each label's best cut, drawn toward the best shared one as far as the label lacks examples."""
+    """Return each label's best cut, shrunk toward the best shared cut where it has few examples, and that cut."""
 
     def best(own: np.ndarray, support: int) -> float:
         curve = _curve(logits[own], candidates.right[own])
@@ -96,7 +103,7 @@ def _for_f1(candidates: Candidates) -> tuple[np.ndarray, float]:
 
 
 def _for_precision(candidates: Candidates, target: float) -> tuple[np.ndarray, float, bool]:
-    """The lowest cut that reaches the target, on scores that are moved to mean the same for every label."""
+    """Find the lowest cut that reaches the target, on scores that are shifted to mean the same for every label."""
     moved = candidates.logits
     # Offsets from other rows, or they would make the cut look better than it is.
     for held_out, others in _folds(candidates):
@@ -109,7 +116,7 @@ def _for_precision(candidates: Candidates, target: float) -> tuple[np.ndarray, f
 
 
 def _offsets(candidates: Candidates) -> np.ndarray:
-    """How much more each label can be trusted than its scores say. A penalty holds rare labels near zero."""
+    """Return how much more each label can be trusted than its scores say. A penalty holds rare labels near zero."""
     count = len(candidates.rows)
     nothing = np.zeros(candidates.label_count)
     if len(np.unique(candidates.right)) < 2:
@@ -124,6 +131,6 @@ def _offsets(candidates: Candidates) -> np.ndarray:
 
 
 def _probability(cut: float) -> float:
-    """With four digits of its distance from 0 or 1, which reads better than seventeen."""
+    """Return a cut as a probability, rounded to four digits of its distance from 0 or 1."""
     distance = float(f"{expit(-abs(cut)):.4g}")
     return distance if cut < 0 else round(1 - distance, 12)

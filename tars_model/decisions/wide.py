@@ -1,4 +1,4 @@
-"""The wide layout: a column of scores for each label in place of the list `scores`, and a score beside each task."""
+"""Convert results to and from the wide layout, which has a column of scores for each label."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ MOST_WIDE_LABELS = 10_000
 
 
 def score_column(id_: str) -> str:
+    """Return the name of a label's column."""
     return f"score_{id_}"
 
 
@@ -20,6 +21,7 @@ def _task_score_columns(catalog: Catalog) -> dict[str, str]:
 
 
 def wide_schema(catalog: Catalog) -> pa.Schema:
+    """Return the columns of the wide layout: one for each label in place of `scores`, and a score beside each task."""
     if len(catalog) > MOST_WIDE_LABELS:
         raise InputError(
             f"The catalog has {len(catalog):,} labels, and a column for each is limited to {MOST_WIDE_LABELS:,}. "
@@ -36,7 +38,7 @@ def wide_schema(catalog: Catalog) -> pa.Schema:
 
 
 def widen(results: pa.Table, decider: Decider) -> pa.Table:
-    """A score that `results` lacks is null."""
+    """Convert results to the wide layout. A score that they lack is null."""
     labels, values = pc.list_flatten(results["scores"]).flatten()
     # One more, for a task with no label.
     matrix = np.full((len(decider.ids) + 1, len(results)), np.nan, np.float32)
@@ -52,7 +54,7 @@ def widen(results: pa.Table, decider: Decider) -> pa.Table:
 
 
 def score_lists(wide: pa.Table, decider: Decider) -> pa.Array:
-    """The column `scores` that a wide table was made from."""
+    """Rebuild the column `scores` that a wide table was made from."""
     stored = set(wide.column_names)
     positions = np.array([at for at in decider.id_order if score_column(decider.catalog.ids[at]) in stored])
     matrix = np.stack([wide[score_column(decider.catalog.ids[at])].to_numpy() for at in positions], axis=1)

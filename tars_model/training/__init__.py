@@ -1,1 +1,1 @@
-"""Training steps for one process. In a torch process group, each worker takes its share of every batch."""
+"""Train a model in one process. In a torch process group, each worker takes its share of every batch."""

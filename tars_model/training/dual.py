@@ -1,4 +1,4 @@
-"""Dual training: one encoder learns to put a text near the names of its labels, and near texts that share them."""
+"""Train a dual model: one encoder learns to put a text near its labels' names, and near texts that share them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,6 +28,8 @@ SINGLE_LABEL_TRUTH_WEIGHT = 0.2
 
 
 class DualMicroBatch(NamedTuple):
+    """One step's examples, with the labels that they are compared with."""
+
     batch: Sequence[Example]
     step: int
     # The labels that are embedded in this step, and how many labels each stands for.
@@ -36,6 +38,8 @@ class DualMicroBatch(NamedTuple):
 
 
 class DualObjective(Objective):
+    """The loss of a dual model, with a memory bank of recent examples for its contrastive term."""
+
     network_class = DualNetwork
     network: DualNetwork
     remembered: Tensor
@@ -44,7 +48,7 @@ class DualObjective(Objective):
     def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
         super().__init__(base, space, hyperparameters)
         self.adopt(self.network_class(base, hyperparameters.layers))
-        # Words that the examples lack would be left behind by those that they have.
+        # The word embeddings stay fixed. Otherwise only the examples' words would move, away from all others.
         self.network.model.get_input_embeddings().requires_grad_(False)
         head = self.network.card.dual
         self.prompter = Prompter(self.tokeniser, head)
@@ -60,17 +64,19 @@ class DualObjective(Objective):
         self.remembered_step = -1
 
     def train(self, mode: bool = True) -> "DualObjective":
-        # No dropout: it gained nothing, and remembered vectors should be the ones that scoring will see.
+        """Stay in evaluation mode, since the remembered vectors should be those that scoring will see."""
         return super().train(False)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        """Return the encoder's parameter groups, and the head's."""
         return [*super().parameter_groups(), *self.head.parameter_groups()]
 
     def micro_batches(self, batch: Sequence[Example], step: int) -> list[DualMicroBatch]:
+        """Return the whole batch as one piece, with a sample of the labels where there are many."""
         rivals = np.unique(np.concatenate([self.space.rivals(example) for example in batch]))
         if self.similar is None or self.hyperparameters.negatives == "all":
             return [DualMicroBatch(batch, step, rivals, np.ones(len(rivals)))]
-        # The batch's own labels, half of the negatives from those like them, and the rest to stand for all others.
+        # Half of the negatives are like the batch's true labels. The rest are random, and weighted to stand for all.
         generator = np.random.default_rng([self.hyperparameters.seed, step])
         true = np.unique(np.concatenate([self.space.true(example) for example in batch]))
         close = self.similar.draw(true, np.setdiff1d(rivals, true), self.hyperparameters.negatives // 2, generator)
@@ -80,6 +86,7 @@ class DualObjective(Objective):
         return [DualMicroBatch(batch, step, np.concatenate([true, close, drawn]), stands_for)]
 
     def forward(self, micro_batch: DualMicroBatch) -> Tensor:
+        """Return this worker's share of the ranking, truth and contrastive losses."""
         rank, workers = rank_and_workers()
         # A worker left without an example takes one at no weight, to join in the exchange of gradients.
         indices = list(range(len(micro_batch.batch))[rank::workers]) or [0]
@@ -105,18 +112,19 @@ class DualObjective(Objective):
         return share * losses.sum() / len(micro_batch.batch)
 
     def compare(self, texts: Sequences, labels: Sequences, vectors_CD: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The texts' vectors, and their cosine with each label's: its embedding, unless `vectors_CD` is given."""
+        """Return the texts' vectors, and their cosines with the labels' embeddings or else with `vectors_CD`."""
         texts_BD = self.run(texts)
         labels_CD = self.run(labels) if vectors_CD is None else vectors_CD
         with torch.autocast(self.device.type, enabled=False):
             return texts_BD, texts_BD @ labels_CD.T
 
     def _only_labels(self, examples: Sequence[Example]) -> Tensor:
+        """Return each example's one label, or -1 if it has none or its data is multi-label."""
         labels = [-1 if self.space.multi_label[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
         return torch.tensor(labels, device=self.device)
 
     def _remember(self, batch: Sequence[Example], step: int, indices: list[int], vectors: Tensor) -> None:
-        """Every worker remembers the whole batch, so that their number does not change the result."""
+        """Add the whole batch to every worker's memory bank, so that their number does not change the result."""
         if step == self.remembered_step:  # a step that ran out of memory is repeated by this worker alone
             return
         whole = vectors.new_zeros(len(batch), vectors.shape[1])
@@ -127,7 +135,7 @@ class DualObjective(Objective):
         self.remembered_step = step
 
     def _neighbour_loss(self, examples: Sequence[Example], texts_BD: Tensor) -> Tensor:
-        """Cross-entropy over the remembered examples of the same dataset, where those with the same label are right."""
+        """Return the supervised contrastive loss against the remembered examples of the same dataset."""
         datasets = np.array([example.dataset for example in examples])
         first, beyond = (
             torch.tensor(self.space.starts[at], device=self.device)[:, None] for at in (datasets, datasets + 1)
@@ -140,7 +148,7 @@ class DualObjective(Objective):
 
     @torch.no_grad()
     def label_vectors(self) -> tuple[dict[str, int], Tensor]:
-        """For each distinct wording its row, and the rows: halfway from its embedding to its examples' mean."""
+        """Return each distinct wording's row, and the rows: halfway from its embedding to its examples' centroid."""
         rows = {wording: row for row, wording in enumerate(dict.fromkeys(self.space.wordings))}
         row_of_label = torch.tensor([rows[wording] for wording in self.space.wordings], device=self.device)
         named = self.run(self.prompter.labels(list(rows)))
@@ -149,12 +157,14 @@ class DualObjective(Objective):
         return rows, nn.functional.normalize(named + nn.functional.normalize(sums))
 
     def scorer(self, dataset: int) -> Callable[[Sequence[str]], Tensor]:
+        """Return a function from texts to their logits for a dataset's labels, by the learnt label vectors."""
         rows, vectors = self.label_vectors()
         own = self.space.of_dataset(dataset)
         learnt = vectors[[rows[self.space.wordings[label]] for label in own]]
         return lambda texts: self.head(self.compare(self.prompter.texts(texts)[0], self.labels.take(own), learnt)[1])
 
     def card(self) -> ModelCard:
+        """Return the model's card, with the learnt head and the taught wordings."""
         card = self.network.card
         return replace(
             card,
@@ -166,5 +176,6 @@ class DualObjective(Objective):
         )
 
     def save(self, folder: Path) -> None:
+        """Save the model with its label vectors."""
         super().save(folder)
         save_file({"vectors": self.label_vectors()[1].cpu()}, folder / LABEL_VECTORS_FILE)

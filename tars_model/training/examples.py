@@ -1,4 +1,4 @@
-"""Training data, and the labels that it refers to."""
+"""Describe training examples, and the labels that they refer to."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ EXAMPLE_SCHEMA = pa.schema(
 
 
 class Example(NamedTuple):
+    """One text to train on, with its labels."""
+
     # Unique among a run's training examples.
     row: int
     dataset: int
@@ -34,6 +36,7 @@ class Example(NamedTuple):
 
     @classmethod
     def all_of(cls, table: pa.Table) -> list[Example]:
+        """Return the rows of a table that has EXAMPLE_SCHEMA."""
         return [cls(**row) for row in table.to_pylist()]
 
 
@@ -47,10 +50,12 @@ class LabelSpace:
 
     @cached_property
     def wordings(self) -> list[str]:
+        """Return what the model reads for each label of each catalog."""
         return [wording for catalog in self.catalogs for wording in catalog.wordings(self.template)]
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """Return the number of each catalog's first label, and last the number of labels in all."""
         return np.concatenate([[0], np.cumsum([len(catalog) for catalog in self.catalogs])])
 
     @cached_property
@@ -60,13 +65,15 @@ class LabelSpace:
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
     def of_dataset(self, dataset: int) -> np.ndarray:
+        """Return the numbers of a dataset's labels."""
         return np.arange(self.starts[dataset], self.starts[dataset + 1])
 
     def true(self, example: Example) -> np.ndarray:
+        """Return the numbers of an example's true labels."""
         return self.starts[example.dataset] + np.array(example.labels, np.int64)
 
     def rivals(self, example: Example) -> np.ndarray:
-        """The labels that the example says anything about: those in its tasks, and in a tree not under its own."""
+        """Return the labels that an example can judge: those of its tasks, and in a tree none under its own."""
         labels = self.of_dataset(example.dataset)
         if tree := self.catalogs[example.dataset].tree:
             return np.delete(labels, tree.below(example.labels))
@@ -74,7 +81,7 @@ class LabelSpace:
 
 
 def target_matrix(examples: Sequence[Example], labels: int) -> np.ndarray:
-    """A row for each example of one dataset."""
+    """Return the targets of one dataset's examples, as a matrix of examples × labels."""
     targets = np.zeros((len(examples), labels), np.float32)
     for row, example in enumerate(examples):
         targets[row, example.labels] = example.targets

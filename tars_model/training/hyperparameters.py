@@ -1,23 +1,22 @@
-"""Training settings, with defaults that follow from the amount of data and the size of the model."""
-
-from __future__ import annotations
+"""Choose training settings, with defaults that follow from the amount of data and the size of the model."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from pkgutil import resolve_name
+from typing import Any, Literal
 
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.foreign import read_json
-
-if TYPE_CHECKING:
-    from tars_model.training.objective import ObjectiveMaker
 
 REFERENCE_WIDTH = 384
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperparameters:
+    """The settings of one training run, with every default filled in."""
+
     architecture: str
     epochs: int
     steps: int
@@ -34,7 +33,7 @@ class Hyperparameters:
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults:
-    """What suits one kind of model, on one amount of data."""
+    """The settings that suit one kind of model on one amount of data."""
 
     batch_size: int
     # Small sets are repeated until so many examples have been seen, up to a point; large ones are seen once.
@@ -48,26 +47,32 @@ class Defaults:
 
 
 class TrainingMethod(ABC):
-    """How a kind of model is trained. Only `objective` imports torch."""
+    """The way in which a kind of model is trained. Only `objective` imports torch."""
 
     architecture: str
     default_base: str
     # Whether it reads each label together with each text.
     reads_pairs: bool
+    # Its `Objective`, as "module:Class", so that torch is imported only to train.
+    objective_class: str
+
+    def objective(self) -> Callable[..., Any]:
+        """Import and return what makes the training objective."""
+        return resolve_name(self.objective_class)
 
     @abstractmethod
-    def objective(self) -> ObjectiveMaker: ...
-
-    @abstractmethod
-    def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults: ...
+    def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        """Return the settings that suit this base model and so many rows."""
 
     def check_options(self, has_prompts: bool, has_layers: bool) -> None:  # noqa: B027
-        """Refuses those that mean nothing to it."""
+        """Refuse the options that mean nothing to this kind of model."""
 
     def passes_per_text(self, labels: int) -> int:
+        """Return how often the model reads a text to score it against so many labels."""
         return labels if self.reads_pairs else 1
 
     def template_for(self, base: Checkpoint) -> str:
+        """Return the base model's template if it is of this kind already, and otherwise the bare name."""
         return base.card.template if base.card.kind == self.architecture else "{}"
 
     def choose_hyperparameters(
@@ -83,6 +88,7 @@ class TrainingMethod(ABC):
         layers: int | None = None,
         student: bool = False,
     ) -> Hyperparameters:
+        """Return the given settings, with a default for each that is None."""
         defaults = self.defaults(base, rows, student)
         batch_size = min(rows, batch_size or defaults.batch_size)
         usual_epochs = min(defaults.most_epochs, round(defaults.examples_seen / rows))

@@ -1,4 +1,4 @@
-"""Optimiser steps, and the state that lets them carry on exactly where they stopped."""
+"""Take optimiser steps, and save the state that lets them carry on exactly where they stopped."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,7 @@ SMALLEST_TOKEN_BUDGET = 32
 
 
 def mixed_precision_type(device: torch.device, dtype: Dtype = "auto") -> torch.dtype | None:
+    """Return the type that mixed precision computes in, or None for float32 throughout."""
     if dtype != "auto":
         return None if dtype in ("float32", "int8") else getattr(torch, dtype)
     if device.type != "cuda":
@@ -34,6 +35,7 @@ def mixed_precision_type(device: torch.device, dtype: Dtype = "auto") -> torch.d
 
 @contextmanager
 def explaining_lack_of_memory() -> Iterator[None]:
+    """Turn torch's out-of-memory error into one that says what to lower."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -44,6 +46,8 @@ def explaining_lack_of_memory() -> Iterator[None]:
 
 
 class Learner:
+    """A training objective with its optimiser."""
+
     def __init__(
         self,
         objective: ObjectiveMaker,
@@ -68,14 +72,16 @@ class Learner:
         self.scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
 
     def rate_factor(self, step: int) -> float:
-        """A short warm-up, then a straight line down. It depends on the step alone, so it has no state to save."""
-        warm_up = math.ceil(WARM_UP_SHARE * self.hyperparameters.steps)
-        return min(
-            (step + 1) / warm_up, (self.hyperparameters.steps - step) / max(1, self.hyperparameters.steps - warm_up)
-        )
+        """Return a step's share of the peak learning rate: a short warm-up, then a linear decay."""
+        steps = self.hyperparameters.steps
+        warm_up = math.ceil(WARM_UP_SHARE * steps)
+        return min((step + 1) / warm_up, (steps - step) / max(1, steps - warm_up))
 
     def step(self, batch: Sequence[Example], step: int) -> float:
-        """Learn from one global batch. Gives its loss, the same on every worker, and NaN if training has diverged."""
+        """Learn from one global batch, and return its loss.
+
+        That is the same on every worker, and NaN if training has diverged.
+        """
         for group, peak in zip(self.optimiser.param_groups, self.peak_rates, strict=True):
             group["lr"] = peak * self.rate_factor(step)
         self.objective.train()
@@ -105,7 +111,7 @@ class Learner:
 
     @without_cudnn_attention()
     def _backward(self, batch: Sequence[Example], step: int) -> torch.Tensor:
-        """Leaves the gradient of this worker's share of the loss, and gives that share."""
+        """Compute the gradient of this worker's share of the loss, and return that share."""
         rank, _ = rank_and_workers()
         torch.manual_seed(np.random.SeedSequence([self.hyperparameters.seed, step, rank]).generate_state(1)[0])
         total = torch.zeros((), device=self.device)
@@ -117,7 +123,11 @@ class Learner:
         return total
 
     def _sum_gradients(self) -> None:
-        """Not during the backward pass, as DistributedDataParallel would: no worker could then repeat one alone."""
+        """Sum the gradients over the workers.
+
+        DistributedDataParallel does so during the backward pass, and no worker could then repeat a pass alone after
+        running out of memory.
+        """
         if rank_and_workers()[1] == 1:
             return
         gradients = [parameter.grad for parameter in self.objective.parameters() if parameter.grad is not None]
@@ -126,7 +136,7 @@ class Learner:
 
     @contextmanager
     def blended(self) -> Iterator[None]:
-        """Inside the block, the weights are those to validate and save: partly back at the base model's."""
+        """Move the weights partly back to the base model's for the length of a block, to validate or save them."""
         trained = {parameter: parameter.detach().to("cpu", copy=True) for parameter in self.base_weights}
         for parameter, base in self.base_weights.items():
             parameter.detach().lerp_(base.to(self.device), self.hyperparameters.base_share)
@@ -140,6 +150,7 @@ class Learner:
         return dict(self.objective.named_parameters()) | dict(self.objective.named_buffers(recurse=False))
 
     def save_state(self, file: Path) -> None:
+        """Save the weights and the optimiser's state in one safetensors file."""
         tensors = {f"model/{name}": tensor for name, tensor in self._tensors().items()}
         for number, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
@@ -147,6 +158,7 @@ class Learner:
         save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file)
 
     def load_state(self, file: Path) -> None:
+        """Restore what `save_state` saved."""
         stored = load_file(file)
         state = self.optimiser.state_dict()
         with torch.no_grad():

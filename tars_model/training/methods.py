@@ -1,19 +1,14 @@
-"""How pair, dual and split models are trained."""
+"""Define how pair, dual and split models are trained."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
 from tars_model.checkpoints.foreign import read_json
 from tars_model.errors import InputError
 from tars_model.training.hyperparameters import Defaults, TrainingMethod
-
-if TYPE_CHECKING:
-    from tars_model.training.objective import ObjectiveMaker
 
 FEW_ROWS = 2000
 BASE_SHARE = 0.2
@@ -23,16 +18,15 @@ SPLIT_MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert")
 
 
 class PairTraining(TrainingMethod):
+    """The training of a model that reads each label together with the text."""
+
     architecture = "pair"
     default_base = DEFAULT_PAIR_MODEL
     reads_pairs = True
-
-    def objective(self) -> ObjectiveMaker:
-        from tars_model.training.pair import PairObjective
-
-        return PairObjective
+    objective_class = "tars_model.training.pair:PairObjective"
 
     def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        """Return settings with more steps for a new head, and fewer negatives for many rows."""
         has_head = base.card.pair is not None
         return Defaults(
             batch_size=_by_rows(rows, {200_000: 128, 20_000: 32, FEW_ROWS: 16, 0: 8}),
@@ -46,6 +40,7 @@ class PairTraining(TrainingMethod):
         )
 
     def check_options(self, has_prompts: bool, has_layers: bool) -> None:
+        """Refuse prompts and `--layers`, which are for dual models."""
         if has_prompts:
             raise InputError(
                 "--text-prompt and --label-prompt are for dual models. Add --architecture dual, or use --template."
@@ -55,16 +50,15 @@ class PairTraining(TrainingMethod):
 
 
 class DualTraining(TrainingMethod):
+    """The training of a model that embeds texts and labels apart."""
+
     architecture = "dual"
     default_base = DEFAULT_DUAL_MODEL
     reads_pairs = False
-
-    def objective(self) -> ObjectiveMaker:
-        from tars_model.training.dual import DualObjective
-
-        return DualObjective
+    objective_class = "tars_model.training.dual:DualObjective"
 
     def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        """Return settings with fewer epochs for a student, whose labels are noisy."""
         return Defaults(
             batch_size=_by_rows(rows, {200_000: 128, 200: 32, 0: 16}),
             examples_seen=30_000,
@@ -77,30 +71,30 @@ class DualTraining(TrainingMethod):
 
 @dataclass
 class NeighbourTraining(DualTraining):
-    """A dual model's encoder, from a neighbour of each example's text."""
+    """The contrastive training of a dual model's encoder on pairs of neighbouring texts."""
 
+    objective_class = "tars_model.training.neighbours:NeighbourObjective"
     neighbour_of: Mapping[str, str]
 
-    def objective(self) -> ObjectiveMaker:
-        from tars_model.training.neighbours import NeighbourObjective
-
-        return partial(NeighbourObjective, self.neighbour_of)
+    def objective(self) -> Callable[..., Any]:
+        """Return what makes the contrastive objective for these neighbours."""
+        return partial(super().objective(), self.neighbour_of)
 
     def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        """Return settings for one pass over the pairs."""
         steps = NEIGHBOUR_PAIRS // NEIGHBOUR_BATCH_SIZE
         usual = super().defaults(base, rows, student)
         return replace(usual, batch_size=NEIGHBOUR_BATCH_SIZE, most_epochs=1, fewest_steps=steps)
 
 
 class SplitTraining(DualTraining):
+    """The training of a dual model whose top layer lets each label attend to the text."""
+
     architecture = "split"
-
-    def objective(self) -> ObjectiveMaker:
-        from tars_model.training.split import SplitObjective
-
-        return SplitObjective
+    objective_class = "tars_model.training.split:SplitObjective"
 
     def defaults(self, base: Checkpoint, rows: int, student: bool) -> Defaults:
+        """Return a dual model's settings, or refuse an encoder that cannot be split."""
         model_type = read_json(base.encoder_folder / "config.json").get("model_type")
         if model_type not in SPLIT_MODEL_TYPES:
             raise InputError(

@@ -1,4 +1,4 @@
-"""False labels to train on. Those like the true one teach the most."""
+"""Sample hard negatives: false labels that are like the true one teach the most."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ TEMPERATURE = 0.4
 
 
 class SimilarLabels:
+    """A unit vector for each label, by which similar labels are drawn more often."""
+
     def __init__(self, vectors: np.ndarray) -> None:
         # Centring removes what all labels share, such as the words of the template.
         centred = vectors - vectors.mean(axis=0)
@@ -15,11 +17,12 @@ class SimilarLabels:
 
     @classmethod
     def by_tokens(cls, labels: TokenLists, token_vectors: np.ndarray) -> "SimilarLabels":
+        """Take each label's vector to be the mean of its tokens' vectors."""
         spans = zip(labels.starts, labels.lengths, strict=True)
         return cls(np.stack([token_vectors[labels.ids[at : at + n]].sum(axis=0) / max(1, n) for at, n in spans]))
 
     def draw(self, true: np.ndarray, false: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-        """Up to `count` of `false`, without replacement. Any of them can be drawn."""
+        """Draw up to `count` of `false` without replacement, favouring those that are like a true label."""
         if count >= len(false):
             return false
         closeness = (self.vectors[false] @ self.vectors[true].T).max(axis=1) if len(true) else 0

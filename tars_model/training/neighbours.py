@@ -1,4 +1,4 @@
-"""Training without labels: an encoder learns to put each text nearer to one of its neighbours than to other texts."""
+"""Train an encoder without labels, to put each text nearer to one of its neighbours than to other texts."""
 
 from collections.abc import Mapping
 
@@ -13,12 +13,15 @@ from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.objective import rank_and_workers
 
 SHARPNESS = 20
-# Or the words that two neighbours share would be all that it looks at.
+# Some words are dropped, so that the encoder cannot rely only on those that two neighbours share.
 DROPPED_WORDS = 0.15
 
 
 class NeighbourObjective(DualObjective):
-    """An example's labels are guesses. They only keep texts that may belong together from being pushed apart."""
+    """A contrastive loss over pairs of neighbours.
+
+    An example's labels are pseudo-labels, which only keep texts that may belong together from being pushed apart.
+    """
 
     def __init__(
         self, neighbour_of: Mapping[str, str], base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters
@@ -27,6 +30,7 @@ class NeighbourObjective(DualObjective):
         self.neighbour_of = neighbour_of
 
     def forward(self, micro_batch: DualMicroBatch) -> Tensor:
+        """Return this worker's share of the contrastive loss, with the batch's other texts as negatives."""
         examples = micro_batch.batch
         generator = np.random.default_rng([self.hyperparameters.seed, micro_batch.step])
         texts = [example.text for example in examples]
@@ -46,5 +50,6 @@ class NeighbourObjective(DualObjective):
 
 
 def with_words_dropped(text: str, generator: np.random.Generator) -> str:
+    """Return the text with some words left out at random, but never all."""
     kept = [word for word in text.split() if generator.random() > DROPPED_WORDS]
     return " ".join(kept) or text

@@ -1,4 +1,4 @@
-"""What the pair and dual models each give the training loop."""
+"""Define what each kind of model gives the training loop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -26,22 +26,25 @@ from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.hyperparameters import Hyperparameters
 
 TOKEN_BUDGETS = {"cpu": 2048, "cuda": 8192}
-# Packed, padding costs only attention, which is less than each further batch's gradient for the whole vocabulary.
+# A packed batch may mix very different lengths: its padding costs only attention, whereas each further batch
+# costs a gradient for the whole vocabulary.
 PACKED_SHORTEST_SHARE = 0.25
 
 
 def rank_and_workers() -> tuple[int, int]:
+    """Return this worker's rank and the number of workers, which are 0 and 1 outside a process group."""
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
 def summed_over_workers(values: Tensor) -> Tensor:
+    """Add up a tensor over all workers, in place, and return it."""
     if rank_and_workers()[1] > 1:
         dist.all_reduce(values)
     return values
 
 
 class Objective(nn.Module, ABC):
-    """Calling it with one of its `micro_batches` gives that piece's share of the batch's loss."""
+    """A network with its loss. Calling it with one of its `micro_batches` gives that piece's share of the loss."""
 
     network: Network
 
@@ -56,29 +59,37 @@ class Objective(nn.Module, ABC):
         torch.manual_seed(hyperparameters.seed)  # for a new head
 
     def adopt(self, network: Network) -> None:
+        """Take the network to train, and have it pack its batches if it can."""
         self.network = network
         network.packs = lean_bert.supports(network.model.config)
 
     @property
     def device(self) -> torch.device:
+        """Return the device that the weights are on."""
         return next(self.parameters()).device
 
     @property
     def token_budget(self) -> int:
+        """Return the most tokens that one pass may hold."""
         return TOKEN_BUDGETS[self.device.type] >> self.halvings
 
     @abstractmethod
     def micro_batches(self, batch: Sequence[Example], step: int) -> list[Any]:
-        """This worker's work for a step, in pieces that each fit in memory. Never empty, or the others would wait."""
+        """Return this worker's work for a step, in pieces that fit in memory.
+
+        There is always one, or the other workers would wait for it.
+        """
 
     @abstractmethod
     def scorer(self, dataset: int) -> Any:
-        """A function from texts to their logits for a dataset's labels, valid until the next step."""
+        """Return a function from texts to their logits for a dataset's labels, valid until the next step."""
 
     @abstractmethod
-    def card(self) -> ModelCard: ...
+    def card(self) -> ModelCard:
+        """Return the card of the model as it is now."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        """Return the optimiser's groups. Biases and norms have no weight decay."""
         trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         return [
             {"params": [parameter for parameter in trained if parameter.ndim > 1]},
@@ -86,11 +97,12 @@ class Objective(nn.Module, ABC):
         ]
 
     def plan(self, sequences: Sequences, shortest_share: float = SHORTEST_SHARE) -> Iterator[np.ndarray]:
+        """Yield the rows of each pass, grouped by length within the token budget."""
         packs = self.network.packs and self.network.lean is None
         return sequences.plan(self.token_budget, PACKED_SHORTEST_SHARE if packs else shortest_share)
 
     def run(self, sequences: Sequences, forward: Callable[..., Tensor] | None = None) -> Tensor:
-        """The outputs of the network, or of `forward`, in the order of the sequences."""
+        """Return the outputs of the network, or of `forward`, in the order of the sequences."""
         batches = list(self.plan(sequences))
         forward = forward or self.network
         if self.halvings and torch.is_grad_enabled():
@@ -100,7 +112,7 @@ class Objective(nn.Module, ABC):
         return outputs[np.argsort(np.concatenate(batches))]
 
     def save(self, folder: Path) -> None:
-        """A self-contained model folder."""
+        """Save a self-contained model folder."""
         card = self.card()
         folder.mkdir(parents=True)
         self.network.save_weights(folder)

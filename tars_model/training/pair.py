@@ -1,4 +1,4 @@
-"""TARS training: cross-entropy over True and False, for an example's true labels and some false ones."""
+"""Train a pair model as TARS does: cross-entropy over True and False, for true labels and some false ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from tars_model.training.objective import Objective, rank_and_workers
 
 
 class ExamplePairs(NamedTuple):
-    """One example's pairs."""
+    """The labels that one example is paired with, their targets, and the correction for sampling them."""
 
     labels: np.ndarray
     targets: np.ndarray
@@ -28,6 +28,8 @@ class ExamplePairs(NamedTuple):
 
 
 class PairMicroBatch(NamedTuple):
+    """The pairs of one pass, as rows of the step's sequences."""
+
     sequences: Sequences
     rows: np.ndarray
     targets: np.ndarray
@@ -36,6 +38,8 @@ class PairMicroBatch(NamedTuple):
 
 
 class PairObjective(Objective):
+    """The loss of a pair model."""
+
     network: PairNetwork
 
     def __init__(self, base: Checkpoint, space: LabelSpace, hyperparameters: Hyperparameters) -> None:
@@ -46,7 +50,7 @@ class PairObjective(Objective):
         self.similar = SimilarLabels.by_tokens(self.labels, token_vectors)
 
     def pairs_of(self, example: Example, step: int) -> ExamplePairs:
-        """The same on any worker."""
+        """Return an example's true labels and a sample of false ones, which is the same on any worker."""
         true = self.space.true(example)
         false = drawn = np.setdiff1d(self.space.rivals(example), true)
         if self.hyperparameters.negatives != "all":
@@ -60,6 +64,7 @@ class PairObjective(Objective):
         )
 
     def micro_batches(self, batch: Sequence[Example], step: int) -> list[PairMicroBatch]:
+        """Pair this worker's examples with their labels, and group the pairs by length."""
         rank, workers = rank_and_workers()
         everyone = [self.pairs_of(example, step) for example in batch]
         # A worker left without an example takes one at no weight, to join in the exchange of gradients.
@@ -81,6 +86,7 @@ class PairObjective(Objective):
         return self.tokeniser.pairs(tokens, self.labels.take(labels), self.network.head.label_first)[0]
 
     def forward(self, micro_batch: PairMicroBatch) -> Tensor:
+        """Return the pairs' share of the batch's binary cross-entropy."""
         logits = self.network(*to_tensors(micro_batch.sequences.batch(micro_batch.rows), self.device))
         targets, shifts = (torch.as_tensor(values).to(logits) for values in (micro_batch.targets, micro_batch.shifts))
         return micro_batch.weight * nn.functional.binary_cross_entropy_with_logits(
@@ -88,6 +94,7 @@ class PairObjective(Objective):
         )
 
     def scorer(self, dataset: int) -> Callable[[Sequence[str]], Tensor]:
+        """Return a function that scores texts against every label of a dataset, by the lean pass."""
         labels = self.space.of_dataset(dataset)
 
         def logits(texts: Sequence[str]) -> Tensor:
@@ -101,6 +108,7 @@ class PairObjective(Objective):
         return logits
 
     def card(self) -> ModelCard:
+        """Return the model's card, with the taught wordings added to its earlier ones."""
         card = self.network.card
         taught = tuple(dict.fromkeys([*card.taught, *self.space.wordings]))
         return replace(card, template=self.space.template, max_length=self.tokeniser.max_length, taught=taught)

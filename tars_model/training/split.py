@@ -1,4 +1,4 @@
-"""A split model trains as a dual one does, with the top layer's correction added to each cosine."""
+"""Train a split model as a dual one, with the top layer's correction added to each cosine."""
 
 from functools import partial
 
@@ -12,14 +12,18 @@ from tars_model.training.dual import DualObjective
 
 
 class SplitObjective(DualObjective):
+    """The loss of a split model."""
+
     network_class = SplitNetwork
     network: SplitNetwork
 
     def adopt(self, network: Network) -> None:
+        """Take the network to train, which cannot pack its batches."""
         super().adopt(network)
         network.packs = False
 
     def compare(self, texts: Sequences, labels: Sequences, vectors_CD: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the texts' vectors, and their corrected cosines with the labels."""
         summaries_CS = self.run(labels, self.network.summarise_labels)
         outputs = self.run(texts, partial(self.network.read_against, summaries_CS))
         width = outputs.shape[1] - len(summaries_CS)

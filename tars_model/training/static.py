@@ -1,4 +1,4 @@
-"""Fits a static student to the scores of a dual one, starting from that model's vector for each token."""
+"""Fit a static student to the scores of a dual one, starting from that model's vector for each token."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +29,8 @@ WIDTH_PER_LABEL = 3
 
 
 class DualTeacher(NamedTuple):
+    """The parts of a dual model that a static student starts from."""
+
     tokeniser: Tokeniser
     engine: Engine
     taught: tuple[str, ...]
@@ -37,7 +39,7 @@ class DualTeacher(NamedTuple):
 
 
 def fit_static(dual: DualTeacher, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path) -> None:
-    """Saves the student in `folder`."""
+    """Train a static student on the examples, and save it in `folder`."""
     tokeniser = dual.tokeniser
     taught = dual.taught
     tokens = tokeniser.encode([example.text for example in examples]).cut(tokeniser.max_length)
@@ -93,7 +95,7 @@ def fit_static(dual: DualTeacher, examples: Sequence[Example], space: LabelSpace
 
 
 def _token_vectors(dual: DualTeacher, corpus: TokenLists) -> torch.Tensor:
-    """What the dual model makes of each token alone, less what all share, and shorter for common tokens."""
+    """Return the dual model's vector for each token alone, centred, and weighted down for common tokens."""
     size = dual.tokeniser.backend.get_vocab_size()
     every = np.arange(size)
     vectors = dual.engine.run(dual.tokeniser.singles(TokenLists(every, every, np.ones(size, np.int64)))[0])
@@ -104,7 +106,7 @@ def _token_vectors(dual: DualTeacher, corpus: TokenLists) -> torch.Tensor:
 
 
 def _narrow_basis(token_vectors: torch.Tensor, corpus: TokenLists, label_vectors: np.ndarray) -> torch.Tensor:
-    """Orthonormal columns: the labels' own directions, and then those in which the corpus's tokens differ most."""
+    """Return orthonormal columns: the labels' own directions, then the principal ones of the corpus's tokens."""
     width = max(NARROWEST, WIDTH_PER_LABEL * len(label_vectors))
     if width >= token_vectors.shape[1]:
         return torch.eye(token_vectors.shape[1])

@@ -1,4 +1,4 @@
-"""Scores held-out examples with the decision rule of production. Workers share the rows, and none is dropped."""
+"""Score held-out examples with the decision rule of production. Workers share the rows, and none is dropped."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,7 +31,7 @@ ANSWER_SCHEMA = pa.schema(
 @torch.no_grad()
 @without_cudnn_attention()
 def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Table:
-    """A row of ANSWER_SCHEMA for each example, on every worker."""
+    """Return a row of ANSWER_SCHEMA for each example. Every worker gets all rows."""
     rank, workers = rank_and_workers()
     space = objective.space
     tables = [ANSWER_SCHEMA.empty_table()]
@@ -46,7 +46,7 @@ def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Tab
             for examples in (mine[start : start + size] for start in range(0, len(mine), size)):
                 table = _answers(examples, scorers[dataset]([e.text for e in examples]).cpu(), decider)
                 detailed = max(0, DETAILED_ROWS // workers - seen[dataset])
-                seen[dataset] = seen[dataset] + len(table)
+                seen[dataset] += len(table)
                 tables += [table.slice(0, detailed), _without_details(table.slice(detailed))]
     everyone: list[Any] = [pa.concat_tables(tables)] * workers
     if workers > 1:
@@ -73,7 +73,10 @@ def _without_details(answers: pa.Table) -> pa.Table:
 
 
 def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
-    """Means over the datasets. `score` is accuracy, or micro F1 for multi-label data; `loss` is per pair."""
+    """Return the figures, averaged over the datasets.
+
+    `score` is accuracy, or micro F1 for multi-label data, and `loss` is for one pair.
+    """
     figures = []
     for dataset, catalog in enumerate(space.catalogs):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
@@ -88,4 +91,5 @@ def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
 
 
 def validate(objective: Objective, batches: Iterable[Sequence[Example]]) -> dict[str, float]:
+    """Score the examples, and return their figures."""
     return summarise(answer(objective, batches), objective.space)

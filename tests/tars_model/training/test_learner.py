@@ -117,7 +117,8 @@ def test_sampled_negatives_favour_similar_labels_without_excluding_any():
 def test_a_dual_step_embeds_a_bounded_share_of_thousands_of_labels(encoder):
     learner = learner_for(encoder, "dual", [[*LABELS, *(f"x{number}" for number in range(3000))]])
     [micro_batch] = learner.objective.micro_batches(EXAMPLES, 0)
-    assert (len(micro_batch.candidates), micro_batch.stands_for.sum()) == (3 + 256, pytest.approx(3003))
+    assert len(micro_batch.candidates) == 3 + 256
+    assert micro_batch.stands_for.sum() == pytest.approx(3003)
     assert np.isfinite(learner.step(EXAMPLES, 0))
 
 
