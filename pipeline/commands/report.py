@@ -1,6 +1,4 @@
-"""`tars report`."""
-
-from __future__ import annotations
+"""`tars report` describes an output folder on one page, and picks documents for a person to review."""
 
 import logging
 import time
@@ -28,6 +26,8 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class ReportResult(Result):
+    """The result of `tars report`: the output's counts, and the files that were written."""
+
     output: str | None
     documents: int
     labels: dict[str, int]
@@ -44,6 +44,7 @@ class ReportResult(Result):
 
 
 def run_report(settings: ReportSettings) -> ReportResult:
+    """Read an output a part at a time, and write its page, its review file, or both."""
     output = StoredOutput(settings.folder)
     other = settings.against and StoredOutput(settings.against)
     if settings.output:
@@ -52,9 +53,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
         check_result_file(settings.review, "review file", output.input_files)
     choice = _review_choice(settings, len(output.decider.catalog)) if settings.review else None
     statistics = ScoreStatistics(output.decider, choice.picker if choice else None)
-    comparison = None
-    if other:
-        comparison = Comparison(output, other)
+    comparison = Comparison(output, other) if other else None
     with Progress("documents", output.documents) as progress:
         began = time.monotonic()
         for unit, tags in output:
@@ -85,9 +84,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
         statuses={name: count for name, count in zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True) if count},
         unlabelled=statistics.unlabelled,
         never_chosen=[ids[position] for position in statistics.never_chosen],
-        together=[
-            (ids[cooccurrences.first], ids[cooccurrences.second]) for cooccurrences in statistics.cooccurrences()
-        ],
+        together=[(ids[pair.first], ids[pair.second]) for pair in statistics.cooccurrences()],
         missing_files=found.missing,
         drift=drift,
         review=str(settings.review) if settings.review else None,
@@ -106,6 +103,7 @@ def _review_choice(settings: ReportSettings, labels: int) -> ReviewChoice:
 def _write_review(
     settings: ReportSettings, output: StoredOutput, choice: ReviewChoice | None, found: FoundTexts
 ) -> int:
+    """Write the review file, if one is asked for, and return its number of rows."""
     if not (choice and settings.review):
         return 0
     picks = choice.choose(found.texts)
@@ -142,8 +140,9 @@ def _notices(output: StoredOutput, other: StoredOutput | None, found: FoundTexts
 
 
 def _facts(output: StoredOutput) -> dict[str, str]:
+    """Return the page's table of how the output was made."""
     manifest = output.manifest
-    settings = output.manifest.settings
+    settings = manifest.settings
     facts = describe_scoring(manifest.model, output.decider, settings["template"])
     if manifest.shortlist_model:
         facts["Shortlist"] = f"{counted(settings['shortlist'], 'label')}, picked by {manifest.shortlist_model}"

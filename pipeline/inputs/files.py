@@ -164,6 +164,7 @@ class FileSource(Source):
 
 
 def _full_name(path: StoragePath) -> str:
+    """Return a path that starts with /, for a file in any storage."""
     return path.path if path.is_local else f"/{path.scheme}/{path.path}"
 
 

@@ -17,17 +17,16 @@ from tars_model.errors import InputError, listing
 from tars_model.tables.formats import FORMAT_NAMES, FORMATS
 from tars_model.tables.text_files import suffix_of
 
-# Their folders also hold files whose rows have been deleted or replaced.
-_TABLE_FORMATS = {
-    "Delta Lake": re.compile(r"/_delta_log(/|$)"),
-    "Hudi": re.compile(r"/\.hoodie(/|$)"),
-    "Iceberg": re.compile(r"/metadata/[^/]+\.metadata\.json(\.gz)?$"),
-}
-_TABLE_REMEDIES = {
-    "Delta Lake": "Give that folder itself, ending with /, and it is read through its log.",
-    "Hudi": "Export its present rows to Parquet, and give that.",
-    "Iceberg": "Give it as iceberg:NAMESPACE.TABLE, or give the newest .metadata.json file in its folder metadata.",
-}
+# The name, a mark in a path, and the remedy, for each format whose folders also hold deleted and replaced rows.
+_TABLE_FORMATS = [
+    ("Delta Lake", r"/_delta_log(/|$)", "Give that folder itself, ending with /, and it is read through its log."),
+    ("Hudi", r"/\.hoodie(/|$)", "Export its present rows to Parquet, and give that."),
+    (
+        "Iceberg",
+        r"/metadata/[^/]+\.metadata\.json(\.gz)?$",
+        "Give it as iceberg:NAMESPACE.TABLE, or give the newest .metadata.json file in its folder metadata.",
+    ),
+]
 _VECTORS_FILE = re.compile(r"rows-\d{12}-\d{12}\.parquet")
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?:ing)?(?![a-z])")
 
@@ -39,9 +38,13 @@ def search(path: StoragePath, is_folder: bool, scope: Scope) -> tuple[StoragePat
     fixed_parts = takewhile(lambda part: not glob.has_magic(part), path.path.split("/"))
     root = path if is_folder else path.at("/".join(fixed_parts) or "/")
     with reading_from(path):
-        listed = _everything_in(root) if is_folder or not path.is_local else _local_matches(path)
-    pattern = _below(root, path.path)
-    entries = [e for e in listed if is_folder or path.is_local or _starts_with(_below(root, e.location.path), pattern)]
+        if path.is_local:
+            starts = [path.path] if is_folder else glob.glob(path.path, recursive=True)
+            listed = entries = [entry for start in starts for entry in _walk(start, set())]
+        else:
+            listed = root.entries(recursive=True)
+            pattern = [] if is_folder else _below(root, path.path)
+            entries = [entry for entry in listed if _starts_with(_below(root, entry.location.path), pattern)]
     skipped = [other.real for other in [scope.output, *scope.left_out] if other] + _our_folders(root, listed)
     visible = (e for e in entries if not e.is_folder and not any(map(is_hidden, _below(root, e.location.path))))
     found: dict[StoragePath, Entry] = {}
@@ -78,14 +81,11 @@ def _our_folders(root: StoragePath, listed: Iterable[Entry]) -> list[StoragePath
 
 
 def _refuse_table_formats(entries: Iterable[Entry], folders_read: Collection[StoragePath]) -> None:
-    for entry, (name, marker) in product(entries, _TABLE_FORMATS.items()):
-        match = marker.search(entry.location.path)
+    for entry, (name, marker, remedy) in product(entries, _TABLE_FORMATS):
+        match = re.search(marker, entry.location.path)
         table = match and entry.location.at(entry.location.path[: match.start()])
         if table and any(map(table.holds, folders_read)):
-            raise InputError(
-                f"{table} is a table of {name}, whose files also hold deleted and replaced rows. "
-                + _TABLE_REMEDIES[name]
-            )
+            raise InputError(f"{table} is a table of {name}, whose files also hold deleted and replaced rows. {remedy}")
 
 
 def _above_partitions(folder: StoragePath) -> StoragePath:
@@ -119,10 +119,6 @@ def _refuse_several_splits(root: StoragePath, entries: Iterable[Entry]) -> None:
         )
 
 
-def _everything_in(folder: StoragePath) -> list[Entry]:
-    return list(_walk(folder.path, set())) if folder.is_local else folder.entries(recursive=True)
-
-
 def _walk(path: str, seen: set[str]) -> Iterator[Entry]:
     """List the files under a local path. Links are followed, and a hidden folder is listed but not entered."""
     if not os.path.isdir(path):
@@ -137,10 +133,6 @@ def _walk(path: str, seen: set[str]) -> Iterator[Entry]:
         for name in names:
             inner = os.path.join(path, name)
             yield from [Entry(StoragePath(inner), True, 0, 0)] if is_hidden(name) else _walk(inner, seen)
-
-
-def _local_matches(pattern: StoragePath) -> list[Entry]:
-    return [entry for path in glob.glob(pattern.path, recursive=True) for entry in _walk(path, set())]
 
 
 def _below(folder: StoragePath, path: str) -> list[str]:

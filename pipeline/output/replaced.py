@@ -1,4 +1,4 @@
-"""Scores that outlive their file, when a Delta or Iceberg table rewrites it.
+"""Find the stored scores of rows that a Delta or Iceberg table has moved to another file.
 
 A delete, an update or a compaction moves unchanged rows into new files. Until the run is complete, the old files' parts
 wait in `_replaced`, where their rows are found by the hashes of their texts.
@@ -20,6 +20,8 @@ SPARSEST = 1000
 
 
 class MovedRows(NamedTuple):
+    """The documents whose scores are in one replaced part."""
+
     part: StoragePath
     # Each one's number in that part, and among the documents that were looked up.
     old_rows: np.ndarray
@@ -27,18 +29,21 @@ class MovedRows(NamedTuple):
 
 
 class ReplacedParts:
+    """An index of the texts in the replaced parts, which is built on first use."""
+
     def __init__(self, parts: Sequence[StoragePath]) -> None:
         self.parts = parts
 
     @cached_property
     def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All digests in order, the place of each among all rows, and each part's first place."""
+        """Return all digests in order, the place of each among all rows, and each part's first place."""
         by_part = in_parallel(_digests_or_none, self.parts)
         digests = np.concatenate(by_part)
         order = np.argsort(digests)
         return digests[order], order, np.cumsum([0, *map(len, by_part)])
 
     def find(self, digests: np.ndarray) -> list[MovedRows]:
+        """Return where the texts with these digests were scored, for each part that is worth reading."""
         if not self.parts or not len(self._index[0]):
             return []
         known, places, starts = self._index

@@ -1,4 +1,4 @@
-"""Work units: ranges of rows of one file, the grain of parallelism, of progress and of resuming."""
+"""Work units are the grain of parallelism, of progress and of resuming."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Unit(NamedTuple):
+    """A unit is a range of rows of one input file."""
+
     # The file's number in the manifest.
     file: int
     start: int
@@ -13,6 +15,7 @@ class Unit(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """Return the number of rows."""
         return self.stop - self.start
 
 
@@ -21,14 +24,14 @@ EMPTY_UNIT = Unit(0, 0, 0)
 
 
 def overlapping(units: Sequence[Unit], other: Unit) -> Sequence[Unit]:
-    """Those of one file's ascending units that share row numbers with `other`."""
+    """Return those of one file's ascending units that share row numbers with `other`."""
     first = bisect_left(units, other.start + 1, key=lambda unit: unit.stop)
     last = bisect_left(units, other.stop, key=lambda unit: unit.start)
     return units[first:last]
 
 
 def unfinished(wanted: Mapping[int, int], finished: Iterable[Unit]) -> list[Unit]:
-    """What the finished units leave of the first `wanted[file]` rows of each file."""
+    """Return the gaps that the finished units leave in the first `wanted[file]` rows of each file."""
     gaps = []
     reached = dict.fromkeys(wanted, 0)
     ends = (Unit(file, rows, rows) for file, rows in wanted.items())

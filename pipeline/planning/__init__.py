@@ -1,1 +1,1 @@
-"""What a scoring run has to do, as pure functions: facts in, a plan out, and nothing read, written or logged."""
+"""Plan a scoring run with pure functions, which read, write and log nothing."""

@@ -1,4 +1,4 @@
-"""A plan's work as units for a pool, and as reads that each bring several units."""
+"""Divide a plan's work into units for the workers, and group the units for the readers."""
 
 import math
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -14,9 +14,9 @@ MOST_PACKED = 256
 
 
 def oversize_parts(outdated: Mapping[Unit, str], most_rows: Mapping[int, int], ample: Container[str]) -> list[Unit]:
-    """An outdated part is replaced whole, unless more work makes it far too long for a unit.
+    """Return the outdated parts that would now take far too long for one unit, and so must be split.
 
-    Splitting it gives up its stored scores, so that is not done where its recipe is among those with `ample` ones.
+    Splitting a part gives up its stored scores, so it is not done where its recipe is among those with `ample` ones.
     """
     return [
         unit for unit, recipe in outdated.items() if recipe not in ample and unit.rows > OVERSIZE * most_rows[unit.file]
@@ -24,7 +24,7 @@ def oversize_parts(outdated: Mapping[Unit, str], most_rows: Mapping[int, int], a
 
 
 def split_units(gaps: Sequence[Unit], most_rows: Mapping[int, int], workers: int) -> list[Unit]:
-    """Units of at most `most_rows[file]`. They shrink toward the end, so that the workers finish together."""
+    """Split gaps into units of at most `most_rows[file]`, smaller toward the end so that workers finish together."""
     remaining = total = sum(gap.rows for gap in gaps)
     units = []
     for gap in gaps:
@@ -41,7 +41,7 @@ def split_units(gaps: Sequence[Unit], most_rows: Mapping[int, int], workers: int
 
 
 def group_reads(units: Sequence[Unit], row_groups: Mapping[int, Sequence[int]]) -> Iterator[list[Unit]]:
-    """Units for one reader each. Reading cannot start inside a row group, so a large group has a single reader."""
+    """Group the units by reader. Reading cannot start inside a row group, so a large group has a single reader."""
     read: list[Unit] = []
     group_ends = np.zeros(0)
     first_group = 0
@@ -60,7 +60,7 @@ def group_reads(units: Sequence[Unit], row_groups: Mapping[int, Sequence[int]]) 
 
 
 def pack_reads(reads: Sequence[list[Unit]], most_rows: Mapping[int, int], workers: int) -> list[list[list[Unit]]]:
-    """Reads of one small unit each are packed together, up to a unit's work, and are scored as one."""
+    """Pack reads of one small unit each together, up to a unit's work, so that they are scored as one."""
     most_reads = min(MOST_PACKED, math.ceil(len(reads) / (4 * workers)))
     packs: list[list[list[Unit]]] = []
     room = 0.0

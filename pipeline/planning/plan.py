@@ -73,10 +73,9 @@ def make_plan(
     binding = stored if any(unit.rows for unit in parts) else None
     changes = _check_stored(binding, parts, recipe, settings, output) if binding else []
     scored = {unit.file for unit in parts if unit.rows and binding}
-    if binding and not settings.prune:
-        for old in binding.inputs:
-            if old.number in scored and old.number in inputs.replaced:
-                _check_replacement(old, inputs.records[old.number])
+    for old in binding.inputs if binding else []:
+        if old.number in scored and old.number in inputs.replaced and not settings.prune:
+            _check_replacement(old, inputs.records[old.number])
     records = _settle_missing(inputs, scored, settings, output)
     missing = inputs.missing & records.keys()
     wanted = _wanted_rows([records[number] for number in sorted(inputs.present)], settings.limit)

@@ -1,4 +1,4 @@
-"""Some documents as a spreadsheet, which a person corrects and `tars adapt` or `tars finetune` reads."""
+"""Write some documents as a spreadsheet, which a person corrects and `tars adapt` or `tars finetune` reads."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ MOST_CELL_CHARACTERS = 16_000
 
 
 def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[DocumentKey, str], name: str) -> bytes:
-    """In the format that `name` ends with. The rows are grouped by label, which makes them quicker to judge."""
+    """Return a review file in the format that `name` ends with. Rows are grouped by label, to be quick to judge."""
     by_label = picks[np.lexsort((picks["key"], picks["label"]))]
     chosen = dict(zip(keys_of(by_label), by_label, strict=True))
     decider = output.decider
@@ -50,8 +50,8 @@ def _cell(value: object) -> str:
 
 def _stored(
     output: StoredOutput, keys: list[DocumentKey]
-) -> Iterator[tuple[DocumentKey, tuple[dict[str, object], list[int]]]]:
-    """Each document's id and kept columns, and its labels."""
+) -> Iterator[tuple[DocumentKey, tuple[dict[str, str], list[int]]]]:
+    """Yield each document's key, with its id and kept columns, and its labels."""
     rows: dict[Unit, list[int]] = {}
     for key in keys:
         unit = output.units[bisect_right(output.units, key, key=lambda unit: unit[:2]) - 1]
@@ -59,4 +59,5 @@ def _stored(
     for unit, own in rows.items():
         chosen = output.tags(unit).chosen
         for row, carried in zip(own, output.carried(unit, own), strict=True):
-            yield (unit.file, row), (carried, chosen.positions[chosen.rows == row - unit.start].tolist())
+            cells = {name: _cell(value) for name, value in carried.items()}  # a kept text may be huge
+            yield (unit.file, row), (cells, chosen.positions[chosen.rows == row - unit.start].tolist())

@@ -111,6 +111,7 @@ class StoredOutput:
 
     @contextmanager
     def _reading(self, unit: Unit) -> Iterator[StoragePath]:
+        """Give a part's path, and explain any sign of damage in reading it."""
         part = self.path / part_name(unit)
         with reading_from(part):
             try:

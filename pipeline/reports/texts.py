@@ -1,4 +1,4 @@
-"""Documents' texts, read again from the inputs of a run."""
+"""Read documents' texts again from the inputs of a run."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,17 +25,20 @@ DocumentKey = tuple[int, int]
 
 @dataclass
 class FoundTexts:
+    """The texts that could be read again, and the files that could not."""
+
     texts: dict[DocumentKey, str] = field(default_factory=dict)
     # The files that are gone or have changed.
     missing: list[str] = field(default_factory=list)
 
 
 def keys_of(picks: np.ndarray) -> list[DocumentKey]:
+    """Return the key of each picked document."""
     return list(zip(picks["file"].tolist(), picks["row"].tolist(), strict=True))
 
 
 def read_texts(output: StoredOutput, lengths: dict[DocumentKey, int], inputs: Sequence[Any]) -> FoundTexts:
-    """Each text up to its length. `inputs` is where to look first, for a corpus that has moved."""
+    """Read some documents' texts, each up to its length. `inputs` is where to look first for a corpus that moved."""
     elsewhere: dict[int, list[Input]] = {}
     for listed in [*list_inputs(inputs, Scope(output=output.path)), *_files_of_tables(output)]:
         elsewhere.setdefault(listed.size, []).append(listed)
@@ -62,7 +65,7 @@ def read_texts(output: StoredOutput, lengths: dict[DocumentKey, int], inputs: Se
 
 
 def _files_of_tables(output: StoredOutput) -> list[Input]:
-    """As each table is now. A file that it has rewritten since counts as missing."""
+    """List the present files of the output's tables. A file that was rewritten since the run counts as missing."""
     files = []
     for snapshot in output.manifest.snapshots:
         with suppress(TarsError):
@@ -73,7 +76,7 @@ def _files_of_tables(output: StoredOutput) -> list[Input]:
 def _find(
     record: InputRecord, output: StoragePath, others: list[Input], request: TableRequest
 ) -> DescribedInput | None:
-    """Only the very file that was scored will do: in any other, a row number means another text."""
+    """Open the very file that was scored, if it can be found. In any other, a row number means another text."""
 
     def is_same(file: Input) -> bool:
         is_untouched = (file.name, file.modified_ns) == (record.name, record.modified_ns)

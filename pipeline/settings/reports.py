@@ -1,3 +1,5 @@
+"""Declare the settings of `tars report` and `tars export`."""
+
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -8,6 +10,8 @@ from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
 
 
 class ReportSettings(Settings):
+    """The settings of `tars report`."""
+
     folder: AnyPath = setting("DIR", default=REQUIRED, kw_only=False, is_argument=True)
     """An output of `tars score`."""
     output: OptionalPath = setting("FILE", default=None, kw_only=False)
@@ -25,26 +29,32 @@ class ReportSettings(Settings):
     inputs: Tables = setting("INPUT", default=[])
     """Where the corpus is, if it has moved. Repeatable. In Python, also the table that was scored."""
     overwrite: bool = False
-    """Replace a review file that exists."""
+    """Replace an earlier review file."""
 
     @model_validator(mode="after")
-    def _has_files(self) -> Self:
+    def _has_files_to_write(self) -> Self:
         if not self.output and not self.review:
             raise ValueError("--output is missing. Give it a file such as report.html, or give --review one.")
         if self.review and (self.review == self.output or not self.review.name.lower().endswith((".csv", ".xlsx"))):
             raise ValueError(
                 f"--review cannot be {self.review}: it must be a file of its own that ends with .csv or .xlsx."
             )
+        if not self.review:
+            self.refuse_ignored("pick", "encoder", "review_rows", because="no review file is written. Add --review")
+        if self.pick != "useful":
+            self.refuse_ignored("encoder", because="only --pick useful finds clusters. Add that")
         return self
 
 
 class ExportSettings(Settings):
+    """The settings of `tars export`."""
+
     folder: AnyPath = setting("DIR", default=REQUIRED, kw_only=False, is_argument=True)
     """An output of `tars score`."""
     output: AnyPath = setting("FILE", default=REQUIRED, kw_only=False)
     """The .csv, .xlsx or .parquet file to write."""
     overwrite: bool = False
-    """Replace a file that exists."""
+    """Replace an earlier export."""
 
     @model_validator(mode="after")
     def _has_known_format(self) -> Self:

@@ -1,1 +1,1 @@
-"""Files on a local or mounted file system, or in an object store."""
+"""Read and write files on a local or mounted file system, or in an object store."""

@@ -1,4 +1,4 @@
-"""Arrow's clients for the local disk, S3 and GCS, with time limits that suit our own retries."""
+"""Make Arrow's clients for the local disk, S3 and GCS, with time limits that suit our own retries."""
 
 from functools import cache
 
@@ -19,7 +19,7 @@ COPY_SECONDS = 500
 
 @cache
 def connect(connection: str) -> pafs.FileSystem:
-    """`connection` is a bucket's URI, or empty for the local disk."""
+    """Return the client for a bucket's URI, or for the local disk if that is empty."""
     if not connection:
         return pafs.LocalFileSystem()
     try:
@@ -30,6 +30,7 @@ def connect(connection: str) -> pafs.FileSystem:
 
 @cache
 def connect_for_copies(connection: str) -> pafs.FileSystem:
+    """Return a client that waits long enough for the store to copy a large object."""
     filesystem = connect(connection)
     # A URI cannot set the limit, so the client is made again from its options. Those leave out the URI's on TLS.
     if not isinstance(filesystem, pafs.S3FileSystem) or "tls_" in connection:

@@ -1,4 +1,4 @@
-"""Local copies of small files in an object store, for readers that take only paths."""
+"""Copy small files out of an object store, for readers that take only local paths."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tars_model import InputError
 
 @contextmanager
 def local_copy(location: StoragePath) -> Iterator[Path]:
-    """Errors that name the copy are reworded to name the original."""
+    """Give a local path with the file's content. Errors that name the copy are reworded to name the original."""
     if location.is_local:
         yield Path(location.path)
         return

@@ -1,4 +1,4 @@
-"""Local writes that survive a crash."""
+"""Make local writes survive a crash."""
 
 import os
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from pipeline.storage.threads import in_parallel
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a folder to its disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -18,12 +19,8 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def commit(finished: Path, final: Path) -> None:
-    commit_in_folder({finished: final.name}, final.parent)
-
-
 def commit_in_folder(names: Mapping[Path, str], folder: Path) -> None:
-    """Each finished file takes its name in the folder."""
+    """Move finished files into a folder under their new names, each at once and durably."""
     in_parallel(sync, list(names))
     for finished, name in names.items():
         finished.replace(folder / name)

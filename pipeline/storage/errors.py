@@ -1,4 +1,4 @@
-"""Messages for reads and writes that fail."""
+"""Turn failed reads and writes into messages with a remedy."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ log = logging.getLogger("tars")
 
 @contextmanager
 def writing_to(location: object) -> Iterator[None]:
+    """Explain an error in writing to a place."""
     try:
         yield
     except OSError as error:
@@ -25,7 +26,7 @@ def writing_to(location: object) -> Iterator[None]:
 
 @contextmanager
 def cleaning_up(location: object) -> Iterator[None]:
-    """For clearing up after work whose outcome is settled, and must be reported as it is."""
+    """Turn an error into a warning, for clearing up after work whose outcome is already settled."""
     try:
         yield
     except OSError as error:
@@ -34,7 +35,7 @@ def cleaning_up(location: object) -> Iterator[None]:
 
 @contextmanager
 def reading_from(location: object) -> Iterator[None]:
-    """For a first look at something that the user named."""
+    """Explain an error in reading something that the user named."""
     try:
         yield
     except OSError as error:
@@ -43,7 +44,7 @@ def reading_from(location: object) -> Iterator[None]:
 
 @contextmanager
 def explaining_store_errors() -> Iterator[None]:
-    """For a whole command, so that no step lets a store's error out bare."""
+    """Explain any error of an object store that a whole command lets out."""
     try:
         yield
     except OSError as error:
@@ -56,6 +57,7 @@ def explaining_store_errors() -> Iterator[None]:
 
 
 def unreachable(location: object, error: OSError) -> TarsError:
+    """Return the error for a place that cannot be read: worth a retry if the store is down, and else bad input."""
     if is_transient(error):
         return TarsError(
             f"The store of {location} does not answer: {cause_of(error)}. Run the same command when it does."
@@ -64,4 +66,5 @@ def unreachable(location: object, error: OSError) -> TarsError:
 
 
 def cause_of(error: OSError) -> str:
+    """Return an error's cause in a few words."""
     return os.strerror(error.errno) if error.errno and not is_store_error(error) else first_line(error).rstrip(".")

@@ -1,4 +1,4 @@
-"""Tells an object store's errors from a file's own, and tries again after those that may pass."""
+"""Tell an object store's errors from a file's own, and try again after those that may pass."""
 
 import re
 
@@ -19,15 +19,17 @@ _LASTING = re.compile(
 
 
 def is_store_error(error: BaseException) -> bool:
+    """Return whether an error came from an object store or its client."""
     return isinstance(error, OSError) and bool(_FROM_A_STORE.search(str(error)))
 
 
 def is_transient(error: BaseException) -> bool:
+    """Return whether an error is a store's, and may pass with time."""
     return is_store_error(error) and not _LASTING.search(str(error))
 
 
 def _has_waited_long(state: RetryCallState) -> bool:
-    """A large transfer may use up the time in one try, and still gets a few."""
+    """Return whether to give up. A large transfer may use up the time in one try, and still gets a few."""
     return state.attempt_number >= FEWEST_TRIES and (state.seconds_since_start or 0) >= RETRY_SECONDS
 
 

@@ -1,4 +1,4 @@
-"""Many requests at once."""
+"""Make many requests at once, in threads."""
 
 import time
 from collections import deque
@@ -15,7 +15,7 @@ Outcome = TypeVar("Outcome")
 
 
 def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
-    """One after another for as long as they are quick, since threads would then only wait for each other."""
+    """Return `work` for each item, in order. Threads take over only if the first items turn out to be slow."""
     outcomes: list[Outcome] = []
     began = time.monotonic()
     while len(outcomes) < len(items) and time.monotonic() - began < QUICK_SECONDS * (len(outcomes) + SLOW_STARTERS):
@@ -28,7 +28,7 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
 
 
 def streamed(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
-    """In order, taking no more items than the threads are about to need."""
+    """Yield `work` for each item in order, taking no more items than the threads are about to need."""
     if threads == 1:
         yield from map(work, items)
         return

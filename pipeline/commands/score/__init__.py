@@ -1,1 +1,1 @@
-"""`tars score`."""
+"""`tars score` tags a corpus into an output folder."""

@@ -1,4 +1,4 @@
-"""Gathers the facts that the planner needs, and reads no more than it turns out to need."""
+"""Gather the facts that the planner needs, reading no more than it turns out to need."""
 
 import logging
 from collections.abc import Iterable
@@ -27,6 +27,7 @@ log = logging.getLogger("tars")
 def plan_run(
     settings: ScoreSettings, scorer: Scorer, inventory: Inventory, stored: Manifest | None, folder: OutputFolder
 ) -> PlannedRun:
+    """Choose the output's columns, make the plan, and prepare the inputs that have work."""
     entries = folder.parts()
     # Stored rows fix the id column and the types of the columns that are carried.
     binding = stored if any(unit.rows for unit in entries) else None
@@ -38,11 +39,10 @@ def plan_run(
     vectors = scorer.vector_store(settings.vectors, settings.text_column)
     summary = binding and binding.summary
     is_summarised = summary and summary.parts_fingerprint == fingerprint_parts(entries)
-    footers = (
-        _summarised_footers(binding, entries)
-        if binding and is_summarised
-        else folder.footers(entries if binding else [])
-    )
+    if binding and is_summarised:
+        footers = _summarised_footers(binding, entries)
+    else:
+        footers = folder.footers(entries if binding else [])
     parts = {unit: footers.get(unit) for unit in entries}
 
     # Opening the files that have work may show some to be bad, which leaves their share of a limit to others.
@@ -60,6 +60,10 @@ def plan_run(
 
     plan.manifest.snapshots = inventory.snapshots
     plan.manifest.id_spelling = _id_spelling(rows.id_column, inventory, binding)
+    for old in binding.inputs if binding else []:
+        if (new := plan.records.get(old.number)) and new.fingerprint == old.fingerprint != "" and new.rows != old.rows:
+            message = "%s has not changed, but is now read as %s and not %s. It is scored again."
+            log.warning(message, new.name, counted(new.rows, "row"), f"{old.rows:,}")
     if plan.changes:
         log.info("Bringing the output up to date: %s.", "; ".join(plan.changes))
     if summary and is_summarised and len(plan.kept) == len(entries):
@@ -89,7 +93,7 @@ def plan_run(
 
 
 def _summarised_footers(stored: Manifest, parts: Iterable[Unit]) -> dict[Unit, Footer]:
-    """While the manifest's summary holds, every part is whole and of its recipe, and none need be opened."""
+    """Return the parts' footers without opening any. While the summary holds, each is whole and of its recipe."""
     recipe = stored.fingerprint
     by_file = {
         record.number: Footer(recipe=recipe, content=record.fingerprint, input=record.name) for record in stored.inputs
@@ -98,6 +102,7 @@ def _summarised_footers(stored: Manifest, parts: Iterable[Unit]) -> dict[Unit, F
 
 
 def _id_column(settings: ScoreSettings, inventory: Inventory, stored: Manifest | None) -> str | None:
+    """Return the id column: the user's, or the one that the output has, or `id` if an input has that."""
     if settings.id_column:
         return settings.id_column
     if stored and stored.settings["id_column"] in (None, "id"):
@@ -106,6 +111,7 @@ def _id_column(settings: ScoreSettings, inventory: Inventory, stored: Manifest |
 
 
 def _id_spelling(id_column: str | None, inventory: Inventory, stored: Manifest | None) -> str | None:
+    """Return how the inputs spell the id column, if the settings spell it otherwise."""
     if stored and stored.settings["id_column"] == id_column:
         return stored.id_spelling
     spellings = (dict(file.table.loose_names).get(id_column or "") for file in inventory.described.values())
@@ -115,7 +121,7 @@ def _id_spelling(id_column: str | None, inventory: Inventory, stored: Manifest |
 def _choose_columns(
     rows: RowOptions, catalog: Catalog, inventory: Inventory, stored: Manifest | None
 ) -> tuple[Columns, str]:
-    """With their schema as the manifest has it."""
+    """Return the columns to read, and the schema of the carried ones as a manifest stores it."""
     results = [*result_schema(catalog).names, *layout_schema(rows.layout, catalog).names]
     choose = partial(Columns.choose, text=rows.text_column, id_=rows.id_column, keep=rows.keep, results=results)
     named = choose([])

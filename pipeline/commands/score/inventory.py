@@ -1,6 +1,5 @@
 """Read as much of a run's inputs as the planner needs. A known, unchanged file is not even opened."""
 
-import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -11,7 +10,6 @@ from pipeline.inputs.columns import Columns, RowSizes, require_column, require_t
 from pipeline.inputs.files import FileInput
 from pipeline.inputs.search import no_documents
 from pipeline.inputs.sources import describe_inputs, list_inputs, name_inputs
-from pipeline.messages import counted
 from pipeline.output.manifest import InputRecord, Manifest, Snapshot
 from pipeline.planning.matching import FileFacts, match_files, reconcile, worth_comparing
 from pipeline.runners.remote_reads import read_on_cluster
@@ -21,8 +19,6 @@ from tars_model import InputError
 from tars_model.tables.base import TableRequest
 from tars_model.tables.parquet_tables import PARQUET_SUFFIXES
 from tars_model.tables.text_files import suffix_of
-
-log = logging.getLogger("tars")
 
 
 class Inventory:
@@ -37,7 +33,6 @@ class Inventory:
         listed = list_inputs(settings.inputs, Scope(output=settings.output, left_out=left_out))
         self.listed = {each.name: each for each in listed}
         self.known: Sequence[InputRecord] = []
-        self.unchanged: dict[str, InputRecord] = {}
         self.described: dict[str, DescribedInput] = {}
         self.contents: dict[str, str] = {}
         self.row_sizes: dict[str, RowSizes] = {}
@@ -76,16 +71,16 @@ class Inventory:
         """Read enough to match the inputs with those that the output knows, and refuse a wrong one."""
         self.known = stored.inputs if stored else []
         self.fingerprint(worth_comparing(self.facts, self.known))
-        self.unchanged = match_files(self.facts, self.known)
+        unchanged = match_files(self.facts, self.known)
         by_line = stored.reads_text_by_line if stored else None
         # The output settles what its inputs are: a file that it holds is never left out, and `.txt` has one meaning.
         for name, each in self.listed.items():
             if isinstance(each, FileInput):
-                is_found = each.is_found and name not in self.unchanged
+                is_found = each.is_found and name not in unchanged
                 self.listed[name] = replace(
                     each, is_found=is_found, by_line=each.by_line if by_line is None else by_line
                 )
-        self.describe(self.listed.keys() - self.unchanged.keys())
+        self.describe(self.listed.keys() - unchanged.keys())
         if not self.listed:
             raise no_documents(name_inputs(self.settings.inputs))
         reconcile(self.facts, self.known, self.settings.for_planning)
@@ -99,7 +94,6 @@ class Inventory:
         inputs, problems = describe_inputs(unopened, self.request, [record.name for record in self.known], opened)
         self.described |= {file.name: file for file in inputs}
         self.problems |= problems
-        self._warn_of_recounts(inputs)
         for left_out in [each for each in unopened if not self._is_opened(each.name)]:
             del self.listed[left_out.name]
         # Writers leave empty files with any columns, so those count only where there is nothing else.
@@ -123,13 +117,6 @@ class Inventory:
         self.describe(names)
         self.row_sizes |= self._examine(names, measure)
 
-    def _warn_of_recounts(self, files: Iterable[DescribedInput]) -> None:
-        """Warn of unchanged files in which this release finds other rows than the one that scored them did."""
-        for file in files:
-            if (record := self.unchanged.get(file.name)) and record.rows != file.rows:
-                message = "%s has not changed, but is now read as %s and not %s. It is scored again."
-                log.warning(message, file.name, counted(file.rows, "row"), f"{record.rows:,}")
-
     def _on_cluster(self, read: Callable[[Input], Outcome], inputs: Sequence[Input]) -> dict[str, Outcome]:
         return {} if self.settings.runner == "local" else read_on_cluster(read, inputs)
 
@@ -151,9 +138,7 @@ class Inventory:
 
     def _check_columns(self, file: DescribedInput) -> None:
         require_text(file, self.settings.text_column)
-        if self.settings.id_column:
-            require_column(file, self.settings.id_column, "--id-column")
-        if self.settings.candidates_column:
-            require_column(file, self.settings.candidates_column, "--candidates-column")
-        for name in self.settings.keep:
-            require_column(file, name, "--keep")
+        named = [(self.settings.id_column, "--id-column"), (self.settings.candidates_column, "--candidates-column")]
+        for name, option in [*named, *((name, "--keep") for name in self.settings.keep)]:
+            if name:
+                require_column(file, name, option)

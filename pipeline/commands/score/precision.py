@@ -1,4 +1,4 @@
-"""Checks `--dtype int8` or `bfloat16` against float32 on a sample, once for each model and catalog on a machine."""
+"""Check `--dtype int8` or `bfloat16` against float32 on a sample, once for each model and catalog on a machine."""
 
 import json
 import logging
@@ -26,6 +26,7 @@ log = logging.getLogger("tars")
 
 
 def check_precision(scorer: Scorer, run: PlannedRun) -> None:
+    """Warn if a coarse dtype changes many of a sample's labels, or gains no speed on this CPU."""
     if scorer.dtype not in ("int8", "bfloat16") or not scorer.model.kind.uses_threads or scorer.device == "cuda":
         return
     if Runtime.choose(scorer.device).device != "cpu":
@@ -63,7 +64,7 @@ def check_precision(scorer: Scorer, run: PlannedRun) -> None:
 
 
 def _compare(scorer: Scorer, texts: pa.Array) -> tuple[int, int, float]:
-    """How many texts there was time for, how many of them changed labels, and the speed against float32."""
+    """Return how many texts there was time for, how many of them changed labels, and the speed against float32."""
     taggers = [replace(scorer, dtype="float32").load("cpu"), scorer.load("cpu")]
     for tagger in taggers:
         tagger.classifier.warm_up()

@@ -1,4 +1,4 @@
-"""What a scoring run did."""
+"""Summarise what a scoring run did."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 
 class _FolderName(str):
-    """Shown without the store's keys and options, which reading the folder again needs."""
+    """A folder's name as it is shown. It also carries the store's keys and options, for reading the folder again."""
 
     folder: StoragePath
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreResult(Result):
+    """The result of `tars score`: counts for the whole output, and this run's share of the work."""
+
     output: str
     # The first five are of the whole output; `scored` and `pairs` are this run's share.
     documents: int
@@ -50,7 +52,7 @@ class ScoreResult(Result):
     snapshots: dict[str, int | str | None] = field(default_factory=dict)
 
     def to_pandas(self) -> pd.DataFrame:
-        """All rows of the output."""
+        """Read all rows of the output."""
         import pyarrow.parquet as pq
 
         folder = self.output.folder if isinstance(self.output, _FolderName) else StoragePath.of(self.output)
@@ -59,6 +61,7 @@ class ScoreResult(Result):
 
     @classmethod
     def of(cls, output: StoragePath, plan: Plan, whole: Tally, work: WorkDone, began: float) -> ScoreResult:
+        """Return the result for a plan, the tally of the `whole` output, and the work that this run did."""
         problems = plan.bad_files | {plan.records[number].name: problem for number, problem in work.unreadable.items()}
         counts = {label["id"]: 0 for label in plan.manifest.catalog} | dict(whole.labels)
         catalog = Catalog.from_records(plan.manifest.catalog)

@@ -1,4 +1,4 @@
-"""The steps of `tars score`: list the inputs, plan, score what is left, and mark the output complete."""
+"""Run `tars score`: list the inputs, plan, score what is left, and mark the output complete."""
 
 import logging
 import time
@@ -37,7 +37,10 @@ log = logging.getLogger("tars")
 
 
 def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreResult | Estimate:
-    """`scorer` stands in for the settings that describe one, where the caller has resolved them already."""
+    """Bring an output folder up to date with its inputs, or with `dry_run` estimate that work.
+
+    A caller that has resolved the model already gives it as `scorer`, in place of the settings that describe one.
+    """
     if settings.reuse and settings.reuse.real == settings.output.real:
         settings = settings.model_copy(update={"reuse": None, "on_change": "rescore"})
     if suffix_of(settings.output.name) in (".csv", ".tsv", ".xlsx"):
@@ -69,18 +72,20 @@ def run_scoring(settings: ScoreSettings, scorer: Scorer | None = None) -> ScoreR
 
 
 class ScoringRun:
-    """It looks at the inputs before it takes the lock, so that a mistake in them leaves no folder behind."""
+    """One run on one output. It opens the inputs before it takes the lock, so a mistake leaves no folder behind."""
 
     def __init__(self, settings: ScoreSettings, began: float) -> None:
         self.settings = settings
         self.began = began
         self.folder = OutputFolder(settings.output)
         self.stored = self.folder.stored_manifest(settings.overwrite)
+        self.encoded: EncodedCatalog | None = None
+        self.old: OldOutput | None = None
         self.inventory = Inventory(settings)
         self.inventory.identify(self.stored)
 
     def unfinished_scorer(self, options: ScorerOptions, catalog: Catalog) -> Scorer | None:
-        """The scorer that a stopped run began with, if this is the same command, wherever an alias points now."""
+        """Return the scorer that a stopped run of the same command began with, wherever an alias points now."""
         stored = self.stored
         if not stored or not stored.running or stored.catalog_fingerprint != catalog.fingerprint:
             return None
@@ -92,55 +97,53 @@ class ScoringRun:
         return None if stored.changes(scorer.recipe(rows)) else scorer
 
     def old_output(self, scorer: Scorer) -> OldOutput | None:
+        """Open the folder that --reuse names, if any."""
         if self.settings.reuse is None:
             return None
         recipe = scorer.recipe(self.settings.row_options(None))
         return OldOutput.open(self.settings.reuse, recipe, must_serve=self.settings.on_change == "refuse")
 
     def plan(self, scorer: Scorer) -> PlannedRun:
+        """Plan the run against what the output folder holds now."""
         return plan_run(self.settings, scorer, self.inventory, self.stored, self.folder)
 
     def complete(self, scorer: Scorer) -> ScoreResult:
+        """Bring the output up to date, and log the run to MLflow."""
         with ScoringLog() as tracking:
             if self.settings.track and not self.stored:
                 tracking.start_importing()
-            return self._complete(scorer, tracking)
+            if not self.stored:  # a mistake in the labels or in --reuse must leave no folder behind
+                self.encoded = prepare_labels(scorer)
+                self.old = self.old_output(scorer)
+            with exclusive(self.folder.lock, self.folder.path) as check_lock:
+                return self._complete_locked(scorer, tracking, check_lock)
 
-    def _complete(self, scorer: Scorer, tracking: ScoringLog) -> ScoreResult:
+    def _complete_locked(self, scorer: Scorer, tracking: ScoringLog, check_lock: Callable[[], None]) -> ScoreResult:
         folder = self.folder
-        encoded = None if self.stored else prepare_labels(scorer)
-        old = None if self.stored else self.old_output(scorer)
-        with exclusive(folder.lock, folder.path) as check_lock:
-            folder.fence()
-            stored = folder.stored_manifest(self.settings.overwrite)
-            if stored != self.stored:
-                self.stored = stored
-                self.inventory.identify(stored)
-            run = self.plan(scorer)
-            may_succeed = self.settings.skip_bad_files or not run.plan.bad_files
-            if run.plan.is_done and folder.success.exists() == may_succeed:
-                self._refresh_manifest(run.plan, check_lock)
-                return ScoreResult.of(folder.path, run.plan, run.kept_tally, WorkDone(), self.began)
-            warn_if_temporary(folder.path)
-            if run.plan.work:
-                encoded = encoded or prepare_labels(scorer)
-                old = old or self.old_output(scorer)
-                check_precision(scorer, run)
-            if self.settings.track:
-                tracking.begin(folder.path, run.plan.manifest)
-            result = self._carry_out(run, scorer, encoded, old, check_lock)
-            if self.settings.track:
-                tracking.add(vars(result), self.settings.skip_bad_files or not result.bad_files)
-            return result
+        folder.fence()
+        stored = folder.stored_manifest(self.settings.overwrite)
+        if stored != self.stored:
+            self.stored = stored
+            self.inventory.identify(stored)
+        run = self.plan(scorer)
+        may_succeed = self.settings.skip_bad_files or not run.plan.bad_files
+        if run.plan.is_done and folder.success.exists() == may_succeed:
+            self._refresh_manifest(run.plan, check_lock)
+            return ScoreResult.of(folder.path, run.plan, run.kept_tally, WorkDone(), self.began)
+        warn_if_temporary(folder.path)
+        if run.plan.work:
+            self.encoded = self.encoded or prepare_labels(scorer)
+            self.old = self.old or self.old_output(scorer)
+            check_precision(scorer, run)
+        if self.settings.track:
+            tracking.begin(folder.path, run.plan.manifest)
+        result = self._carry_out(run, scorer, check_lock)
+        if self.settings.track:
+            tracking.add(vars(result), self.settings.skip_bad_files or not result.bad_files)
+        return result
 
-    def _carry_out(
-        self,
-        run: PlannedRun,
-        scorer: Scorer,
-        encoded: EncodedCatalog | None,
-        old: OldOutput | None,
-        check_lock: Callable[[], None],
-    ) -> ScoreResult:
+    def _carry_out(self, run: PlannedRun, scorer: Scorer, check_lock: Callable[[], None]) -> ScoreResult:
+        """Score the plan's units, and write `_SUCCESS` unless a bad file stands in the way."""
         settings = self.settings
         folder = self.folder
         limits = RunLimits(
@@ -150,9 +153,9 @@ class ScoringRun:
             check_lock()  # from here on, a run that takes over will find the staging folder and close it
             if settings.overwrite and run.plan.manifest.snapshots:
                 folder.drop_replaced()
-            if encoded and run.plan.work:
+            if self.encoded and run.plan.work:
                 with self._runner(run, scorer) as runner:
-                    work = runner(run, scorer, folder, staging, limits).score(encoded, old, check_lock)
+                    work = runner(run, scorer, folder, staging, limits).score(self.encoded, self.old, check_lock)
             else:
                 folder.begin(staging, run.plan.manifest, run.plan.discarded, run.plan.rewritten)
                 work = WorkDone(runtimes=run.plan.manifest.runtimes)
@@ -171,6 +174,7 @@ class ScoringRun:
 
     @contextmanager
     def _runner(self, run: PlannedRun, scorer: Scorer) -> Iterator[type[ScoringRunner]]:
+        """Choose between this process and Ray, and keep Ray up for the length of the context."""
         # A document may have ended the last run's process. On Ray it ends only a worker's, and fails alone.
         was_stopped = bool(self.stored and self.stored.running)
         is_small = not was_stopped and not has_cluster() and is_small_run(scorer, run)
@@ -192,7 +196,7 @@ class ScoringRun:
 
 
 def _newer_scorer(resumed: Scorer, options: ScorerOptions) -> Scorer | None:
-    """Where an alias has moved on since the stopped run began."""
+    """Return the latest scorer, if an alias has moved on since the stopped run began."""
     try:
         latest = Scorer.resolve(options, resumed.catalog)
     except TarsError as error:
@@ -205,6 +209,7 @@ def _newer_scorer(resumed: Scorer, options: ScorerOptions) -> Scorer | None:
 
 
 def _report_gaps(result: ScoreResult, settings: ScoreSettings) -> None:
+    """Warn of missing files, and raise for bad ones unless they are to be skipped."""
     if result.missing_files:
         outdated = f" {result.outdated:,} of the rows are from an earlier model or catalog." if result.outdated else ""
         log.warning(

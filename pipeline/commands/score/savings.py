@@ -1,4 +1,4 @@
-"""How much of a planned run its stored scores would spare, judged from a few parts."""
+"""Estimate from a few parts how much of a planned run its stored scores would spare."""
 
 from typing import NamedTuple
 
@@ -20,19 +20,26 @@ SAMPLE_ROWS = 128
 
 
 class Savings(NamedTuple):
+    """The work that stored scores spare."""
+
     pairs: int = 0
     # The time that is spared, as that of so many documents.
     documents: float = 0
 
 
 class _CountingScores(ReusableScores):
-    """Never runs the model. Taking each new score for 0 leaves the most others open, so the count is an upper one."""
+    """Stored scores that count what is left to compute, and never run the model.
+
+    Each new score is taken to be 0. That leaves the most others open, so the count is an upper bound.
+    """
 
     def fill(self, usable: np.ndarray, picked: np.ndarray | None, compute: Compute) -> tuple[np.ndarray, np.ndarray]:
+        """Fill in zeros where the model would have been asked."""
         return super().fill(usable, picked, lambda rows, _: np.zeros(len(rows), np.float32))
 
 
 def estimate_savings(scorer: Scorer, run: PlannedRun, output: StoragePath, old: OldOutput | None) -> Savings:
+    """Estimate what the output's own parts, or those of --reuse, would spare."""
     plan = run.plan
     reusable = reusable_recipes(plan.manifest, old)
     covered = {
