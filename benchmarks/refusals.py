@@ -1,4 +1,4 @@
-"""Refuses one of a command's storage requests, or all from that one on, while it replaces an earlier result."""
+"""Refuse one of a command's storage requests, or all from that one on, while it replaces an earlier result."""
 
 from __future__ import annotations
 
@@ -39,11 +39,13 @@ class Broken(Exception):
 
 
 def require(condition: object, promise: str) -> None:
+    """Raise `Broken` unless a promise holds."""
     if not condition:
         raise Broken(promise)
 
 
 def rows(count: int, seed: int) -> bytes:
+    """Return a Parquet file of random labelled rows."""
     generator = np.random.default_rng(seed)
     texts = [" ".join(generator.choice(WORDS, 8)) for _ in range(count)]
     labels = [WORDS[row % 3] for row in range(count)]
@@ -53,7 +55,7 @@ def rows(count: int, seed: int) -> bytes:
 
 
 class Scenario(ABC):
-    """Its command goes through the proxy. Its own reads and writes go straight to the store."""
+    """A command that replaces a result. The command goes through the proxy, and the checks straight to the store."""
 
     # Whether its command starts workers each time.
     needs_ray = True
@@ -66,9 +68,11 @@ class Scenario(ABC):
         self.local.mkdir(parents=True)
 
     def uri(self, name: str) -> str:
+        """Return the URI by which the command reaches a name, through the proxy."""
         return self.proxy.uri(f"{ROOT}/{name}")
 
     def run(self, *arguments: object) -> dict[str, Any]:
+        """Run a command that must succeed, and return its JSON."""
         code, result = tars_in_process(*arguments)
         require(code == 0, f"the command succeeds, but it gave {result}")
         return result
@@ -82,12 +86,14 @@ class Scenario(ABC):
 
     @abstractmethod
     def result(self) -> object:
-        """What a reader would find."""
+        """Return what a reader would find."""
 
     def check_failed(self, old: Any, new: Any) -> None:
+        """Check what a run that failed has left."""
         require(self.result() in (old, new), "the old result or the new one is there whole")
 
     def check_succeeded(self, printed: dict[str, Any], new: Any) -> None:
+        """Check what a run that succeeded has left."""
         require(self.result() == new, "exit code 0 means that the new result is there")
 
 
@@ -114,7 +120,7 @@ class Scoring(Scenario):
         return "_SUCCESS" in files, sorted(found)
 
     def check_failed(self, old: Any, new: Any) -> None:
-        """Parts are replaced one by one, so a result counts as there only while it has `_SUCCESS`."""
+        """Check the rows. Parts are replaced one by one, so a result counts as there only with `_SUCCESS`."""
         has_success, found = self.result()
         require(not has_success or found in (old[1], new[1]), "_SUCCESS means the old rows or the new")
         require(len(set(found)) == len(found), "no row is there twice")
@@ -122,7 +128,7 @@ class Scoring(Scenario):
 
 
 class Modelling(Scenario):
-    """What the commands that replace a model share."""
+    """The base of the scenarios whose command replaces a model."""
 
     @property
     def output(self) -> StoragePath:
@@ -149,14 +155,14 @@ class Modelling(Scenario):
         require([int(version.version) for version in versions] == [printed["version"]], "it is registered once")
 
     def install_old_model(self) -> None:
-        """Its base model will do, with files that the new one lacks."""
+        """Install the base model as the old one, since it has files that the new one lacks."""
         base = save_random_dual(self.scratch / "base", WORDS, max_length=64, **SMALL_SHAPE)
         old = shutil.copytree(base, self.scratch / "old")
         ModelCard(kind="dual").save(old)
         ModelFolder(self.output).install(old, {"fingerprint": "old"})
 
     def train_beforehand(self) -> None:
-        """Training touches no store here, so it is done once. The run then fails to save, and keeps its checkpoint."""
+        """Train once, which touches no store here. The run then fails to save, and keeps its checkpoint."""
         with self.proxy.suffering(Fault(pattern="^P.*_incoming")):
             require(tars_in_process(*self.command)[0], "a model that cannot be uploaded is a failure")
         for started in self.local.rglob("run.json"):
@@ -198,7 +204,7 @@ class Distilling(Modelling):
 
 
 class Checkpointing(Modelling):
-    """`--storage` is in the store, and each try trains."""
+    """The checkpoints are in the store, and each try trains."""
 
     @property
     def output(self) -> StoragePath:
@@ -225,6 +231,8 @@ SCENARIOS: dict[str, Callable[[Store, ProxiedStore, Path], Scenario]] = {
 
 @dataclass
 class Sweep:
+    """A scenario with the store's state before its command, so that each of its requests can be refused in turn."""
+
     scenario: Scenario
     # What the store holds before the command.
     objects: dict[str, bytes]
@@ -237,6 +245,7 @@ class Sweep:
     def prepare(
         cls, kind: Callable[[Store, ProxiedStore, Path], Scenario], store: Store, proxy: ProxiedStore, scratch: Path
     ) -> Sweep:
+        """Make the old result, and record the requests and the result of a run that meets no fault."""
         scenario = kind(store, proxy, scratch)
         scenario.root.delete_folder()
         scenario.make_old_result()
@@ -251,11 +260,11 @@ class Sweep:
         require(sweep.new != sweep.old, "the command changes the result")
         return sweep
 
-    def refuse(self, number: int, lastingly: bool) -> int:
-        """Gives the exit code of the run that met the refusal, after checking that run and the next."""
+    def refuse(self, number: int, lastingly: bool, pattern: str = "") -> int:
+        """Refuse one of the requests that match `pattern`, check that run and the next, and return the exit code."""
         scenario = self.scenario
         self._reset()
-        fault = Fault(skip=number, count=None if lastingly else 1)
+        fault = Fault(pattern=pattern, skip=number, count=None if lastingly else 1)
         with environment(LONG_LEASE), scenario.proxy.suffering(fault) as requests:
             code, printed = tars_in_process(*scenario.command)
         try:

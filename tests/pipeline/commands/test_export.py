@@ -29,19 +29,19 @@ SCORES = ["score_food", "score_space", "score_sport"]
 
 
 @pytest.fixture
-def score(tmp_path, nli_model):
+def score(tmp_path, word_model):
     def run(name="out", rows=ROWS, labels=LABELS, **options):
         if not (tmp_path / "a.parquet").exists():
             write_parquet(tmp_path / "a.parquet", rows)
-        return pipeline.score(tmp_path / "a.parquet", labels, tmp_path / name, model=nli_model, track=False, **options)
+        return pipeline.score(tmp_path / "a.parquet", labels, tmp_path / name, model=word_model, track=False, **options)
 
     return run
 
 
-def test_the_wide_layout_has_each_labels_score_and_every_reader_takes_it(score, tmp_path, nli_model):
+def test_the_wide_layout_has_each_labels_score_and_every_reader_takes_it(score, tmp_path, word_model):
     frame = score(layout="wide").to_pandas()
     assert list(frame) == ["id", "label", "score", "labels", *SCORES, "status"]
-    expected = Classifier.load(nli_model).score(TEXTS, LABELS).to_pandas()[sorted(LABELS)]
+    expected = Classifier.load(word_model).score(TEXTS, LABELS).to_pandas()[sorted(LABELS)]
     np.testing.assert_allclose(frame[SCORES], expected, atol=1e-5)
     files = f"{tmp_path}/out/*.parquet"
     for other in [pd.read_parquet(tmp_path / "out"), pl.read_parquet(files), duckdb.read_parquet(files).df()]:
@@ -90,12 +90,17 @@ def test_a_spreadsheet_gets_text_and_no_formula(score, tmp_path):
     with (tmp_path / "one.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["text"] for row in rows] == ["'=1+1 goal", "' @soup", "", TEXTS[3], "'-bread é"]
-    assert (rows[0]["Ticket"], rows[0]["input_score_food"], rows[0]["tags"]) == (str(2**60), "-1.5", '["é", "b"]')
+    assert rows[0]["Ticket"] == str(2**60)
+    assert rows[0]["input_score_food"] == "-1.5"
+    assert rows[0]["tags"] == '["é", "b"]'
     pipeline.export(tmp_path / "out", tmp_path / "one.xlsx")
     header, *cells = openpyxl.load_workbook(tmp_path / "one.xlsx").active.rows
     first = {name.value: cell for name, cell in zip(header, cells[0], strict=True)}
-    assert (first["text"].value, first["text"].data_type, first["Ticket"].value) == ("=1+1 goal", "s", str(2**60))
-    assert (first["when"].value, first["score"].value) == ("2026-01-31T00:00:00+00:00", pytest.approx(best))
+    assert first["text"].value == "=1+1 goal"
+    assert first["text"].data_type == "s"
+    assert first["Ticket"].value == str(2**60)
+    assert first["when"].value == "2026-01-31T00:00:00+00:00"
+    assert first["score"].value == pytest.approx(best)
     assert len(cells) == 5
 
 
@@ -117,10 +122,11 @@ def test_bytes_that_are_no_text_are_exported_in_hexadecimal(score, tmp_path):
 
 def test_an_output_named_like_a_spreadsheet_says_what_it_is(score):
     [warning] = score("tagged.csv").warnings
-    assert ("folder of Parquet" in warning, "tars export" in warning) == (True, True)
+    assert "folder of Parquet" in warning
+    assert "tars export" in warning
 
 
-def test_a_spreadsheet_with_other_column_names_is_told_the_flag(tmp_path, nli_model):
+def test_a_spreadsheet_with_other_column_names_is_told_the_flag(tmp_path, word_model):
     (tmp_path / "a.csv").write_text("Ticket No;Body\n1;goal\n")
     with pytest.raises(InputError, match="Name the column with --text-column"):
-        pipeline.score(tmp_path / "a.csv", LABELS, tmp_path / "out", model=nli_model)
+        pipeline.score(tmp_path / "a.csv", LABELS, tmp_path / "out", model=word_model)

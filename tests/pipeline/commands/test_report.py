@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
+from benchmarks.services import tars_in_process
 from pipeline import InputError
 from pipeline.tracking.store import mlflow_client
 from tars_model import Catalog
 from tests.inputs import open_data
 from tests.pages import Page
-from tests.services import tars
 from tests.tiny import toy_rows, write_parquet
 
 HOSTILE = "</q></script><script>alert(1)</script><img src=//x onerror=alert(2)> {{ 7*7 }}"
@@ -53,13 +53,15 @@ def read_back(path, catalog=CATALOG):
 
 
 def test_the_page_is_self_contained_and_users_text_stays_text(outputs, tmp_path):
-    result = json.loads(tars("report", outputs / "single", "--output", tmp_path / "a.html", "--json").stdout)
+    _, result = tars_in_process("report", outputs / "single", "--output", tmp_path / "a.html")
     stored = pq.read_table(outputs / "single").to_pylist()
     counts = Counter(row["label"] for row in stored if row["label"])
-    assert (result["labels"], result["statuses"]["empty"]) == ({id_: counts[id_] for id_ in CATALOG}, 1)
+    assert result["labels"] == {id_: counts[id_] for id_ in CATALOG}
+    assert result["statuses"]["empty"] == 1
     page = Page((tmp_path / "a.html").read_text())
     assert all(link.startswith(("#", "data:image/svg+xml")) for link in page.links)
-    assert (page.tags.count("script"), page.tags.count("img")) == (1, 1)
+    assert page.tags.count("script") == 1
+    assert page.tags.count("img") == 1
     assert all(id_ in page.text for id_ in CATALOG)
     assert all(quote.endswith(HOSTILE) for quote in page.quotes)
     assert set(page.quotes) <= set(ROWS["text"])
@@ -74,7 +76,8 @@ def test_drift_follows_the_documents_that_both_outputs_have(outputs, tmp_path):
     for row in pq.read_table(outputs / "multi").to_pylist():
         before.setdefault(row["id"], row["label"] if row["selected"] else None)
     moves = Counter((label, now[id_]) for id_, label in before.items() if label != now[id_])
-    assert (drift.common, drift.relabelled) == (60, moves.total())
+    assert drift.common == 60
+    assert drift.relabelled == moves.total()
     assert {(old, new): count for old, new, count in drift.moves} == moves != {}
     page = Page((tmp_path / "a.html").read_text())
     assert "The label catalog changed (added '=sport')" in page.text
@@ -97,7 +100,9 @@ def test_without_its_inputs_the_page_says_so_and_shows_the_rest(outputs, tmp_pat
     (output / "_SUCCESS").unlink()
     assert pipeline.report(output, tmp_path / "a.html").documents == 90
     page = Page((tmp_path / "a.html").read_text())
-    assert (page.quotes, "Example texts are missing" in page.text, "not complete" in page.text) == ([], True, True)
+    assert page.quotes == []
+    assert "Example texts are missing" in page.text
+    assert "not complete" in page.text
     with pytest.raises(InputError, match="no text to review"):
         pipeline.report(output, review=tmp_path / "a.csv")
     assert pipeline.report(output, tmp_path / "a.html", inputs=outputs / "corpus").missing_files == []
@@ -107,7 +112,8 @@ def test_without_its_inputs_the_page_says_so_and_shows_the_rest(outputs, tmp_pat
 @pytest.mark.parametrize(("file", "pick"), [("a.csv", "doubtful"), ("a.xlsx", "useful"), ("a.xlsx", "random")])
 def test_a_review_file_holds_no_formula_and_comes_back_unchanged(outputs, tmp_path, dual_model, name, file, pick):
     file = tmp_path / file
-    assert pipeline.report(outputs / name, review=file, review_rows=40, pick=pick, encoder=dual_model).review_rows == 40
+    encoder = {"encoder": dual_model} if pick == "useful" else {}
+    assert pipeline.report(outputs / name, review=file, review_rows=40, pick=pick, **encoder).review_rows == 40
     if file.suffix == ".csv":
         assert not [cell for row in read_csv(file) for cell in row.values() if cell.startswith(tuple("=+-@"))]
     else:
@@ -132,7 +138,8 @@ def test_a_workbook_has_the_kept_columns_and_a_list_of_the_labels(outputs, tmp_p
     assert {row[0]: row[-1] for row in rows}.items() <= dict(zip(ROWS["id"], ROWS["label"], strict=True)).items()
     assert 8 < sum(ROWS["id"].index(row[0]) < 50 for row in rows) < 25
     [menu] = sheet.data_validations.dataValidation
-    assert (str(menu.sqref), menu.formula1) == ("C2:C31", f"{choices.title}!$A$1:$A$4")
+    assert str(menu.sqref) == "C2:C31"
+    assert menu.formula1 == f"{choices.title}!$A$1:$A$4"
     assert [id_ for (id_,) in choices.values] == list(CATALOG)
 
 
@@ -155,12 +162,20 @@ def test_a_corrected_file_trains_a_model_whose_run_has_a_page(outputs, tmp_path,
     with pytest.raises(InputError, match="may hold someone's corrections"):
         pipeline.report(outputs / "single", review=file)
 
-    result = pipeline.finetune(file, CATALOG, tmp_path / "model", model=dual_model, none_label="none", epochs=2)
+    result = pipeline.finetune(
+        file, CATALOG, tmp_path / "model", model=dual_model, none_label="none", epochs=1, attach_report=True
+    )
     assert (result.examples, result.skipped) == (11, 1)
     with mlflow_client() as client:
         saved = client.download_artifacts(result.run_id, "report.html", str(tmp_path))
     page = Page((tmp_path / saved).read_text())
     assert all(words in page.text for words in ("Confusion matrix", "11documents", "trained on", "no label taken for"))
+
+
+@pytest.mark.parametrize("flags", [{"pick": "random"}, {"review": "a.csv", "encoder": "other"}])
+def test_a_flag_that_the_report_would_ignore_is_refused(outputs, tmp_path, flags):
+    with pytest.raises(InputError, match="would be ignored"):
+        pipeline.report(outputs / "single", tmp_path / "a.html", **flags)
 
 
 def test_a_page_never_lands_on_data_or_among_the_scores(outputs, tmp_path):

@@ -16,6 +16,7 @@ from benchmarks.services import own_process_named, printed_by_tars, wait_for
 from pipeline.output.manifest import Manifest
 from pipeline.storage.path import StoragePath
 from tars_model import Classifier, InputError, TarsError
+from tars_model.classifiers.tagger import Tagger
 from tars_model.engines.runtime import has_cuda
 from tests.scorers import OnLogicalGpus, score_with
 from tests.tiny import LABELS, MAX_LENGTH, WORDS, tiny_model, toy_rows, write_parquet
@@ -52,12 +53,16 @@ def test_every_row_comes_back_once_with_the_classifiers_scores(first_run, nli_mo
     folder, result = first_run
     table = pq.read_table(folder / "out")
     assert table.column_names == ["id", "input_label", "label", "score", "labels", "scores", "status"]
-    assert (table["id"].type, table["id"].to_pylist()) == (pa.int32(), list(range(300)))
+    assert table["id"].type == pa.int32()
+    assert table["id"].to_pylist() == list(range(300))
     assert table["status"][:5].to_pylist() == ["empty", "empty", "invalid", "truncated", "ok"]
     expected = np.asarray(Classifier.load(nli_model).score(ROWS["text"][4:], LABELS))
     np.testing.assert_allclose(table["score"][4:], expected.max(1), atol=1e-5)
     assert table["label"][4:].to_pylist() == [LABELS[best] for best in expected.argmax(1)]
-    assert (result.documents, result.scored, result.pairs, sum(result.labels.values())) == (300, 300, 891, 297)
+    assert result.documents == 300
+    assert result.scored == 300
+    assert result.pairs == 891
+    assert sum(result.labels.values()) == 297
     assert len(pd.read_parquet(folder / "out")) == len(duckdb.read_parquet(f"{folder}/out/**/*.parquet")) == 300
     assert Manifest.read(StoragePath.of(folder / "out/_manifest.json")).runtimes == [
         {"device": "cpu", "dtype": "float32"}
@@ -72,7 +77,9 @@ def test_a_finished_run_does_nothing_even_if_moved_touched_or_spelt_differently(
     assert {name for name in before if before[name] != parts.get(name)} == {"_manifest.json"}
     moved = shutil.copytree(nli_model, tmp_path / "moved")
     result = rerun(model=moved, labels=LABELS[::-1], workers=7, template="This example is about {}.", top_k=3)
-    assert (result.documents, result.scored, state_of(tmp_path / "out")) == (300, 0, before)
+    assert result.documents == 300
+    assert result.scored == 0
+    assert state_of(tmp_path / "out") == before
     os.utime(tmp_path / "corpus/a.parquet")
     assert rerun().scored == 0
     assert [name for name, time in state_of(tmp_path / "out").items() if time != before[name]] == ["_manifest.json"]
@@ -108,11 +115,9 @@ def test_labels_that_no_document_got_are_counted_and_named(tmp_path, nli_model):
         "score", corpus, "--labels", ",".join(LABELS), "--model", nli_model, "--output", tmp_path / "out", "--no-track"
     )
     result = score(corpus, tmp_path / "out", nli_model)
-    assert (code, list(result.labels.values()), result.never_chosen) == (
-        0,
-        [1, 0, 0],
-        [x for x in LABELS if not result.labels[x]],
-    )
+    assert code == 0
+    assert list(result.labels.values()) == [1, 0, 0]
+    assert result.never_chosen == [x for x in LABELS if not result.labels[x]]
     assert all(label in printed.partition("Status")[0] for label in LABELS)
     assert "No document got '{}', '{}'.".format(*result.never_chosen) in printed
 
@@ -135,7 +140,8 @@ def test_a_dry_run_counts_what_is_reused_as_the_run_would(first_run, rerun, tmp_
 @pytest.mark.skipif(has_cuda(), reason="this machine has a GPU")
 def test_a_dry_run_for_gpus_on_a_head_without_one_says_what_it_timed(first_run, tmp_path, nli_model):
     result = score(first_run[0] / "corpus", tmp_path / "new", nli_model, dry_run=True, device="cuda")
-    assert (result.device, result.expected_seconds > 0) == ("cpu", True)
+    assert result.device == "cpu"
+    assert result.expected_seconds > 0
     assert "for this machine's CPU, not for GPUs" in result.warnings[0]
 
 
@@ -152,7 +158,8 @@ def test_only_new_files_and_lost_or_damaged_parts_are_scored(rerun, tmp_path):
     write_parquet(tmp_path / "corpus/0-new.parquet", toy_rows(5) | {"id": range(300, 305)})
     assert rerun().scored == missing + 5
     ids = pq.read_table(tmp_path / "out")["id"]
-    assert (ids.type, ids.to_pylist()) == (pa.int32(), list(range(305)))
+    assert ids.type == pa.int32()
+    assert ids.to_pylist() == list(range(305))
 
 
 def test_overwrite_removes_only_what_this_tool_wrote(rerun, tmp_path, dual_model):
@@ -162,7 +169,9 @@ def test_overwrite_removes_only_what_this_tool_wrote(rerun, tmp_path, dual_model
     assert [(tmp_path / "out" / name).read_text() for name in ("_notes.txt", "readme.md")] == ["mine", "mine"]
     table = pq.read_table(sorted((tmp_path / "out").glob("*.parquet")))
     assert table.column_names == ["id", "input_label", "label", "score", "selected", "status"]
-    assert (len(table), result.pairs, sum(table["selected"].to_pylist())) == (3 + 17 * 2, 17 * 2, 17)
+    assert len(table) == 3 + 17 * 2
+    assert result.pairs == 17 * 2
+    assert sum(table["selected"].to_pylist()) == 17
     write_parquet(tmp_path / "out/theirs.parquet", {"x": [1]})
     with pytest.raises(InputError, match=r"did not write \('theirs\.parquet'\)"):
         rerun(overwrite=True)
@@ -177,7 +186,8 @@ def test_each_task_gets_a_column_and_windows_read_a_long_text_whole(tmp_path, nl
     expected = Classifier.load(nli_model, long_text="windows").predict(texts, labels)
     for name in ("labels", "label_topic", "label_Tone", "status"):
         assert table[name].to_pylist() == [row[name] for row in expected]
-    assert (table["status"][0].as_py(), table["input_label_tone"].to_pylist()) == ("ok", [1, 2, 3])
+    assert table["status"][0].as_py() == "ok"
+    assert table["input_label_tone"].to_pylist() == [1, 2, 3]
 
 
 def test_an_empty_corpus_gives_a_readable_output_that_can_grow(tmp_path, nli_model):
@@ -200,10 +210,11 @@ def test_one_row_group_spreads_over_both_nodes_and_survives_a_killed_actor(clust
         assert not run.done()
         result = run.result()
     assert pq.read_table(tmp_path / "out")["id"].to_pylist() == rows["id"]
-    assert (result.scored, len({worker["node"] for worker in result.workers})) == (6000, 2)
+    assert result.scored == 6000
+    assert len({worker["node"] for worker in result.workers}) == 2
 
 
-@pytest.mark.parametrize("runners", [("ray", "local"), ("local", "ray")])
+@pytest.mark.parametrize("runners", [("ray", "local"), pytest.param(("local", "ray"), marks=pytest.mark.slow)])
 def test_a_full_disk_stops_the_run_cleanly_and_the_other_runner_carries_on(cluster, tmp_path, nli_model, runners):
     rows = toy_rows(3000)
     corpus, disk = write_parquet(tmp_path / "a.parquet", rows), tmp_path / "disk"
@@ -231,9 +242,10 @@ def test_tag_adds_scores_to_a_dataset_without_starving_its_reader(cluster, tmp_p
     assert [rows[id_]["label"] for id_ in ROWS["id"]] == [row["label"] for row in expected]
 
 
-def test_evaluation_on_the_pool_gives_the_same_figures(cluster, tmp_path, nli_model):
-    result = pipeline.evaluate(write_parquet(tmp_path / "a.parquet", ROWS), LABELS, model=nli_model)
+def test_evaluation_on_the_pool_gives_the_same_figures(cluster, tmp_path, nli_model, monkeypatch):
     predicted = [row["label"] for row in Classifier.load(nli_model).predict(ROWS["text"], LABELS)]
+    monkeypatch.delattr(Tagger, "tag")  # in this process only, so that the pool must do the work
+    result = pipeline.evaluate(write_parquet(tmp_path / "a.parquet", ROWS), LABELS, model=nli_model)
     assert result.accuracy == np.mean(np.array(predicted) == ROWS["label"])
 
 

@@ -144,7 +144,7 @@ class History:
             assert (self.root / output / "_SUCCESS").exists()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
 def test_any_history_leaves_the_users_files_untouched_and_each_row_once(tmp_path, word_model, seed):
     history = History(tmp_path, word_model, seed)
     history.score()

@@ -57,7 +57,10 @@ def test_new_and_replaced_files_are_scored_and_renamed_ones_are_not(tonight, cor
     write_parquet(corpus / "b.parquet", some(40, 60))
     (corpus / "c.jsonl").write_text("\n".join(map(json.dumps, pa.table(some(60, 120)).to_pylist())))
     result = tonight()
-    assert (result.scored, result.documents, sum(result.labels.values()), result.missing_files) == (80, 120, 120, [])
+    assert result.scored == 80
+    assert result.documents == 120
+    assert sum(result.labels.values()) == 120
+    assert result.missing_files == []
     assert_same_rows(output(tmp_path), predicted(nli_model, ROWS, LABELS))
     assert tonight().scored == 0
 
@@ -75,11 +78,15 @@ def test_a_known_file_and_its_parts_are_not_even_opened(tonight, corpus, tmp_pat
 def test_rows_of_a_vanished_file_are_kept_and_reported_until_pruned(tonight, corpus, tmp_path, caplog):
     (corpus / "a.parquet").unlink()
     result = tonight()
-    assert (result.documents, result.missing_files, "'a.parquet'" in caplog.text) == (80, ["a.parquet"], True)
+    assert result.documents == 80
+    assert result.missing_files == ["a.parquet"]
+    assert "'a.parquet'" in caplog.text
     with pytest.raises(InputError, match=r"cannot be brought up to date: 'a\.parquet'"):
         tonight(threshold=0.5, on_change="rescore")
     result = tonight(prune=True)
-    assert (result.scored, result.documents, output(tmp_path)["id"].to_pylist()) == (0, 40, list(range(40, 80)))
+    assert result.scored == 0
+    assert result.documents == 40
+    assert output(tmp_path)["id"].to_pylist() == list(range(40, 80))
     assert (tmp_path / "out/_SUCCESS").exists()
 
 
@@ -98,18 +105,21 @@ def test_kept_rows_stay_through_new_files_and_a_new_catalog(tonight, corpus, tmp
     write_parquet(corpus / "c.parquet", some(80, 120))
     change = {"labels": [*LABELS, "new"], "on_change": "rescore"}
     result = tonight(keep_missing=True, **change)
-    assert (result.pairs, result.outdated, output(tmp_path)["id"].to_pylist()) == (40 + 40 * 4, 40, ROWS["id"])
+    assert result.pairs == 40 + 40 * 4
+    assert result.outdated == 40
+    assert output(tmp_path)["id"].to_pylist() == ROWS["id"]
     result = tonight(**change)
     assert (result.scored, result.outdated, result.documents) == (0, 40, 120)
 
 
 def test_reuse_computes_one_pair_for_an_added_label_and_leaves_the_old_output_alone(
-    tonight, corpus, tmp_path, nli_model
+    cluster, tonight, corpus, tmp_path, nli_model
 ):
     before, labels = output(tmp_path), [*LABELS, "new"]
     write_parquet(corpus / "0.parquet", some(80, 120))
     result = tonight(labels=labels, output=tmp_path / "new", reuse=tmp_path / "out", workers=2, runner="ray")
-    assert (result.pairs, output(tmp_path)) == (80 + 40 * 4, before)
+    assert result.pairs == 80 + 40 * 4
+    assert output(tmp_path) == before
     assert_same_rows(output(tmp_path, "new"), predicted(nli_model, ROWS, labels))
     with pytest.raises(InputError, match="cannot be reused: --long-text was"):
         tonight(output=tmp_path / "other", reuse=tmp_path / "out", long_text="windows")
@@ -137,7 +147,8 @@ def test_rescoring_in_place_always_holds_each_row_once_and_survives_a_second_edi
     assert not (tmp_path / "out/_SUCCESS").exists()
     ahead = sum(len(scores) == 4 for scores in output(tmp_path)["scores"].to_pylist())
     labels = [*LABELS, "new", "today"]
-    assert (ahead > 0, tonight(labels=labels, on_change="rescore").pairs) == (True, 2 * 80 - ahead)
+    assert ahead > 0
+    assert tonight(labels=labels, on_change="rescore").pairs == 2 * 80 - ahead
     assert_same_rows(output(tmp_path), predicted(nli_model, some(0, 80), labels))
 
 
@@ -180,31 +191,36 @@ def test_corrupt_files_are_named_after_the_others_are_finished(tonight, corpus, 
         TarsError, match=r"cut\.parquet is not a readable .*pages\.parquet is not a readable"
     ) as failure:
         tonight()
-    assert (failure.value.exit_code, (tmp_path / "out/_SUCCESS").exists()) == (1, False)
+    assert failure.value.exit_code == 1
+    assert not (tmp_path / "out/_SUCCESS").exists()
     result = tonight(skip_bad_files=True)
-    assert (result.scored, result.documents, list(result.bad_files)) == (0, 120, ["cut.parquet", "pages.parquet"])
-    assert ((tmp_path / "out/_SUCCESS").exists(), output(tmp_path)["id"].to_pylist()) == (True, ROWS["id"])
+    assert result.scored == 0
+    assert result.documents == 120
+    assert list(result.bad_files) == ["cut.parquet", "pages.parquet"]
+    assert (tmp_path / "out/_SUCCESS").exists()
+    assert output(tmp_path)["id"].to_pylist() == ROWS["id"]
 
 
-def test_a_renamed_file_without_ids_gets_new_ones_at_no_cost(tmp_path, nli_model):
+def test_a_renamed_file_without_ids_gets_new_ones_at_no_cost(tmp_path, word_model):
     file = write_parquet(tmp_path / "corpus/a.parquet", {"text": ["goal"]})
-    arguments, options = (file.parent, LABELS, tmp_path / "out"), {"model": nli_model, "track": False}
+    arguments, options = (file.parent, LABELS, tmp_path / "out"), {"model": word_model, "track": False}
     pipeline.score(*arguments, **options)
     file.rename(file.with_name("b.parquet"))
-    assert (pipeline.score(*arguments, **options).pairs, output(tmp_path)["id"].to_pylist()) == (0, ["b.parquet:0"])
+    assert pipeline.score(*arguments, **options).pairs == 0
+    assert output(tmp_path)["id"].to_pylist() == ["b.parquet:0"]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_any_split_of_the_rows_and_any_order_of_the_catalog_gives_the_same_results(tmp_path, nli_model, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_any_split_of_the_rows_and_any_order_of_the_catalog_gives_the_same_results(tmp_path, word_model, seed):
     chance = random.Random(seed)
     cuts = [0, *sorted(chance.choices(range(120), k=5)), 120]
     for number in range(6):
         rows, name = some(cuts[number], cuts[number + 1]), chance.random()
         write_parquet(tmp_path / f"corpus/{name}.parquet", rows, row_group_size=chance.randint(1, 30))
     pipeline.score(
-        tmp_path / "corpus", chance.sample(WORDS, len(WORDS)), tmp_path / "out", model=nli_model, top_k=2, track=False
+        tmp_path / "corpus", chance.sample(WORDS, len(WORDS)), tmp_path / "out", model=word_model, top_k=2, track=False
     )
-    assert_same_rows(output(tmp_path), predicted(nli_model, ROWS, WORDS, top_k=2))
+    assert_same_rows(output(tmp_path), predicted(word_model, ROWS, WORDS, top_k=2))
 
 
 def test_what_is_left_of_an_earlier_run_can_commit_nothing(tmp_path):

@@ -29,29 +29,31 @@ def small_files(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["documents", "pairs"])
-def test_small_files_are_scored_together_and_keep_their_own_parts(small_files, tmp_path, dual_model, layout):
-    options = {"labels": LABELS, "model": dual_model, "track": False, "layout": layout}
+def test_small_files_are_scored_together_and_keep_their_own_parts(small_files, tmp_path, word_model, layout):
+    options = {"labels": LABELS, "model": word_model, "track": False, "layout": layout}
     packed = pipeline.score(small_files, output=tmp_path / "out", **options)
     whole = pipeline.score(ROWS, output=tmp_path / "whole", **options)
     assert_same_rows(pq.read_table(tmp_path / "out"), pq.read_table(tmp_path / "whole"))
-    assert (packed.labels, packed.statuses, packed.pairs) == (whole.labels, whole.statuses, whole.pairs)
+    assert packed.labels == whole.labels
+    assert packed.statuses == whole.statuses
+    assert packed.pairs == whole.pairs
     (small_files / "000.parquet").unlink()
     assert pipeline.score(small_files, output=tmp_path / "out", prune=True, **options).documents == 118
 
 
-def test_a_pack_may_have_more_categories_than_one_file_can(tmp_path, dual_model):
+def test_a_pack_may_have_more_categories_than_one_file_can(tmp_path, word_model):
     for file in range(12):
         names = pd.Categorical([f"{file}-{row}" for row in range(100)])
         write_parquet(tmp_path / f"corpus/{file:02}.parquet", {"id": names, "text": ["goal"] * 100})
-    result = pipeline.score(tmp_path / "corpus", LABELS, tmp_path / "out", model=dual_model, track=False)
+    result = pipeline.score(tmp_path / "corpus", LABELS, tmp_path / "out", model=word_model, track=False)
     assert result.documents == 1200
 
 
-def test_a_damaged_file_costs_its_pack_nothing(small_files, tmp_path, dual_model):
+def test_a_damaged_file_costs_its_pack_nothing(small_files, tmp_path, word_model):
     file = small_files / "010.parquet"
     file.write_bytes(file.read_bytes()[:4] + bytes(40) + file.read_bytes()[44:])
     with pytest.raises(TarsError, match=r"010\.parquet"):
-        pipeline.score(small_files, LABELS, tmp_path / "out", model=dual_model, track=False)
+        pipeline.score(small_files, LABELS, tmp_path / "out", model=word_model, track=False)
     assert len(pq.read_table(tmp_path / "out")) == 118
 
 

@@ -84,7 +84,8 @@ def test_ids_of_different_types_are_cast_without_loss_or_refused(tmp_path, first
             columns.check_fit(files[1])
     else:
         ids = columns.documents(next(read_ranges(files[1], columns.needed, [(0, 1)])), files[1], 0)["id"]
-        assert (ids.type, ids.to_pylist()) == (common, second.to_pylist())
+        assert ids.type == common
+        assert ids.to_pylist() == second.to_pylist()
 
 
 def test_kept_columns_give_way_to_ours():

@@ -18,7 +18,8 @@ def test_units_cover_exactly_what_is_unfinished_and_reach_every_worker():
 def test_a_large_row_group_has_one_reader_and_many_groups_have_several(row_groups, readers):
     units = [Unit(0, start, stop) for start, stop in pairwise(range(0, 1001, 10))]
     reads = list(group_reads(units, {0: row_groups}))
-    assert (len(reads), [unit for read in reads for unit in read]) == (readers, units)
+    assert len(reads) == readers
+    assert [unit for read in reads for unit in read] == units
 
 
 def test_a_part_that_would_now_take_far_too_long_is_split_unless_its_scores_spare_the_work():

@@ -186,7 +186,8 @@ def test_any_history_ends_with_each_row_once_and_nothing_left_to_do(history):
         (each.content, row, FIRST.fingerprint) for each in present for row in range(each.rows)
     )
     again = output.plan(present, FIRST)
-    assert (again.work, again.discarded) == ([], [])
+    assert again.work == []
+    assert again.discarded == []
 
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)

@@ -1,13 +1,13 @@
 """S3 and GCS stand-ins behind a proxy that refuses, and the local disk where it has the same duty."""
 
 import os
-import random
+import re
 import shutil
 
 import pytest
 
 from benchmarks.proxy import Fault
-from benchmarks.refusals import SCENARIOS, Sweep
+from benchmarks.refusals import SCENARIOS, Scoring, Sweep
 from benchmarks.stores import STORES, proxy_for
 from pipeline.commands.model_run import make_and_register
 from pipeline.inputs.base import Scope
@@ -28,6 +28,8 @@ from tars_model import InputError, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.decisions.decider import RESULT_SCHEMA
 
+# A part, a manifest, a model's weights or a checkpoint on its way to the store.
+RESULT_WRITE = r"^(PUT|COPY) .*(part-|_manifest|_incoming/model|\.zip)"
 only_on_s3 = pytest.mark.parametrize("kind", ["s3"])
 only_on_gcs = pytest.mark.parametrize("kind", ["gcs"])
 on_each_store = pytest.mark.parametrize("kind", list(STORES))
@@ -53,27 +55,32 @@ def fingerprint_of(model):
     return Model.resolve(model.uri if isinstance(model, StoragePath) else str(model)).checkpoint.fingerprint
 
 
+class LocalScoring(Scoring):
+    """A run that follows a stopped one would start Ray."""
+
+    @property
+    def command(self):
+        return [*super().command, "--runner", "local"]
+
+
 @pytest.mark.parametrize(
     ("kind", "scenario"),
     [
-        pytest.param(
-            kind, name, marks=[] if (kind, name) in [("s3", "finetune"), ("gcs", "score")] else pytest.mark.slow
-        )
-        for kind in STORES
-        for name in SCENARIOS
+        ("gcs", LocalScoring),
+        *(pytest.param(kind, scenario, marks=pytest.mark.slow) for kind in STORES for scenario in SCENARIOS.values()),
     ],
 )
-def test_a_seeded_part_of_the_sweep_of_refusals(stores, kind, scenario, tmp_path):
-    sweep = Sweep.prepare(SCENARIOS[scenario], *stores[kind], tmp_path)
-    writes = [number for number, request in enumerate(sweep.requests) if request.startswith(("PUT", "COPY"))]
-    once, lasting = random.Random(0).sample(writes[1:-3], 2)
-    # Each checks what is left, and that a rerun ends right.
-    assert sweep.refuse(once, lastingly=False) in (0, 1, 2)
-    assert sweep.refuse(lasting, lastingly=True) in (1, 2)
+def test_a_refused_write_fails_the_run_and_the_next_one_ends_right(stores, kind, scenario, tmp_path):
+    sweep = Sweep.prepare(scenario, *stores[kind], tmp_path)
+    writes = [request for request in sweep.requests if re.search(RESULT_WRITE, request)]
+    for number, lastingly in [(len(writes) - 1, False), (len(writes) // 2, True)]:
+        # It also checks what the failed run leaves, and then runs the command again.
+        assert sweep.refuse(number, lastingly, RESULT_WRITE) == 1
+        assert sweep.scenario.result() == sweep.new
 
 
 @on_each_store
-@pytest.mark.parametrize("size", [0, 25 << 20])
+@pytest.mark.parametrize("size", [0, pytest.param(25 << 20, marks=pytest.mark.slow)])
 def test_a_refused_upload_is_an_error_and_keeps_the_old_model(proxy, folder, nli_model, dual_model, tmp_path, size):
     ModelFolder(folder).install(dual_model, {})
     new = shutil.copytree(nli_model, tmp_path / "new")
@@ -227,4 +234,5 @@ def test_a_slow_copy_is_waited_for(proxy, folder):
     staging = Staging.open(folder)
     with proxy.suffering(Fault(pattern="^COPY", status=None, delay_seconds=5)) as copies:
         staging.commit("part", b"whole")
-    assert (len(copies), (folder / "part").read()) == (1, b"whole")
+    assert len(copies) == 1
+    assert (folder / "part").read() == b"whole"

@@ -73,7 +73,7 @@ def test_training_needs_no_permission_outside_its_prefix(cluster, port, folder, 
     assert Model.resolve(f"{folder}/model").checkpoint.card.kind == "pair"
 
 
-def test_a_growing_corpus_is_scored_with_everything_in_the_store(cluster, folder, nli_model):
+def test_a_growing_corpus_is_scored_with_everything_in_the_store(folder, nli_model):
     put_rows(folder / "corpus/day=1/a b.parquet", ROWS)
     put_rows(folder / "corpus/day=1/_temporary/a.parquet", ROWS)
     put_model(folder / "model", nli_model)
@@ -98,7 +98,9 @@ def test_a_growing_corpus_is_scored_with_everything_in_the_store(cluster, folder
 def test_killing_an_actor_a_node_and_the_driver_loses_and_repeats_nothing(cluster, folder, tmp_path):
     trial = Trial.prepare(cluster, folder, small_model(tmp_path))
     kills, error = trial.play(0, ["driver", "node", "actor"])
-    assert (kills["driver"], kills["node"], error < 1e-5) == (1, 1, True)
+    assert kills["driver"] == 1
+    assert kills["node"] == 1
+    assert error < 1e-5
 
 
 def test_passing_errors_are_tried_again(folder, port):
@@ -133,7 +135,8 @@ def test_passing_errors_are_tried_again(folder, port):
             through_an_outage(lambda: staging.commit("part", b"whole"))
         finally:
             proxy.shutdown()
-    assert (rows["id"].to_pylist(), (folder / "part").read()) == (ROWS["id"], b"whole")
+    assert rows["id"].to_pylist() == ROWS["id"]
+    assert (folder / "part").read() == b"whole"
 
 
 @pytest.mark.parametrize(
