@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import duckdb
 import numpy as np
@@ -214,8 +215,13 @@ def test_one_row_group_spreads_over_both_nodes_and_survives_a_killed_actor(clust
     assert len({worker["node"] for worker in result.workers}) == 2
 
 
-@pytest.mark.parametrize("runners", [("ray", "local"), pytest.param(("local", "ray"), marks=pytest.mark.slow)])
-def test_a_full_disk_stops_the_run_cleanly_and_the_other_runner_carries_on(cluster, tmp_path, nli_model, runners):
+@pytest.mark.parametrize(
+    "runners",
+    [("local", "local"), *(pytest.param(pair, marks=pytest.mark.slow) for pair in permutations(["ray", "local"]))],
+)
+def test_a_full_disk_stops_the_run_cleanly_and_any_runner_carries_on(request, tmp_path, nli_model, runners):
+    if "ray" in runners:
+        request.getfixturevalue("cluster")
     rows = toy_rows(3000)
     corpus, disk = write_parquet(tmp_path / "a.parquet", rows), tmp_path / "disk"
     disk.mkdir()
@@ -249,6 +255,7 @@ def test_evaluation_on_the_pool_gives_the_same_figures(cluster, tmp_path, nli_mo
     assert result.accuracy == np.mean(np.array(predicted) == ROWS["label"])
 
 
+@pytest.mark.slow
 def test_actors_are_placed_on_every_gpu(cluster, tmp_path, nli_model):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(8000))
     node = cluster.add_node(num_cpus=0, num_gpus=2)

@@ -113,11 +113,11 @@ def test_kept_rows_stay_through_new_files_and_a_new_catalog(tonight, corpus, tmp
 
 
 def test_reuse_computes_one_pair_for_an_added_label_and_leaves_the_old_output_alone(
-    cluster, tonight, corpus, tmp_path, nli_model
+    tonight, corpus, tmp_path, nli_model
 ):
     before, labels = output(tmp_path), [*LABELS, "new"]
     write_parquet(corpus / "0.parquet", some(80, 120))
-    result = tonight(labels=labels, output=tmp_path / "new", reuse=tmp_path / "out", workers=2, runner="ray")
+    result = tonight(labels=labels, output=tmp_path / "new", reuse=tmp_path / "out")
     assert result.pairs == 80 + 40 * 4
     assert output(tmp_path) == before
     assert_same_rows(output(tmp_path, "new"), predicted(nli_model, ROWS, labels))

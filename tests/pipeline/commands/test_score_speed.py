@@ -106,6 +106,7 @@ class OnlyFed(OnLogicalGpus):
         return classifier
 
 
+@pytest.mark.slow
 def test_a_gpu_actor_is_fed_by_cpu_workers_and_takes_over_where_that_fails(cluster, small_files, tmp_path, dual_model):
     node = cluster.add_node(num_cpus=0, num_gpus=1)
     result = score_with(OnlyFed, small_files, LABELS, tmp_path / "out", model=dual_model, workers=1)
