@@ -1,8 +1,9 @@
-"""Look at the process's environment: where tars keeps its state, its variables, and the extras that are installed."""
+"""Look at the process's environment: where tars keeps its state, its variables, its logs and its extras."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,6 +22,17 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
     """Raise an error with the install command if a module of one of this package's extras is missing."""
     if find_spec(module) is None:
         raise InputError(f"{purpose} needs {module}: pip install 'tars-pipeline[{extra}]'")
+
+
+@contextmanager
+def quiet_loggers(*names: str) -> Iterator[None]:
+    """Silence these libraries' logs for the length of a block, unless the run is verbose."""
+    with ExitStack() as stack:
+        if not logging.getLogger("tars").isEnabledFor(logging.DEBUG):
+            for logger in map(logging.getLogger, names):
+                stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
+        yield
 
 
 @contextmanager

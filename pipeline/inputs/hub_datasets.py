@@ -1,6 +1,5 @@
 """Read datasets of the `datasets` library, from the Hugging Face Hub or from a folder where one was saved."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.environment import environment
+from pipeline.environment import environment, quiet_loggers
 from pipeline.inputs.base import Input, Scope, Source
 from pipeline.inputs.memory import MemoryInput, pick_split
 from pipeline.output.manifest import Snapshot
@@ -111,19 +110,16 @@ def _prepare(datasets: Any, name: str, revision: str | None, config: str | None)
 
 @contextmanager
 def _quiet_datasets() -> Iterator[Any]:
-    """Yield the `datasets` module, with its log and its progress bars off unless the run is verbose."""
+    """Yield the `datasets` module, with its log and its progress bars off."""
     # Otherwise each load is reported to the Hub's download counter.
     with environment({"HF_UPDATE_DOWNLOAD_COUNTS": "0"}):
         import datasets
 
-    verbosity = datasets.logging.get_verbosity()
     bars = datasets.is_progress_bar_enabled()
-    if not logging.getLogger("tars").isEnabledFor(logging.DEBUG):
-        datasets.logging.set_verbosity(logging.CRITICAL)
-        datasets.disable_progress_bars()
+    datasets.disable_progress_bars()
     try:
-        yield datasets
+        with quiet_loggers("datasets", "huggingface_hub"):
+            yield datasets
     finally:
-        datasets.logging.set_verbosity(verbosity)
         if bars:
             datasets.enable_progress_bars()

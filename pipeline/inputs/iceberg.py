@@ -86,6 +86,7 @@ class _OrcTable(Table):
     file: TableFile
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+        """Yield the file's rows from its start, holding one stripe in memory at a time."""
         from pyarrow.orc import ORCFile
 
         with self.file.open() as stream:

@@ -88,6 +88,7 @@ class _LiveRows(Table):
     deleted: np.ndarray
 
     def read_stored(self, columns: Sequence[str], start: int) -> Iterator[tuple[int, pa.Table]]:
+        """Yield the rows that are not deleted, numbered among themselves."""
         outer = dict.fromkeys(name if name in self.stored_schema.names else name.split(".")[0] for name in columns)
         # Deletions only move a row forward, so reading the file from `start` misses none.
         for first, batch in self.file.read(self.raw, list(outer), start):

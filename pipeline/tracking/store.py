@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from pipeline.environment import environment, tars_home
+from pipeline.environment import environment, quiet_loggers, tars_home
 from pipeline.messages import without_password
 from tars_model.errors import InputError, TarsError, first_line
 
@@ -76,19 +76,14 @@ def mlflow_client(retry: bool = True) -> Iterator[MlflowClient]:
     uri = tracking_uri()
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     _check_supported(registry)
-    quiet = not log.isEnabledFor(logging.DEBUG)
     with _quiet_defaults(), environment({} if retry else _WITHOUT_RETRIES):
         from mlflow import MlflowClient
         from mlflow.exceptions import MlflowException
         from sqlalchemy import NullPool, create_engine
         from sqlalchemy.exc import SQLAlchemyError
 
-        loggers = [logging.getLogger(name) for name in ("mlflow", "alembic", "urllib3") if quiet]
-        levels = [logger.level for logger in loggers]
         try:
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
-            with warnings.catch_warnings():
+            with quiet_loggers("mlflow", "alembic", "urllib3"), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="mlflow|sqlalchemy|alembic")
                 if not os.environ.get("MLFLOW_TRACKING_URI"):
                     tars_home().mkdir(parents=True, exist_ok=True)
@@ -107,9 +102,6 @@ def mlflow_client(retry: bool = True) -> Iterator[MlflowClient]:
                 without_password(f"MLflow at {uri} failed: {first_line(error)[:300]}. ")
                 + "Check MLFLOW_TRACKING_URI and the server, then run the same command again."
             ) from error
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
 
 
 @contextmanager

@@ -19,7 +19,8 @@ COMMIT = "a" * 40
 SCRIPT = """
 import json, sys, pipeline
 from pathlib import Path
-from tests.inputs import inputs_in
+from tars_model import Catalog
+from tests.inputs import inputs_in, labelled_rows, open_data
 labels, model, output = sys.argv[1].split(), *sys.argv[2:]
 
 def score(name):
@@ -31,9 +32,11 @@ def score(name):
 
 found = {"first": score("acme/rows:train"), "pinned": score("acme/rows@main:train")}
 found["snapshots"] = json.loads(Path(output, "_manifest.json").read_text())["snapshots"]
-found["labelled"] = pipeline.evaluate("acme/rows", labels, model=model).documents
+found["labelled"] = len(labelled_rows(open_data("acme/rows", Catalog(labels))))
 found["slice"] = inputs_in("acme/rows:train[:10]")[0].rows
 found |= {name: score(name) for name in ("hf://datasets/acme/rows", "acme/other:train", "acme/rows")}
+Path("edited").touch()
+found["edited"] = score("acme/rows:train")
 for refusal in ("403 acme", "503 acme", "403 tree"):
     Path("refusal").write_text(refusal)
     found[refusal] = score("acme/rows:train")
@@ -43,15 +46,17 @@ print(json.dumps(found))
 
 @pytest.fixture
 def hub(tmp_path):
-    splits = {"train": toy_rows(30), "test": toy_rows(9, seed=1)}
-    files = {f"{name}.parquet": write_parquet(tmp_path / name, rows).read_bytes() for name, rows in splits.items()}
-    files["README.md"] = b"Some rows."
-    listed = [{"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()]
-
+    """Serve a dataset. The file `refusal` makes the Hub refuse some paths, and the file `edited` adds a commit."""
+    rows = toy_rows(35)
+    splits = {"train": {name: values[:30] for name, values in rows.items()}, "test": toy_rows(9), "longer": rows}
+    stored = {name: write_parquet(tmp_path / name, split).read_bytes() for name, split in splits.items()}
     (tmp_path / "refusal").touch()
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
+            self.commit, train = ("b" * 40, "longer") if (tmp_path / "edited").exists() else (COMMIT, "train")
+            files = {"train.parquet": stored[train], "test.parquet": stored["test"], "README.md": b"Some rows."}
+            listed = [{"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()]
             path = unquote(urlsplit(self.path).path)
             name = path.rpartition("/")[2]
             asked = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
@@ -65,16 +70,16 @@ def hub(tmp_path):
             if "/paths-info/" in path:
                 wanted = parse_qs(asked).get("paths", [])
                 return self.send(200, json.dumps([each for each in listed if each["path"] in wanted]).encode())
-            if "/tree/" in path and name in (COMMIT, "main"):
+            if "/tree/" in path and name in (self.commit, "main"):
                 return self.send(200, json.dumps(listed).encode())
             if "/resolve/" in path or "/tree/" in path:
                 return self.send(404, b"", {"X-Error-Code": "EntryNotFound"})
-            about = {"id": "acme/rows", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            about = {"id": "acme/rows", "sha": self.commit, "siblings": [{"rfilename": name} for name in files]}
             return self.send(200, json.dumps(about).encode())
 
         def send(self, status, body, headers=None):
             self.send_response(status)
-            for header in {"Content-Length": str(len(body)), "X-Repo-Commit": COMMIT, **(headers or {})}.items():
+            for header in {"Content-Length": str(len(body)), "X-Repo-Commit": self.commit, **(headers or {})}.items():
                 self.send_header(*header)
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else body)
@@ -103,7 +108,9 @@ def test_a_dataset_is_a_corpus_and_labelled_rows(hub, tmp_path, nli_model):
     assert found["pinned"] == {"documents": 30, "scored": 0, "pairs": 0}
     assert found["snapshots"][0]["reference"] == f"hf://datasets/acme/rows@{COMMIT}:train"
     assert found["snapshots"][0]["version"] == COMMIT
-    assert found["labelled"] == 9
+    assert found["labelled"] == 30
+    assert found["edited"]["documents"] == 35
+    assert found["edited"]["pairs"] == 5 * len(LABELS)
     assert found["slice"] == 10
     assert "has the splits 'train', 'test'. Name one" in found["hf://datasets/acme/rows"]["error"]
     assert "acme/other:train is not a file here" in found["acme/other:train"]["error"]

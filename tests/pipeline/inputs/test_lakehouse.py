@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import struct
 import sys
 from dataclasses import replace
@@ -177,7 +178,8 @@ def test_a_missing_extra_gives_its_install_command(table, monkeypatch):
         documents(table.name)
 
 
-def test_both_are_read_from_s3_by_workers(tmp_path, monkeypatch, nli_model):
+@pytest.mark.parametrize("runner", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+def test_both_are_read_from_s3(tmp_path, monkeypatch, nli_model, runner):
     with s3_server() as store:
         delta = Delta(f"s3://{BUCKET}/delta", storage_options={"allow_http": "true"})
         properties = {"s3.endpoint": f"http://127.0.0.1:{store.port}", "s3.region": "us-east-1"}
@@ -185,7 +187,7 @@ def test_both_are_read_from_s3_by_workers(tmp_path, monkeypatch, nli_model):
         delta.append(ROWS[:30])
         iceberg.append(ROWS[30:])
         options = {"output": store.uri("out"), "model": nli_model, "track": False}
-        pipeline.score([delta.name, iceberg.table.metadata_location], LABELS, runner="ray", **options)
+        pipeline.score([delta.name, iceberg.table.metadata_location], LABELS, runner=runner, **options)
         delta.delete("id = 0")
         result = pipeline.score([delta.name, iceberg.name], LABELS, **options)
         found = result.to_pandas().sort_values("id")
@@ -397,7 +399,7 @@ def test_an_iceberg_file_is_streamed_by_row_groups_without_its_deleted_rows(iceb
     deletes = tmp_path / "deletes.parquet"
     pq.write_table(pa.table({"file_path": [file.task.file.file_path] * 3, "pos": [0, 21, 29]}), deletes)
     file.task.delete_files = {data_file(deletes, 3, content=DataFileContent.POSITION_DELETES)}
-    table = file.open(TableRequest(("body",)))
+    table = pickle.loads(pickle.dumps(file.open(TableRequest(("body",)))))  # as a worker gets it
     assert table.row_groups == (9, 10, 8)
     [(first, batch)] = table.read(["id", "body"], 20)
     assert first == 19
