@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Whole files, so that their fixtures are made once, in the order that tests/conftest.py gives.
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 20
 
 .PHONY: setup demo test test-all lint
 
@@ -16,11 +18,11 @@ demo: setup
 	@$(BIN)/python examples/show.py out/demo
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow'
+	$(BIN)/python -m pytest $(PARALLEL) -m 'not slow'
 
 test-all: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[spark]'
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest $(PARALLEL)
 
 lint: setup
 	$(BIN)/ruff check .

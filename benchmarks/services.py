@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from pipeline.environment import environment
-from pipeline.runners.ray_internals import forget_token, settings_read_at_import
+from pipeline.runners.ray_internals import WITHOUT_METRICS, forget_token, settings_read_at_import
 
 CHECKOUT = Path(__file__).parents[1]
 Variables = dict[str, str]
@@ -58,14 +58,21 @@ def detached_cluster(nodes: int, dashboard_port: int | None = None, cpus: int = 
     """Run a cluster that leaves this process's environment alone, and yield it with the variables that reach it."""
     from ray.cluster_utils import Cluster
 
-    head = {"num_cpus": cpus, "include_dashboard": bool(dashboard_port), "dashboard_port": dashboard_port}
+    head: dict[str, Any] = {
+        "num_cpus": cpus,
+        "include_dashboard": bool(dashboard_port),
+        "dashboard_port": dashboard_port,
+    }
     head["dashboard_agent_listen_port"] = free_port()  # any other Ray on this machine has the usual one
+    # Nothing here scales, relays logs or collects metrics, and each would take processor time from the work.
+    quiet = {"include_log_monitor": False}
+    head |= quiet | {"no_monitor": True} | WITHOUT_METRICS
     with _private_ray_home() as variables, ExitStack() as stop:
         with ray_environment(variables):
             cluster = Cluster(initialize_head=True, head_node_args=head)
             stop.callback(ray_environment(variables)(cluster.shutdown))
             for _ in range(nodes - 1):
-                cluster.add_node(num_cpus=cpus)
+                cluster.add_node(num_cpus=cpus, **quiet)
         yield cluster, variables
 
 

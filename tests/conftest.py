@@ -22,6 +22,11 @@ for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI", "ML
     os.environ.pop(name, None)
 
 
+def pytest_collection_modifyitems(items):
+    """The model's many short files go last, so that parallel test processes end together."""
+    items.sort(key=lambda item: item.nodeid.startswith("tests/tars_model/"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def tars_home(tmp_path_factory):
     os.environ["TARS_HOME"] = str(home := tmp_path_factory.mktemp("home"))

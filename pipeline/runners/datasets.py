@@ -31,7 +31,9 @@ def work_dataset(items: Sequence[Any], buffer_bytes: int) -> ray.data.Dataset:
     """Return a dataset of the items, in which each row that a later step yields goes to any free worker."""
     size = -(-len(items) // MOST_SOURCE_BLOCKS)
     dataset = ray.data.from_blocks([pack(*items[start : start + size]) for start in range(0, len(items), size)])
-    context = without_progress_bars(dataset).context
+    context = dataset.context
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
     context.target_max_block_size = 1
     # Left alone, readers run ahead of the workers until much of the object store is full.
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=buffer_bytes)
@@ -73,10 +75,3 @@ def rows_of(dataset: ray.data.Dataset, while_idle: Callable[[], None]) -> Genera
             for executor in executors:
                 executor.shutdown(force=True)
             fetching.join(0.1)
-
-
-def without_progress_bars(dataset: ray.data.Dataset) -> ray.data.Dataset:
-    """Return the dataset, with Ray's own progress output turned off."""
-    dataset.context.enable_progress_bars = False
-    dataset.context.print_on_execution_start = False
-    return dataset

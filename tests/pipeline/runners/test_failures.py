@@ -63,14 +63,14 @@ def bare_head():
 
 
 def test_a_document_that_raises_or_kills_its_worker_fails_alone(cluster, tmp_path, nli_model, caplog):
-    rows = toy_rows(200)
-    rows["text"][3], rows["text"][4], rows["text"][150] = "raises", "kills", "raises"
-    rows["text"][90] = f"poisons once {tmp_path}/poisoned"
-    assert score_fragile(tmp_path, nli_model, rows, workers=1).statuses == {"ok": 196, "truncated": 1, "failed": 3}
+    rows = toy_rows(40)
+    rows["text"][3], rows["text"][4], rows["text"][35] = "raises", "kills", "raises"
+    rows["text"][20] = f"poisons once {tmp_path}/poisoned"
+    assert score_fragile(tmp_path, nli_model, rows, workers=1).statuses == {"ok": 36, "truncated": 1, "failed": 3}
     assert (tmp_path / "poisoned").exists()
-    assert "Row 150 of a.parquet failed: RuntimeError: a fault in the model." in caplog.messages
+    assert "Row 35 of a.parquet failed: RuntimeError: a fault in the model." in caplog.messages
     assert "Row 4 of a.parquet failed: it ended its worker's process." in caplog.messages
-    table, sound = pq.read_table(tmp_path / "out"), [row not in (3, 4, 150) for row in range(200)]
+    table, sound = pq.read_table(tmp_path / "out"), [row not in (3, 4, 35) for row in range(40)]
     assert table["id"].to_pylist() == rows["id"]
     assert_same_rows(table.filter(sound), predicted(nli_model, rows, LABELS).filter(sound))
 
@@ -81,9 +81,9 @@ def test_many_failures_stop_the_job_and_are_tried_again(tmp_path, nli_model):
     with pytest.raises(TarsError, match=r"failed on more than 10 documents.* a fault in the model"):
         score_fragile(tmp_path, nli_model, rows)
     assert not (tmp_path / "out/_SUCCESS").exists()
-    assert pipeline.score(tmp_path / "a.parquet", LABELS, tmp_path / "out", model=nli_model, track=False).statuses == {
-        "ok": 200
-    }
+    corpus = tmp_path / "a.parquet"
+    again = pipeline.score(corpus, LABELS, tmp_path / "out", model=nli_model, track=False, runner="local")
+    assert again.statuses == {"ok": 200}
 
 
 @pytest.mark.slow

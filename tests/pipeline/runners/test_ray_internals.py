@@ -94,6 +94,7 @@ class TestInTheEmbeddedRay:
             executor.shutdown(force=True)
             assert wait_for(reading.done, 60)
 
+    @pytest.mark.slow
     def test_training_workers_meet_through_a_file_and_no_cleaner_is_started(self, tmp_path):
         def note_the_store():
             import torch.distributed

@@ -13,10 +13,11 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.services import wait_for
+import pipeline
+from benchmarks.services import tars_in_process, wait_for
 from pipeline.tracking.store import mlflow_client
-from tars_model import Classifier
-from tests.services import LOOPBACK, addresses_in, command, tars, tars_json, traced
+from tars_model import Classifier, InputError
+from tests.services import LOOPBACK, addresses_in, command, tars, traced
 from tests.tiny import LABELS, WORDS, toy_rows, write_parquet
 
 
@@ -36,41 +37,40 @@ def is_gone(process):
         return True
 
 
-def test_a_run_that_is_killed_then_interrupted_ends_with_each_row_once(tmp_path, nli_model):
+@pytest.mark.parametrize(
+    ("stops", "last_runner"),
+    [([signal.SIGKILL], "local"), pytest.param([signal.SIGKILL, signal.SIGINT], "ray", marks=pytest.mark.slow)],
+)
+def test_a_run_that_is_killed_or_interrupted_ends_with_each_row_once(tmp_path, nli_model, stops, last_runner):
     rows, labels, output = toy_rows(3000), WORDS[:12], tmp_path / "out"
     corpus = write_parquet(tmp_path / "a.parquet", rows)
-    arguments = [
-        "score",
-        corpus,
-        "--labels",
-        ",".join(labels),
-        "--model",
-        nli_model,
-        "--output",
-        output,
-        "--runner",
-        "ray",
-    ]
-    for stop in (signal.SIGKILL, signal.SIGINT):
+    arguments = ["score", corpus, "--labels", ",".join(labels), "--model", nli_model, "--output", output]
+    for stop in stops:
         before = len(parts_in(output))
         run = psutil.Popen(
-            command(*arguments, "--no-track"), stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts
+            command(*arguments, "--workers=1", "--no-track"),
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=heed_interrupts,
         )
         wait_for(lambda: any(output.glob("_staging-*")) and run.children())  # noqa: B023
         if stop == signal.SIGKILL:
-            assert "Another run is using" in tars(*arguments, expect=2).stderr
+            with pytest.raises(InputError, match="Another run is using"):
+                pipeline.score(corpus, labels, output, model=nli_model, track=False)
         wait_for(lambda: len(parts_in(output)) > before)  # noqa: B023
         family = run.children(recursive=True)
         run.send_signal(stop)
         errors = run.communicate()[1]
         wait_for(lambda: all(map(is_gone, family)))  # noqa: B023
         assert not (output / "_SUCCESS").exists()
-    assert run.returncode == 130
-    assert "run the same command" in errors
-    assert "Traceback" not in errors
+        if stop == signal.SIGINT:
+            assert run.returncode == 130
+            assert "run the same command" in errors
+            assert "Traceback" not in errors
 
     kept, done = parts_in(output), pq.read_table(output).num_rows
-    result = tars_json(*arguments, "--workers", 1)
+    code, result = tars_in_process(*arguments, "--runner", last_runner)
+    assert code == 0
     assert result["documents"] == 3000
     assert result["scored"] == 3000 - done
     assert kept.items() <= parts_in(output).items()
@@ -88,7 +88,7 @@ def test_a_run_that_is_killed_then_interrupted_ends_with_each_row_once(tmp_path,
 
     without_ray = "import sys; sys.modules['ray.data'] = None; from pipeline.cli.app import main; main()"
     assert "Nothing to score" in subprocess.check_output(
-        [sys.executable, "-c", without_ray, *map(str, arguments)], text=True
+        [sys.executable, "-c", without_ray, *map(str, arguments), "--runner=ray"], text=True
     )
 
 
