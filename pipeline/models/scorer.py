@@ -194,9 +194,10 @@ class Scorer:
     ) -> Classifier:
         """Return a classifier, which reads no weights until it is used. `local` has this node's checkpoints."""
         model, *picker = local or self.checkpoints
-        shortlisting: dict[str, Any] = {"shortlist": self.shortlist, "shortlist_model": picker[0]} if picker else {}
-        reading: dict[str, Any] = {"long_text": self.long_text, "raw_text": self.raw_text}
-        classifier = Classifier.load(model, device=device, threads=threads, dtype=self.dtype, **reading, **shortlisting)
+        options: dict[str, Any] = {"dtype": self.dtype, "long_text": self.long_text, "raw_text": self.raw_text}
+        if picker:
+            options |= {"shortlist": self.shortlist, "shortlist_model": picker[0]}
+        classifier = Classifier.load(model, device=device, threads=threads, **options)
         classifier.marks_unreadable = self.marks_unreadable
         return classifier
 

@@ -49,10 +49,6 @@ class OldOutput:
         units = {(each.fingerprint, each.rows): parts[each.number] for each in manifest.inputs if each.number in parts}
         return cls(path, manifest.recipes, {} if obstacles else units)
 
-    def parts_for(self, unit: Unit, content: str) -> list[StoragePath]:
-        stored = next((units for (key, _), units in self.units.items() if key == content), [])
-        return [self.path / part_name(old) for old in overlapping(stored, unit)]
-
     def parts_covering(self, unit: Unit, record: InputRecord) -> list[StoragePath]:
         """Return the parts that hold some of a unit's rows of that input."""
         stored = self.units.get((record.fingerprint, record.rows), [])

@@ -73,6 +73,14 @@ class DecisionSettings(CatalogSettings):
     long_text: LongText = "truncate"
     """Cut a text that is longer than the model reads, or score overlapping windows of it."""
 
+    @model_validator(mode="after")
+    def _uses_its_shortlist_model(self) -> Self:
+        # A teacher takes a shortlist by itself when the catalog is large.
+        has_teacher = hasattr(self, "teacher") or getattr(self, "adapt", False)
+        if not (self.shortlist or self.tree or has_teacher):
+            self.refuse_ignored("shortlist_model", because="the run has no shortlist. Add --shortlist")
+        return self
+
     @property
     def marks_unreadable(self) -> bool:
         """Whether the rule for default models applies. It never does to a model that the user names."""

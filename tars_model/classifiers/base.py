@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,11 +21,10 @@ from tars_model.catalog import Catalog, CatalogSource
 from tars_model.catalog.lookalikes import warn_of_lookalikes
 from tars_model.catalog.row_labels import IdLists, RowLabels
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL, Checkpoint
-from tars_model.classifiers.kinds import kind_of
+from tars_model.classifiers.kinds import SHORTLIST, kind_of
 from tars_model.classifiers.overrides import ModelOverrides
-from tars_model.classifiers.tagger import Tagger
 from tars_model.decisions.calibration_context import CalibrationContext
-from tars_model.decisions.decider import DecisionRule
+from tars_model.decisions.decider import Decider, DecisionRule
 from tars_model.decisions.reuse import ReusableScores
 from tars_model.decisions.scores import Scores, Status
 from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
@@ -112,8 +112,6 @@ class Classifier(ABC):
         `max_length` lowers the tokens that it reads. The prompts go before a dual model's texts and labels.
         With `raw_text` it also reads a text's markup, and the earlier mail that it quotes.
         """
-        from tars_model.classifiers.shortlist import ShortlistClassifier  # it imports this module
-
         if (windows := MOST_WINDOWS.get(long_text)) is None:
             raise InputError(f"long_text cannot be {long_text!r}. Choose from {', '.join(MOST_WINDOWS)}.")
         overrides = ModelOverrides(max_length=max_length, text_prompt=text_prompt, label_prompt=label_prompt)
@@ -124,7 +122,7 @@ class Classifier(ABC):
             opened = _open(shortlist_model, overrides)
             picker = kind_of(opened)(opened, runtime, windows)
             picker.raw_text = raw_text
-            classifier = ShortlistClassifier(classifier, picker, shortlist)
+            classifier = resolve_name(SHORTLIST)(classifier, picker, shortlist)
         classifier.raw_text = raw_text
         return classifier
 
@@ -182,8 +180,9 @@ class Classifier(ABC):
         encoded = self.encode_catalog(labels, template)
         context = CalibrationContext(self.checkpoint, encoded.template, multi_label, self.windows > 1)
         context.check(encoded.catalog, labels)
-        tagger = Tagger(self, encoded, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
-        return [row for chunk in tagger.tag(texts, candidates=candidates) for row in chunk.results.to_pylist()]
+        decider = Decider(encoded.catalog, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
+        chunks = self.stream(texts, encoded, candidates=candidates)
+        return [row for scores in chunks for row in decider.decide(scores).to_pylist()]
 
     def encode_catalog(self, labels: CatalogSource | EncodedCatalog, template: str | None = None) -> EncodedCatalog:
         """Tokenise or embed the labels. The latest result is kept, so repeated calls cost nothing."""

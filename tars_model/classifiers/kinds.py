@@ -1,16 +1,11 @@
 """Finds the class of each kind of model, by the name that the model's card gives."""
 
-from __future__ import annotations
-
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError
 from tars_model.training.hyperparameters import TrainingMethod
-
-if TYPE_CHECKING:
-    from tars_model.classifiers.base import Classifier
 
 # Named and not imported, since each imports `base`, which needs this table.
 KINDS = {
@@ -21,14 +16,15 @@ KINDS = {
     # It cannot score until training has given it a pair model's head.
     "encoder": "tars_model.classifiers.pair:PairClassifier",
 }
+SHORTLIST = "tars_model.classifiers.shortlist:ShortlistClassifier"
 
 
-def kind_named(name: str) -> type[Classifier]:
+def kind_named(name: str) -> type[Any]:
     """Return the class of a known kind."""
     return resolve_name(KINDS[name])
 
 
-def kind_of(checkpoint: Checkpoint) -> type[Classifier]:
+def kind_of(checkpoint: Checkpoint) -> type[Any]:
     """Return the class that runs a checkpoint."""
     if checkpoint.card.kind not in KINDS:
         raise InputError(f"{checkpoint.name} is of the unknown kind {checkpoint.card.kind!r}. Upgrade tars-pipeline.")

@@ -44,7 +44,7 @@ class StaticClassifier(DualClassifier):
             table = table[weights["mapping"].astype(np.int64)]
         if "weights" in weights:
             table = table * weights["weights"].astype(np.float32)[:, None]
-        return table
+        return np.ascontiguousarray(table[:, : self.checkpoint.card.dual.width])
 
     @property
     def vector_maker(self) -> None:

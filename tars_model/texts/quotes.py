@@ -15,6 +15,8 @@ MOST_LINES = 2000
 LONGEST_HEADER_LINE = 200
 _QUOTE_MARKS = re.compile(r" {0,3}(?!>>> |>[\d=.<_:])(> ?)+")
 _FIELD = re.compile(r"\*?\w[\w -]{0,20}\*?[:\uff1a]")
+# A whole mail, as it is saved, starts with fields of its own.
+_OWN_HEADER = re.compile(r"(?:From \S+@.*\n)?(?:[\w-]+:.*\n(?:[ \t].*\n)*+){3,}+")
 _SEPARATOR = re.compile(r"-{2,}[^-]{5,40}-{2,}|[-_]{10,}")
 _ATTRIBUTION_ENDINGS = ("wrote:", "writes:", "forwarded message:")
 _ADDRESS = re.compile(r"(<|mailto:) ?[^\s<>@]+@")
@@ -27,7 +29,9 @@ def without_quoted_mail(text: str) -> str:
     lines = text.split("\n", MOST_LINES)
     marks = [_QUOTE_MARKS.match(line) for line in lines]
     bare = [line[mark.end() if mark else 0 :].strip() for line, mark in zip(lines, marks, strict=True)]
-    depths, headers = _depths(bare, [mark[0].count(">") if mark else 0 for mark in marks])
+    own_header = _OWN_HEADER.match(text)
+    counts = [mark[0].count(">") if mark else 0 for mark in marks]
+    depths, headers = _depths(bare, counts, own_header[0].count("\n") if own_header else 0)
     if not any(depths):
         return text
     for deepest in sorted(set(depths)):
@@ -39,10 +43,10 @@ def without_quoted_mail(text: str) -> str:
     return "\n".join(line for line, depth in zip(lines, depths, strict=True) if depth <= deepest).strip()
 
 
-def _depths(lines: list[str], marks: list[int]) -> tuple[list[int], set[int]]:
+def _depths(lines: list[str], marks: list[int], own_header_lines: int) -> tuple[list[int], set[int]]:
     """Return each line's depth, and the rows of header lines. `marks` counts the `>` that each line had."""
     depths = list(marks)
-    headers: set[int] = set()
+    headers = set(range(min(own_header_lines, len(lines))))
     rows = [row for row, line in enumerate(lines) if line or marks[row]]
     unmarked_mails = 0
     is_own_quote = False
@@ -82,11 +86,14 @@ def _header_length(lines: list[str], is_before_quote: bool) -> int:
 
 
 def _is_header_block(fields: list[str], has_separator: bool) -> bool:
-    """Tell whether fields such as From, Sent and To are a mail's. Those of a form or a journey show fewer signs."""
+    """Tell whether fields such as From, Sent and To are a mail's, and not those of a form or a journey."""
+    # The library's pattern wants two fields, so each is given twice.
+    is_known = [bool(_library_pattern("from_header").match(f"{field}\n{field}")) for field in fields]
+    if is_known[0] and sum(is_known) + ("@" in fields[0]) + has_separator >= 4:
+        return True
+    # In any other language, a sender's address and a time of sending.
     block = "\n".join(fields)
-    known = sum(bool(_library_pattern("from_header").match(f"{field}\n{field}")) for field in fields)
-    signs = [has_separator, "@" in fields[0], _YEAR.search(block) and _TIME.search(block), known >= 3, len(fields) >= 4]
-    return bool(known or _ADDRESS.search(fields[0])) and sum(map(bool, signs)) >= 3
+    return len(fields) >= 4 and all([_ADDRESS.search(fields[0]), _YEAR.search(block), _TIME.search(block)])
 
 
 def _is_attribution(line: str, is_before_quote: bool) -> bool:

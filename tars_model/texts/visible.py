@@ -32,7 +32,7 @@ _CODE_SAMPLE = r"^\s*[^\s<][^`]*`[^`]*<[a-zA-Z][^`]*`"
 _QUOTE_SIGNS = (
     r"(?:^|\n) {0,3}>",  # a quoted line
     r"(?:\d|@|wrote)[^\n]*[:\x{ff1a}][ \r]*\n",  # may be an attribution
-    r"\n\*?[^\n:.,]+[:\x{ff1a}][^\n]*\n\s*[^\n:.,]+[:\x{ff1a}][^\n]*\d",  # may be header fields, with a date
+    r"\n\*?[^\n:.,]+[:\x{ff1a}][^\n]*\n\s*[^\n:.,]+[:\x{ff1a}][^\n]*[\d@]",  # may be header fields
     r"(?i)-- ?original message",
 )
 _QUOTED_MAIL = "|".join(_QUOTE_SIGNS)

@@ -66,6 +66,7 @@ def test_blocks_stay_apart_and_entities_are_decoded_once():
         f"Shop wrote:\n> {OLD}",
         f"> {OLD}",
         f"{FIELDS}\n\n{OLD}",
+        f"From: shop@example.com\nTo: anna@example.com\nSubject: Your order\n\n{OLD}",
         f"{'_' * 32}\n{FIELDS}\n\n{OLD}\n\n{WROTE}\n> {OLD}",
         f"-----Original Message-----\n{FIELDS}\n\n{OLD}",
         f"----- Original Message -----\nFrom: Shop\n\n{OLD}",
@@ -106,8 +107,13 @@ def test_replies_below_and_between_quotes_are_read():
     assert seen(f'<div class="gmail_quote">{WROTE_IN_HTML}<blockquote>{OLD}</blockquote>{OWN}</div>') == OWN
 
 
-def test_a_mails_own_header_is_no_quote():
-    assert seen(f"{FIELDS}\n\n{OWN}\n\n{WROTE}\n> {OLD}") == f"{FIELDS}\n\n{OWN}"
+@pytest.mark.parametrize("header", [FIELDS, f"Received: from mail.example.com\n\tby example.org\n{FIELDS}"])
+def test_a_mails_own_header_is_no_quote(header):
+    assert seen(f"{header}\n\n{OWN}\n\n{WROTE}\n> {OLD}") == f"{header}\n\n{OWN}"
+
+
+def test_a_line_that_looks_like_a_field_is_no_part_of_the_header_below_it():
+    assert seen(f"Problem: {OWN}\n\n{FIELDS}\n\n{OLD}") == f"Problem: {OWN}"
 
 
 @pytest.mark.parametrize(
@@ -133,7 +139,7 @@ def test_the_latest_quoted_mail_is_read_where_the_writer_added_next_to_nothing(n
         "This fails on my machine every time\n>>> import tars",
         "Deliveries were late again this week\n>50% of them, in fact",
         "On Monday the courier wrote:\nParcel left at the door.\nBut it is not there.",
-        "Please rebook the flight below.\nFrom: London\nTo: Paris\nDate: 2 March 2026 10:15\nIt was cancelled.",
+        "Please rebook the flight below.\nFrom: London\nTo: Paris\nDate: 2 March 2026 10:15\nSeats: 2\nIt was cancelled.",
         f"A new form was sent in.\nName: Anna\nEmail: anna@example.com\nDate: 2026-03-02 10:15\nMessage: {OWN}",
     ],
 )

@@ -46,7 +46,5 @@ def options_for_corpus(
     if settings.followed:
         is_multilingual = settings.followed.model.name == MULTILINGUAL_DUAL_MODEL
         return with_multilingual_model(options, catalog) if is_multilingual else options
-    inventory.describe(inventory.listed.keys())
-    files = [file for name, file in sorted(inventory.described.items()) if name not in inventory.problems]
-    texts, _ = sample_files(files, settings.text_column, TEXTS_TO_CHOOSE_MODEL)
+    texts, _ = sample_files(inventory.sound_files, settings.text_column, TEXTS_TO_CHOOSE_MODEL)
     return with_default_model(options, catalog, texts)

@@ -13,6 +13,7 @@ from pipeline.runners.pools import Pool
 from pipeline.runners.scoring.actor_config import ActorConfig
 from pipeline.runners.scoring.sizing import UnitSizer, size_pool
 from pipeline.runners.scoring.work import prepare_labels
+from pipeline.runners.session import on_working_nodes
 from tars_model.decisions.layouts import layout_schema
 
 # Up to this many actors reserve no CPU; a larger pool can spare one actor instead.
@@ -46,6 +47,7 @@ def tag_dataset(
         compute=ray.data.ActorPoolStrategy(size=pool.workers, max_tasks_in_flight_per_actor=2),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
+        label_selector=on_working_nodes(),
     )
 
 

@@ -93,6 +93,8 @@ class Worker:
         self.recipe_fingerprint = job.recipe.fingerprint
         self.score_reader = StoredScoreReader(job.reusable, job.recipe, self.tagger.decider)
         self.replaced = ReplacedParts(job.replaced)
+        if job.vectors:  # they are filed by precision, so the run must not change to a coarser one
+            tagger.classifier.runtime.dtype_after_overflow = "float32"
 
     def commit(self, pack: Pack) -> UnitReport:
         """Score a pack, and commit a part for each of its units."""
@@ -134,6 +136,7 @@ class Worker:
             {"device": runtime.device, "dtype": runtime.dtype},
             self.id,
             failures[:MOST_FAILURES_SHOWN],
+            runtime.has_overflowed,
         )
 
     def _encode(self, scored: _Scored) -> tuple[pa.Buffer, Tally]:

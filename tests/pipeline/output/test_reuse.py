@@ -1,10 +1,13 @@
 """Reuse through real parts, with no Ray: whatever was stored, the result must be that of a fresh run."""
 
+import json
+
 import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import pipeline
 from pipeline.output.manifest import Manifest, encode_schema
 from pipeline.output.parts import Footer, encode_part, output_rows, part_name
 from pipeline.output.reuse import StoredScoreReader, reusable_recipes
@@ -95,6 +98,18 @@ def test_reuse_equals_a_fresh_run(run, before, now, start):
 )
 def test_only_what_is_stored_cannot_decide_is_computed(run, before, change, pairs_each):
     assert run(before, before | change) == pairs_each * (len(TEXTS) - 1)
+
+
+def test_a_file_that_is_now_read_as_other_rows_is_scored_afresh(tmp_path, dual_model):
+    def pairs(output, **options):
+        return pipeline.score(toy_rows(5), "a,b", tmp_path / output, model=dual_model, track=False, **options).pairs
+
+    assert pairs("old") == 10
+    assert pairs("same", reuse=tmp_path / "old") == 0
+    manifest = json.loads((tmp_path / "old/_manifest.json").read_text())
+    manifest["inputs"][0]["rows"] += 1
+    (tmp_path / "old/_manifest.json").write_text(json.dumps(manifest))
+    assert pairs("other", reuse=tmp_path / "old") == 10
 
 
 def test_a_dual_model_reuses_too(run, dual_model):
