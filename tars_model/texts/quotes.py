@@ -8,8 +8,13 @@ between or below quotes, and its time grows with the square of a line's length.
 import re
 from functools import cache
 
-# A writer who adds fewer letters than this, as in "Any update?" or "See below", has added next to nothing.
-FEWEST_OWN_BYTES = 16
+# A writer who adds fewer letters than this, apart from greetings and pointers to the quote, has added next to nothing.
+FEWEST_OWN_BYTES = 12
+_FILLER = re.compile(
+    r"\W|\b(hi|hello|dear|team|all|thanks?|you|please|can|could|see|take|a|look|at|below|above|attached|any|updates?"
+    r"|news|on|this|that|is|fyi|follow(ing)?|up)\b",
+    re.IGNORECASE,
+)
 # Any further lines go with the last of these.
 MOST_LINES = 2000
 LONGEST_HEADER_LINE = 200
@@ -113,7 +118,7 @@ def _says_something(lines: list[str]) -> bool:
         is_sign_off = said and _library_pattern("signatures").fullmatch(start)
         if line == "--" or is_sign_off or _library_pattern("sent_from").match(start):
             break
-        said += len(re.sub(r"\W", "", start).encode())
+        said += len(_FILLER.sub("", start).encode())
     return said >= FEWEST_OWN_BYTES
 
 

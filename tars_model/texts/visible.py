@@ -24,7 +24,9 @@ _HTML_SIGNS = (
     r"^\s*(?:<(?:html|body|p|div)>[^\s[:punct:]]|<[a-z]+ [a-z]+=[^<>]*>\s*$)",  # is cut short, or is one element
     r"<style[^<>]*>[^<>]*\{[^<>]*:[^<>]*\}\s*</style>",  # has a style sheet
     rf"<{_TEXT_TAG}(?: [^<>]*=[^<>]*>[^<>]*|>[^\s<>,.][^<>]*|>[^<>]*[^ <>])</{_TEXT_TAG}>",  # wraps some words
-    r"[^\s`'\"(]<(?:br ?/?|/?p|/div|/li)>|<br ?/?>(?:<|[^\s[:punct:]])|[.!?,] <br ?/?>",  # breaks a line
+    r"[^\s`'\"(]<(?:br ?/?|/?p|/div|/li)>|<br ?/?>(?:<|[^\s[:punct:]])",  # breaks a line
+    r"[.!?,] <br ?/?>|<br ?/?> (?-i:[A-Z])",  # breaks a line between sentences
+    r"<img [^<>]*src=",  # shows a picture
 )
 _HTML = "(?i)" + "|".join(_HTML_SIGNS)
 # Tags in backticks are being talked about, unless the whole text is markup.
@@ -33,7 +35,7 @@ _QUOTE_SIGNS = (
     r"(?:^|\n) {0,3}>",  # a quoted line
     r"(?:\d|@|wrote)[^\n]*[:\x{ff1a}][ \r]*\n",  # may be an attribution
     r"\n\*?[^\n:.,]+[:\x{ff1a}][^\n]*\n\s*[^\n:.,]+[:\x{ff1a}][^\n]*[\d@]",  # may be header fields
-    r"(?i)-- ?original message",
+    r"(?i:-- ?original message)|--[ \r]*\n\s*[^\n:.,]+:",  # a separator
 )
 _QUOTED_MAIL = "|".join(_QUOTE_SIGNS)
 

@@ -32,6 +32,7 @@ def seen(text):
         f"<style>{CSS}</style>{OWN}",
         f"<p>{OWN}",
         f"{OWN}<br />",
+        f'{OWN} <img src="cid:logo.png">',
         "<div>My card was\n   charged&nbsp;twice and I want a re<b>fund</b>.<o:p></o:p></div>",
         'My card was <b>charged twice</b> and I want a <a href="https://example.com/delivery">refund</a>.',
         "<table><tr><td>My card was charged twice</td><td>and I want a refund.</td></tr></table>",
@@ -77,6 +78,7 @@ def test_blocks_stay_apart_and_entities_are_decoded_once():
         f"El lun, 2 mar 2026 a las 10:15, Shop (<shop@example.com>) escribió:\n{OLD}",
         f"пн, 2 марта 2026, 10:15 Shop <shop@example.com>:\n> {OLD}",
         f"Shop <shop@example.com> 于2026年3月2日周一 10:15写道\uff1a\n> {OLD}",
+        f"-----Ursprüngliche Nachricht-----\nVon: Shop\nAn: Anna\nBetreff: Bestellung\n\n{OLD}",
         f"Von: Shop\nGesendet: Montag, 2. März 2026 10:15\nAn: Anna\nBetreff: Bestellung\n\n{OLD}",
         f"De : Shop <shop@example.com>\nEnvoyé : lundi 2 mars 2026 10:15\nÀ : Anna\nObjet : Colis\n\n{OLD}",
         f"Lähettäjä: Shop <shop@example.com>\nLähetetty: 2.3.2026 10:15\nVastaanottaja: Anna\nAihe: x\n\n{OLD}",
@@ -101,6 +103,11 @@ def test_quoted_mail_is_left_out_of_html(quote):
     assert seen(f"<div>{OWN}</div>{quote}") == OWN
 
 
+@pytest.mark.parametrize("reply", ["Cancel my order", "Charged twice!", "我要退款", f"Hi,\nThanks,\n{OWN}"])
+def test_a_short_reply_that_says_something_is_read_alone(reply):
+    assert seen(f"{reply}\n\n{WROTE}\n> {OLD}") == reply
+
+
 def test_replies_below_and_between_quotes_are_read():
     assert seen(f"{WROTE}\n> {OLD}\n\n{OWN}") == OWN
     assert seen(f"{WROTE}\n> {OLD}\n{OWN}\n> Anything else?\nNo.") == f"{OWN}\nNo."
@@ -117,7 +124,7 @@ def test_a_line_that_looks_like_a_field_is_no_part_of_the_header_below_it():
 
 
 @pytest.mark.parametrize(
-    "note", ["", "+1", "Any update?", "See below.\n\nSent from my iPhone", "FYI\n\nBest regards,\nAnna Meyer, Accounts"]
+    "note", ["", "Hi, can you take a look?", "Siehe unten\nSent from my iPhone", "+1\nBest regards,\nAnna Meyer, Sales"]
 )
 @pytest.mark.parametrize("latest", [f"{WROTE}\n> {OWN}", f"---- Forwarded message ----\n{FIELDS}\n\n{OWN}"])
 def test_the_latest_quoted_mail_is_read_where_the_writer_added_next_to_nothing(note, latest):
@@ -139,7 +146,7 @@ def test_the_latest_quoted_mail_is_read_where_the_writer_added_next_to_nothing(n
         "This fails on my machine every time\n>>> import tars",
         "Deliveries were late again this week\n>50% of them, in fact",
         "On Monday the courier wrote:\nParcel left at the door.\nBut it is not there.",
-        "Please rebook the flight below.\nFrom: London\nTo: Paris\nDate: 2 March 2026 10:15\nSeats: 2\nIt was cancelled.",
+        "Please rebook the flight below.\nFrom: London\nTo: Paris\nDate: 2 March 2026 10:15\nSeats: 2\nThanks",
         f"A new form was sent in.\nName: Anna\nEmail: anna@example.com\nDate: 2026-03-02 10:15\nMessage: {OWN}",
     ],
 )
