@@ -1,67 +1,121 @@
-"""What each step of learning from a corpus adds, with the encoder untrained, on the texts of a training split."""
+"""`adapt`'s steps with the encoder frozen, on every data set, each time with one part of the recipe changed.
 
+The first run keeps the vectors and the teacher's scores under `--work`. After that a data set takes seconds, so this is
+the place to try an idea. It measures on the sampled texts of the training split, and never reads a test split.
+"""
+
+import statistics
+import tempfile
 from argparse import Namespace
-from contextlib import nullcontext
-from unittest.mock import patch
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.adapting import OUT_OF_SCOPE, in_scope, made_uneven, true_labels
-from benchmarks.common import add_dtype, load_test, parser, print_table
-from pipeline.commands.adapt.check import LABELS_OFFERED, usual_questions
-from tars_model import Classifier
-from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL
-from tars_model.training import adaptation
-from tars_model.training.coverage import typical_of_clusters
+from benchmarks.adapting import OUT_OF_SCOPE, in_scope, true_labels
+from benchmarks.common import parser, print_table, timed
+from pipeline.commands.adapt.cache import Cache
+from pipeline.commands.adapt.lesson import Lesson
+from pipeline.commands.adapt.run import prepare_lesson
+from pipeline.commands.adapt.sample import find_corpus
+from pipeline.commands.adapt.services import CachedServices
+from pipeline.inputs.selection import choose_shots
+from pipeline.settings.training import AdaptSettings
+from pipeline.storage.path import StoragePath
+from pipeline.tracking.training_log import TrainingLog
+from tars_model import Catalog
+from tars_model.adapt.plan import learn
+from tars_model.adapt.recipe import Recipe
+from tars_model.adapt.state import State
+from tars_model.decisions.metrics import measure_in
+from tars_model.decisions.tags import Tags
+from tars_model.vectors import TextVectors
 
-# With how many texts, and whether their labels are made uneven.
-CORPORA = [("dbpedia14", 2000, False), ("banking77", 7700, False), ("clinc150", 7500, False), ("dbpedia14", 4000, True)]
-# Each step, and the constants that turn it off.
-WITHOUT = {
-    "all steps": {},
-    "no rounds of moving the centres": {"ROUNDS": 0},
-    "no smoothing over neighbours": {"NEIGHBOURS": 0},
-    "no vote of the neighbours": {"NEIGHBOURS_VOTE": 0},
-    "no holding to shares": {"BALANCING_STEPS": 0},
-    "equal shares always": {"NEARLY_EVEN": 100, "CLEARLY_UNEVEN": 101, "MANY_LABELS": 0},
+# Fewer answers than usual to distil from, so that the first run takes minutes and not hours.
+FROZEN = Recipe(trains_encoder="never", static="never", questions_to_distil=500)
+CHANGES: dict[str, dict[str, Any]] = {
+    "usual": {},
+    "fixed-centroids": {"rounds": 0, "tree_rounds": 0},
+    "no-smoothing": {"neighbours": 0},
+    "no-vote": {"neighbours_vote": 0},
+    "no-balancing": {"balancing_steps": 0},
+    "no-teacher-evidence": {"teacher_weight": 0, "teacher_doubt": 1e6},
+    "always-corpus": {"rely_on": "corpus"},
 }
 
 
-def accuracies(given: Namespace, dataset: str, rows: int, is_uneven: bool) -> dict[str, float]:
-    catalog = load_test(given.data, dataset)[1].without([OUT_OF_SCOPE])
-    table = in_scope(pq.read_table(given.data / dataset / "train.parquet"), catalog)[:rows]
-    table = made_uneven(table, catalog) if is_uneven else table
-    true = np.array(true_labels(table, catalog))[:, 0]
-    encoder = Classifier.load(DEFAULT_DUAL_MODEL, dtype=given.dtype)
-    vectors = encoder.embed(table["text"])
-    names = encoder.encode_catalog(catalog).labels
-    closeness = adaptation.centred(vectors) @ adaptation.centred(names).T
+def lesson_for(given: Namespace, train: pa.Table, catalog: Catalog, seed: int) -> Lesson:
+    """Return the lesson of a training split. All seeds have the same sample, and differ in examples and questions."""
+    labelled = in_scope(train, catalog)
+    examples = labelled.filter(choose_shots(true_labels(labelled, catalog), given.shots, seed))
+    settings = AdaptSettings.gather(
+        inputs=train.select(["text"]),
+        labels=catalog,
+        tree=bool(catalog.tree),
+        multi_label="labels" in train.column_names,
+        examples=examples if given.shots else None,
+        output=given.work / "unused",
+        runner="local",
+    )
+    return prepare_lesson(settings, find_corpus(settings), FROZEN)
 
-    asked = typical_of_clusters(vectors, usual_questions(catalog), seed=0)
-    offered = np.array(catalog.ids)[np.argsort(-closeness[asked])[:, :LABELS_OFFERED]]
-    scores = Classifier.load(dtype=given.dtype).score(table["text"].take(asked), catalog, candidates=offered)
-    odds = np.nan_to_num(scores.values / (1 - scores.values).clip(1e-7))
-    evidence = adaptation.teacher_evidence(asked, odds / odds.sum(1, keepdims=True))
 
-    def inferred(constants: dict[str, int], known: adaptation.Evidence) -> np.ndarray:
-        with patch.multiple(adaptation, **constants) if constants else nullcontext():  # type: ignore[call-overload]
-            neighbours = adaptation.neighbour_mean(adaptation.centred(vectors), len(catalog))
-            return adaptation.infer_labels(vectors, names, neighbours, known)
+def figure_of(lesson: Lesson, learnt: State, true_of: dict[str, list[int]]) -> float:
+    """Return the student's accuracy, or micro F1 for several labels, on the unlabelled texts that are in scope."""
+    rows = [row for row in range(learnt.unlabelled) if true_of.get(learnt.texts[row])]
+    texts = [learnt.texts[row] for row in rows]
+    tagger = lesson.scorer(learnt.model).load()
+    vectors = TextVectors(learnt.embedding.vectors_ND[rows], np.zeros(len(rows), bool))
+    results = pa.concat_tables(chunk.results for chunk in tagger.tag(texts, vectors=vectors))
+    chosen = Tags.of_documents(results, tagger.decider).label_lists()
+    metrics = measure_in(lesson.catalog, [true_of[text] for text in texts], chosen)
+    return metrics.micro_f1 if learnt.multi_label else metrics.accuracy
 
-    chances = {"names alone": vectors @ names.T, "names, centred": closeness}
-    chances |= {step: inferred(constants, evidence) for step, constants in WITHOUT.items()}
-    chances["no teacher"] = inferred({}, adaptation.Evidence(*(column[:0] for column in evidence)))
-    return {step: float(np.mean(own.argmax(1) == true)) for step, own in chances.items()}
+
+def run_once(work: Path, lesson: Lesson, recipe: Recipe, true_of: dict[str, list[int]]) -> tuple[float, State]:
+    with tempfile.TemporaryDirectory() as scratch:
+        storage = StoragePath.of(work / "kept")
+        services = CachedServices(
+            lesson=lesson, cache=Cache(storage), location=storage, run=TrainingLog(), scratch=Path(scratch)
+        )
+        learnt = learn(lesson.first_state, services, recipe)
+        return figure_of(lesson, learnt, true_of), learnt
+
+
+def measure(given: Namespace, dataset: str) -> list[str]:
+    """Return a row with the mean figure for each recipe, and the first one's sources and seconds for one seed."""
+    train = pq.read_table(given.data / dataset / "train.parquet")
+    labels = given.data / dataset / "labels.csv"
+    is_tree = "path" in labels.read_text().partition("\n")[0].split(",")
+    catalog = Catalog.load(labels, tree=is_tree).without([OUT_OF_SCOPE])
+    true_of = dict(zip(train["text"].to_pylist(), true_labels(train, catalog), strict=True))
+    figures: dict[str, list[float]] = {name: [] for name in given.recipes}
+    firsts = []
+    for seed in given.seeds:
+        lesson = lesson_for(given, train, catalog, seed)
+        for name in given.recipes:
+            recipe = replace(lesson.recipe, seed=seed, **CHANGES[name])
+            seconds, (figure, learnt) = timed(run_once, given.work, lesson, recipe, true_of)
+            figures[name].append(figure)
+            if name == given.recipes[0]:
+                firsts.append(("corpus" if "corpus" in learnt.relied_on else "teacher", seconds))
+    sources, times = zip(*firsts, strict=True)
+    means = [f"{100 * statistics.mean(own):.1f}" for own in figures.values()]
+    return [dataset, " or ".join(sorted(set(sources))), *means, f"{statistics.median(times):.1f}"]
 
 
 def main() -> None:
-    arguments = parser(__doc__)
-    add_dtype(arguments)
+    arguments = parser(__doc__, work=True)
+    arguments.add_argument("--datasets", nargs="+", help="By default every folder with a training split.")
+    arguments.add_argument("--recipes", nargs="+", default=["usual"], choices=list(CHANGES))
+    arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments.add_argument("--shots", type=int, default=0, help="Examples for each label.")
     given = arguments.parse_args()
-    columns = [accuracies(given, *corpus) for corpus in CORPORA]
-    headings = [f"{dataset}, uneven" if is_uneven else dataset for dataset, _, is_uneven in CORPORA]
-    print_table(["Method", *headings], ([step, *(f"{100 * own[step]:.1f}" for own in columns)] for step in columns[0]))
+    datasets = given.datasets or sorted(file.parent.name for file in given.data.glob("*/train.parquet"))
+    print_table(["Dataset", "Learnt from", *given.recipes, "Seconds"], (measure(given, name) for name in datasets))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """`tars adapt` on a training split's texts, with no labels and with a few, measured on the test split."""
 
-import math
 import statistics
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +15,11 @@ import pyarrow.parquet as pq
 
 import pipeline
 from benchmarks.common import add_dtype, load_test, parser, print_table, remembered
-from pipeline.commands.adapt import corpus, neighbour_pairs
+from pipeline.commands.adapt.run import run_adaptation
 from pipeline.inputs.selection import choose_shots
+from pipeline.settings.training import AdaptSettings
 from tars_model import Catalog
+from tars_model.adapt.recipe import Recipe
 from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL
 
 SHOTS = {
@@ -30,13 +30,19 @@ SHOTS = {
     "banking77": 10,
     "clinc150": 10,
     "amazon_full": 10,
+    "sst5": 10,
     "goemotions": 10,
 }
 OUT_OF_SCOPE = "oos"
 # Model-written from the names alone: a line for each id, in alphabetical order.
 DESCRIPTIONS = Path(__file__).with_name("banking77_descriptions.txt")
 ABSENT_LABELS = 2
-MODES = ["names", "examples", "teacher", "descriptions", "untrained", "uneven", "uneven-distill"]
+ABLATIONS = {
+    "untrained": Recipe(trains_encoder="never"),
+    "examples-no-contest": Recipe(contest=False),
+    "examples-no-second-opinion": Recipe(second_opinion_examples=0),
+}
+MODES = ["names", "examples", "teacher", "descriptions", "uneven", "uneven-distill", *ABLATIONS]
 HEADINGS = ["Dataset", "Mode", "Accuracy", "By seed", "Relied on", "Agreement", "Seconds"]
 
 
@@ -66,26 +72,22 @@ def learn(given: Namespace, dataset: str, catalog: Catalog, mode: str, seed: int
         "multi_label": "labels" in train.column_names,
         "seed": seed,
         "runner": "local",
+        "storage": given.work / "storage",
     }
     if mode.startswith("uneven"):
         train = made_uneven(train, catalog)
     if mode == "uneven-distill":
         return pipeline.distill(train.select(["text"]), catalog, dtype=given.dtype, **options)
-    if mode == "untrained":
-        with (
-            patch.object(corpus, "FEWEST_TEXTS_TO_TRAIN", math.inf),
-            patch.object(neighbour_pairs, "FEWEST_TEXTS_PER_LABEL", math.inf),
-        ):
-            return pipeline.adapt(train.select(["text"]), catalog, **options)
     if mode == "descriptions":
         descriptions = dict(
             zip(sorted(catalog.ids, key=str.casefold), DESCRIPTIONS.read_text().splitlines(), strict=True)
         )
         catalog = Catalog(replace(label, description=descriptions[label.id]) for label in catalog)
-    if mode == "examples":
+    if mode.startswith("examples"):
         labelled = in_scope(train, catalog)
         options["examples"] = [labelled.filter(choose_shots(true_labels(labelled, catalog), SHOTS[dataset], seed))]
-    return pipeline.adapt(train.select(["text"]), catalog, **options)
+    settings = AdaptSettings.gather(inputs=train.select(["text"]), labels=catalog, **options)
+    return run_adaptation(settings, ABLATIONS.get(mode, Recipe()))
 
 
 def measure_once(given: Namespace, dataset: str, mode: str, seed: int) -> dict[str, Any]:

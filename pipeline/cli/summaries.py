@@ -43,7 +43,7 @@ def show_scoring(result: Any) -> None:
     if getattr(result, "dry_run", False):
         return _show_estimate(result)
     if getattr(result, "adapted", None):
-        _show_learning(result.adapted)
+        _show_learning(result.adapted, with_shares=False)  # the output's own shares follow
     if result.scored:
         speed = f"{result.documents_per_second:,.1f} a second once started"
         work = f"{counted(result.scored, 'document')} ({counted(result.pairs, 'pair')} computed)"
@@ -150,21 +150,22 @@ def show_distillation(result: DistillResult) -> None:
 
 
 def show_adaptation(result: AdaptResult) -> None:
-    _show_learning(result)
+    _show_learning(result, with_shares=True)
     _show_model(result)
 
 
-def _show_learning(result: AdaptResult) -> None:
+def _show_learning(result: AdaptResult, with_shares: bool) -> None:
     say(f"Learnt from {counted(result.sample, 'text')}, relying on: {', '.join(result.relied_on)}.")
     if result.corpus_agreement is not None:
-        say(f"The corpus alone agreed with {result.corpus_agreement:.0%} of the teacher's sure answers.")
+        say(f"The corpus alone agreed with {result.corpus_agreement:.0%} of the teacher's confident answers.")
     _show_agreement(result)
     for id_, share in list(result.shares.items())[:MOST_ROWS]:
-        say(f"{id_}: {share:.1%}")
+        say(f"{id_}: {share:.1%}" if with_shares else f"{id_}:")
         for text in result.typical_texts[id_]:
             say(f"    {text[:110]}")
     _more(len(result.shares))
-    _name_never_chosen([id_ for id_, share in result.shares.items() if not share])
+    if with_shares:
+        _name_never_chosen([id_ for id_, share in result.shares.items() if not share])
     if result.confused:
         pairs = "; ".join(f"{first!r} and {second!r}" for first, second in result.confused[:MOST_ROWS])
         say(f"Hard to tell apart: {pairs}. Put what differs in their names, add examples, or merge them.")
@@ -176,6 +177,8 @@ def _show_learning(result: AdaptResult) -> None:
 def _show_agreement(result: DistillResult) -> None:
     if result.agreement is not None and result.held_out >= FEWEST_HELD_OUT:
         say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
+        if "corpus" in result.relied_on:
+            say("That is not accuracy: a student of the corpus is meant to correct its teacher.")
 
 
 def _show_speed(result: DistillResult) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pipeline.environment import tars_home
 from pipeline.models.folder import ModelFolder
@@ -28,10 +28,14 @@ log = logging.getLogger("tars")
 
 # Given a place in storage, the MLflow run and a scratch folder, it gives a model folder and a report.
 Make = Callable[[StoragePath, TrainingLog, Path], tuple[Path, dict[str, Any]]]
+# Where logging to MLflow is optional, a failure of it is only a warning.
+Tracking = Literal["required", "optional", "off"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelResult(Result):
+    """This result says where a model is: in which folder, MLflow run and registry entry."""
+
     output: str
     # False when the output already held the model.
     trained: bool
@@ -43,6 +47,7 @@ class ModelResult(Result):
 
 
 def open_storage(given: StoragePath | None) -> StoragePath:
+    """Return the folder for checkpoints and caches, after checking that it can be reached."""
     storage = given or StoragePath.of(tars_home() / "checkpoints")
     with reading_from(storage):
         storage.make()
@@ -56,9 +61,12 @@ def make_and_register(
     make: Make,
     origin: Model | None = None,
     storage: StoragePath | None = None,
-    track: bool = True,
+    tracking: Tracking = "required",
 ) -> tuple[ModelResult, dict[str, Any]]:
-    """`description` has everything that decides the model, as flat JSON values. `origin` is what it starts from."""
+    """Make the model unless the output holds it, then log and register it. Return the result and `make`'s report.
+
+    `description` has everything that decides the model, as flat JSON values. `origin` is what it starts from.
+    """
     began = time.monotonic()
     folder = ModelFolder(settings.output)
     fingerprint = fingerprint_json(description)
@@ -81,7 +89,8 @@ def make_and_register(
                     _mention_other_attempts(attempts, description)
 
         run_id = (record if is_made else started).get("run_id")
-        with training_log(run_id, output.name, description) if track else nullcontext(TrainingLog()) as run:
+        tracked = training_log(run_id, output.name, description, required=tracking == "required")
+        with nullcontext(TrainingLog()) if tracking == "off" else tracked as run:
             run.check_artifact_store()
             if not is_made:
                 with writing_to(location):
@@ -101,7 +110,7 @@ def make_and_register(
         trained=not is_made,
         seconds=round(time.monotonic() - began, 3),
         run_id=run.id,
-        mlflow_ui=how_to_open() if track else "",
+        mlflow_ui=how_to_open() if run.id else "",
         registered_name=settings.register_as,
         version=version,
     )

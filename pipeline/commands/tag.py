@@ -18,26 +18,31 @@ from pipeline.runners.placement import Placement
 from pipeline.runners.scoring.in_memory import seconds_to_tag, tag_texts
 from pipeline.runners.scoring.sizing import SMALL_RUN_SECONDS
 from pipeline.settings.scoring import TagSettings
+from pipeline.storage.errors import cleaning_up
 from pipeline.storage.path import StoragePath
 from tars_model import InputError
 from tars_model.tables.frames import as_arrow, is_table, library_of
 
+ADAPTED_FOLDER = "adapted"
 log = logging.getLogger("tars")
 
 
 def run_tagging(settings: TagSettings) -> Any:
+    """Return the table with the columns of a scoring run added."""
     table = _as_table(settings.dataset, settings.text_column[0])
     if library_of(table) == "ray":
         from pipeline.runners.scoring.tagging import tag_dataset  # it imports Ray
 
         if settings.adapt:
             raise InputError("adapt=True would load a whole Ray dataset. Run `adapt` on a sample, and give its model.")
+        if settings.runner == "local":
+            settings.refuse_ignored("runner", because="a Ray dataset is always tagged on Ray. Give a table in memory")
         scorer = settings.scorer()
         column = _candidate_column(settings, scorer)
         return tag_dataset(table, scorer, settings.text_column, settings.workers, None, column, settings.layout)
     arrow = as_arrow(table)
     texts = texts_of(arrow, settings.text_column, "The table")
-    scorer = _adapted_scorer(settings, arrow) if settings.adapt else settings.scorer()
+    scorer = _adapted_scorer(settings, arrow) if settings.adapt else settings.scorer(texts)
     column = _candidate_column(settings, scorer)
     documents = pa.table({"text": texts, **({"candidates": column.of_table(arrow, "The table")} if column else {})})
     placement = settings.placement
@@ -65,21 +70,26 @@ def _candidate_column(settings: TagSettings, scorer: Scorer) -> CandidateColumn 
 
 
 def _adapted_scorer(settings: TagSettings, table: pa.Table) -> Scorer:
-    """The model is kept, so that running a notebook's cell again does not learn again."""
-    from pipeline.commands.adapt.kept_model import adapted_scorer, learning_settings
-    from pipeline.commands.adapt.run import adapt_to
+    """Return a model that is adapted to the table. It is kept, so that running a cell again does not learn again."""
+    from pipeline.commands.adapt import kept_model
+    from pipeline.commands.adapt.cache import Cache, trim_folder
+    from pipeline.commands.adapt.run import adapt_to, prepare_lesson
 
     catalog = settings.catalog(without=settings.none_label)
     corpus = describe_table(table, settings.text_column, "The table")
     require_text(corpus, settings.text_column)
-    models = StoragePath.of(tars_home() / "adapted" / corpus.input.fingerprint()[:16])
-    learning = learning_settings(settings, catalog, models, inputs=[table], attach_report=False)
+    cache = Cache(StoragePath.of(tars_home()))
+    learning = kept_model.learning_settings(settings, cache.storage / ADAPTED_FOLDER, inputs=table)
+    name = kept_model.model_name(learning, kept_model.taught_content(learning, catalog))
+    learning = learning.model_copy(update={"output": cache.place(ADAPTED_FOLDER, [corpus.input.fingerprint(), name])})
     if not ModelFolder(learning.output).record():
         if _is_watched(settings.progress):
             print("Learning from the table, which takes a few minutes.", file=sys.stderr)
-        adapt_to(learning, [corpus], track=False)
+        adapt_to(prepare_lesson(learning, [corpus]), tracking="off")
+        with cleaning_up(learning.output.parent):
+            trim_folder(learning.output.parent)
     log.info("The adapted model is %s.", learning.output)
-    return adapted_scorer(settings, learning.output.uri, catalog)
+    return kept_model.adapted_scorer(settings, learning.output.uri, catalog)
 
 
 def _is_watched(wants_progress: bool) -> bool:
@@ -94,7 +104,7 @@ def _with_progress_bar(pieces: Iterable[pa.Table], total: int, wants_progress: b
 
 
 def _with_results(table: Any, arrow: pa.Table, results: pa.Table) -> Any:
-    """In the table's own type if that is of pandas, Polars or `datasets`, and otherwise in Arrow."""
+    """Add the results to a pandas, Polars or `datasets` table in its own type, and to any other as Arrow."""
     library = library_of(table)
     if library == "pandas":
         names = list(map(str, table.columns))

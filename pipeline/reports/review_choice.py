@@ -9,7 +9,7 @@ from pipeline.reports.picks import ExamplePicker, RandomPicker
 from pipeline.reports.statistics import SPARE
 from pipeline.reports.texts import DocumentKey, keys_of
 from tars_model import Classifier
-from tars_model.training.coverage import choose_covering
+from tars_model.adapt.clusters import choose_covering
 
 FEWEST_CANDIDATES = 4000
 

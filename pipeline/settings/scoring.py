@@ -1,3 +1,5 @@
+"""The settings of `score`, `predict` and `tag`."""
+
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
@@ -17,7 +19,7 @@ class _TextsFirst(Settings):
 
 
 class PredictSettings(ScorerSettings, _TextsFirst):
-    pass
+    """These are the settings of `predict`."""
 
 
 class _DatasetFirst(RunnerSettings):
@@ -33,6 +35,7 @@ class _RowLabelSettings(ScorerSettings):
 
     @property
     def scores_kept(self) -> int | None:
+        """Return how many scores to keep for each document, or None for the usual number."""
         return self.top_k or (MOST_WIDE_LABELS if self.layout == "wide" else None)
 
     @model_validator(mode="after")
@@ -45,18 +48,21 @@ class _RowLabelSettings(ScorerSettings):
 
 class _AdaptingSettings(ExampleSettings):
     adapt: bool = False
-    """First learn a faster model from these documents, with --model as its teacher. Later runs use the same one."""
+    """First learn a faster model from these documents, with --model as its teacher. Later runs keep using it."""
     encoder: OptionalText = setting("REF", default=None)
     """The dual model that --adapt starts from. By default an English or a multilingual one, as the corpus needs."""
 
     @model_validator(mode="after")
-    def _adapts_to_examples(self) -> Self:
-        if not self.adapt and (self.examples or self.label_column or self.none_label):
-            raise ValueError("--examples, --label-column and --none-label are for adapting. Add --adapt.")
+    def _uses_its_adapting_flags(self) -> Self:
+        if not self.adapt:
+            for_adapting = ("encoder", "examples", "label_column", "none_label")
+            self.refuse_ignored(*for_adapting, because="the run does not adapt. Add --adapt")
         return self
 
 
 class TagSettings(_AdaptingSettings, _RowLabelSettings, _DatasetFirst):
+    """These are the settings of `tag`."""
+
     layout: Literal["documents", "wide"] = "documents"
     """wide gives a column of scores for each label, in place of the list."""
     progress: bool = True
@@ -64,6 +70,8 @@ class TagSettings(_AdaptingSettings, _RowLabelSettings, _DatasetFirst):
 
 
 class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, CorpusSettings):
+    """These are the settings of `score`."""
+
     output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
     """The folder for the scores."""
     id_column: str | None = setting("C", default=None)
@@ -92,6 +100,8 @@ class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, Corpus
     """Time a sample and estimate the run, writing nothing."""
     overwrite: bool = False
     """Discard the scores that are in the output folder, and start again."""
+    relearn: bool = False
+    """With --adapt, learn a new model now, and score every document again."""
     track: bool = True
     """Log the run to MLflow."""
 
@@ -102,12 +112,21 @@ class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, Corpus
         return self
 
     @model_validator(mode="after")
+    def _uses_its_flags(self) -> Self:
+        if not self.adapt:
+            self.refuse_ignored("relearn", because="the run does not adapt. Add --adapt")
+        if self.runner == "local":
+            self.refuse_ignored("max_wait", because="a local run waits for no worker. Choose another --runner")
+        return self
+
+    @model_validator(mode="after")
     def _keeps_vectors_apart(self) -> Self:
         if self.vectors and self.output.holds(self.vectors):
             raise ValueError("--vectors is inside --output, where readers would take it for scores. Put it beside it.")
         return self
 
     def row_options(self, id_column: str | None) -> RowOptions:
+        """Return the settings that decide an output's rows, beside the scorer."""
         keep = list(dict.fromkeys(self.keep))
         return RowOptions(
             layout=self.layout,
@@ -121,6 +140,7 @@ class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, Corpus
 
     @property
     def for_planning(self) -> PlanSettings:
+        """Return the settings that the planner reads."""
         return PlanSettings(
             limit=self.limit,
             rescore=self.on_change == "rescore",

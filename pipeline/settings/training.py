@@ -1,3 +1,5 @@
+"""The settings of the commands that make a model."""
+
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -16,15 +18,16 @@ from pipeline.settings.shared import (
     RunnerSettings,
     VectorSettings,
 )
+from tars_model.adapt.recipe import Recipe
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_MODEL
 
 NO_TEACHER = "none"
 AUTO_STUDENT = "auto"
-TEACHER_ALONE_SAMPLE = 2000
+STATIC_STUDENT = "static"
 
 
 class DatasetSettings(BaseSettings):
-    """One of several datasets. What it leaves out comes from the run's own settings."""
+    """These describe one of several datasets. What it leaves out comes from the run's own settings."""
 
     data: Tables = setting(default=REQUIRED, min_length=1)
     labels: Labels = setting(default=None)
@@ -46,6 +49,8 @@ Datasets = Annotated[Converted[Sequence[Mapping[str, Any]], list[DatasetSettings
 
 
 class ModelOutputSettings(Settings):
+    """These say where a new model goes."""
+
     output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
     """The folder for the model."""
     register_as: str | None = setting("NAME", default=None, alias="register", pattern=r"^[^/:@]+$")
@@ -60,11 +65,15 @@ class _FileFirst(Settings):
 
 
 class ImportFlairSettings(ModelOutputSettings, _FileFirst):
+    """These are the settings of `import-flair`."""
+
     tokenizer: OptionalText = setting("REF", default=None)
     """A folder or Hub name. By default the tokenizer that the file holds or names."""
 
 
 class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, RunnerSettings):
+    """These are shared by all commands that train."""
+
     epochs: int | None = setting("N", default=None, gt=0)
     """By default fewer for more data."""
     batch_size: int | None = setting("N", default=None, gt=0)
@@ -82,12 +91,15 @@ class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, 
 
     @property
     def worker_options(self) -> WorkerOptions:
+        """Return where and how the training's workers run."""
         return WorkerOptions(
             placement=self.placement, device=self.device, dtype=self.dtype, checkpoint_steps=self.checkpoint_steps
         )
 
 
 class FinetuneSettings(TrainingSettings, LabelledSettings):
+    """These are the settings of `finetune`."""
+
     data: Tables = setting("DATA", default=[], kw_only=False, is_argument=True)
     """Labelled rows, as for evaluate."""
     labels: Labels = setting("CATALOG", default=None, kw_only=False)
@@ -128,9 +140,15 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
             raise ValueError("--labels is missing. Give it, or set 'labels' for each dataset in a --config file.")
         return self
 
+    @model_validator(mode="after")
+    def _has_patience_only_with_validation(self) -> Self:
+        if all(dataset.shots and not dataset.validation for dataset in self.all_datasets):
+            self.refuse_ignored("patience", because="--shots holds no rows out. Add --validation")
+        return self
+
     @property
     def all_datasets(self) -> list[DatasetSettings]:
-        """DATA on the command line replaces a config file's datasets, as any flag would."""
+        """Return the datasets to train on. DATA replaces a config file's datasets, as any flag would."""
         inherited = {
             name: getattr(self, name) for name in ("labels", "text_column", "label_column", "none_label", "shots")
         }
@@ -151,20 +169,39 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
 class _StudentSettings(TrainingSettings, DecisionSettings, CorpusSettings):
     teacher: Text = setting("REF|openai:MODEL", default=DEFAULT_PAIR_MODEL)
     """The model that teaches, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
+    student: Text = setting(default=AUTO_STUDENT)
+
+    @property
+    def names_encoder_as_student(self) -> bool:
+        """Return whether `--student` is the encoder to start from, and not a kind of student."""
+        return self.student not in (AUTO_STUDENT, STATIC_STUDENT)
+
+    @model_validator(mode="after")
+    def _uses_its_student_flags(self) -> Self:
+        if self.names_encoder_as_student:
+            because = "--student names the encoder of a dual student. Give --student static"
+            self.refuse_ignored("encoder", "static_sample", because=because)
+        if self.teacher.startswith("openai:"):
+            self.refuse_ignored("template", because="a language model reads the labels as they are. Change --teacher")
+        return self
 
 
 class DistillSettings(_StudentSettings):
+    """These are the settings of `distill`."""
+
     student: Text = setting("REF|static", default=DEFAULT_DUAL_MODEL)
     """The encoder to train, or static for a student with no transformer."""
     encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
     """The dual model to start from, for a static student."""
-    sample: int = setting("N", default=TEACHER_ALONE_SAMPLE, ge=10)
+    sample: int = setting("N", default=Recipe.questions_to_distil, ge=10)
     """How many documents the teacher scores."""
     static_sample: int = setting("N", default=50_000, ge=0)
     """How many more the dual model scores for a static student."""
 
 
 class AdaptSettings(ExampleSettings, _StudentSettings, VectorSettings):
+    """These are the settings of `adapt`."""
+
     teacher: Text = setting("REF|openai:MODEL|none", default=DEFAULT_PAIR_MODEL)
     """The model that checks the corpus, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
     student: Text = setting("REF|static|auto", default=AUTO_STUDENT)
@@ -178,10 +215,27 @@ class AdaptSettings(ExampleSettings, _StudentSettings, VectorSettings):
     static_sample: int = setting("N", default=10_000, ge=0)
     """How many more the dual model scores for a static student."""
     rely_on: Literal["auto", "corpus", "teacher"] = "auto"
-    """auto takes the corpus where it agrees with the teacher's sure answers, and otherwise the teacher."""
+    """auto takes the corpus where it agrees with the teacher's confident answers, and otherwise the teacher."""
 
     @model_validator(mode="after")
     def _has_something_to_rely_on(self) -> Self:
         if self.teacher == NO_TEACHER and self.rely_on == "teacher":
             raise ValueError("--rely-on teacher and --teacher none contradict each other. Give one.")
+        if self.teacher == NO_TEACHER:
+            for_teacher = ("teacher_sample", "template", "shortlist", "shortlist_model")
+            self.refuse_ignored(*for_teacher, because="there is no teacher. Name one")
+        if not self.examples:
+            self.refuse_ignored("label_column", because="there are no labelled rows. Add --examples")
         return self
+
+    @classmethod
+    def sharing(cls, other: Settings, **own: Any) -> Self:
+        """Return these settings with those that another command was given too, and with its `own`."""
+        shared = {}
+        for name, field in cls.model_fields.items():
+            if name in other.model_fields_set and name != "config":
+                value = getattr(other, name)
+                # A list of one table would be read as a list of rows.
+                is_one_table = name in ("inputs", "examples") and len(value) == 1
+                shared[field.alias or name] = value[0] if is_one_table else value
+        return cls.gather(**shared | own)

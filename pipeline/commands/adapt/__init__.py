@@ -1,1 +1,1 @@
-"""`tars adapt`, and `tars distill`, which is the same with only the teacher trusted."""
+"""`tars adapt`, `tars distill` and `tars score --adapt`: the settings, storage and models around `tars_model.adapt`."""

@@ -1,4 +1,4 @@
-"""A student against its teacher, on the answers that it never saw."""
+"""A student against its teacher: its speed, and its agreement on the answers that it never saw."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -6,71 +6,83 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.commands.adapt.students import DualStudent, StudentTrainer
-from pipeline.commands.adapt.teacher_labels import results_here
-from pipeline.commands.adapt.teachers import Teacher
-from pipeline.models.scorer import Scorer
+from pipeline.commands.adapt.answers import tag_on_driver
+from pipeline.commands.adapt.lesson import Lesson
 from pipeline.models.timing import time_scorer
 from pipeline.reports.training import AGAINST_TEACHER, training_pages
+from pipeline.tracking.training_log import TrainingLog
+from tars_model.adapt.state import State
 from tars_model.decisions.metrics import measure
 from tars_model.decisions.tags import Tags
 from tars_model.errors import listing
 
 POOR_AGREEMENT = 0.8
-RARE_LABEL = 10
+# An agreement on fewer texts is mostly chance, and a student hardly sees a label that has fewer.
+FEWEST_TEXTS = 10
 
 
-def compare(
-    trainer: StudentTrainer, teacher: Teacher | None, dual: DualStudent, student: Scorer, texts: pa.Array
-) -> dict[str, Any]:
-    """Some fields of the result, with `warnings`. `texts` are for timing."""
-    settings = trainer.settings
-    catalog = student.catalog
-    held_out = dual.held_out
-    fast = time_scorer(student, texts).documents_per_second
-    report: dict[str, Any] = {
-        "held_out": len(held_out),
-        "student_documents_per_second": fast,
-        "dtype": settings.dtype,
-        "warnings": [],
-    }
-    if not (teacher and held_out):
-        return report
+def compare(lesson: Lesson, learnt: State, run: TrainingLog) -> dict[str, Any]:
+    """Return the result's fields on speed and agreement."""
+    settings = lesson.settings
+    catalog = lesson.catalog
+    student = lesson.scorer(learnt.model)
+    timed = pa.array([*learnt.texts, *learnt.further_texts], pa.large_string())
+    student_speed = time_scorer(student, timed).documents_per_second
+    figures = {"held_out": len(learnt.held_out), "student_documents_per_second": student_speed, "dtype": settings.dtype}
+    if not (lesson.teacher and learnt.held_out):
+        return figures
 
-    answers = pa.concat_tables(results_here(student, held_out.texts))
-    chosen = Tags.of_documents(answers, student.decider).label_lists()
-    metrics = measure(held_out.chosen, list(map(catalog.with_ancestors, chosen)), catalog.ids)
+    texts = [answer.example.text for answer in learnt.held_out]
+    teachers = [answer.chosen for answer in learnt.held_out]
+    results = tag_on_driver(student, texts)
+    students = [catalog.with_ancestors(own) for own in Tags.of_documents(results, student.decider).label_lists()]
+    metrics = measure(teachers, students, catalog.ids)
     has_several = settings.multi_label or len(catalog.tasks) > 1 or catalog.tree
     agreement = metrics.micro_f1 if has_several else metrics.accuracy
-    slow = teacher.documents_per_second(texts)
+    teacher_speed = lesson.teacher.documents_per_second(timed)
     if settings.attach_report:
-        for name, column in {"dataset": [0] * len(held_out), "text": held_out.texts, "true": held_out.chosen}.items():
-            answers = answers.append_column(name, [column])
-        pages = training_pages(answers, trainer.space, settings.output.name, [AGAINST_TEACHER], settings.threshold)
-        trainer.run.log_pages(pages)
-    trainer.run.add(0, {"agreement": agreement, "speedup": fast / slow})
-    return report | {
+        for name, column in {"dataset": [0] * len(texts), "text": texts, "true": teachers}.items():
+            results = results.append_column(name, [column])
+        pages = training_pages(results, lesson.space, settings.output.name, [AGAINST_TEACHER], settings.threshold)
+        run.log_pages(pages)
+    run.add(0, {"agreement": agreement, "speedup": student_speed / teacher_speed})
+    return figures | {
         "agreement": agreement,
         "labels": asdict(metrics)["labels"],
         "never_chosen": metrics.never_chosen,
-        "teacher_documents_per_second": slow,
-        "speedup": fast / slow,
-        # A student of the corpus is meant to differ from its teacher.
-        "warnings": [] if "corpus" in dual.relied_on else _doubts(agreement, dual, catalog.ids),
+        "teacher_documents_per_second": teacher_speed,
+        "speedup": student_speed / teacher_speed,
     }
 
 
-def _doubts(agreement: float, dual: DualStudent, ids: list[str]) -> list[str]:
-    counts = Counter(label for labels in dual.taught.chosen for label in labels)
+def doubts(lesson: Lesson, learnt: State, agreement: float | None) -> list[str]:
+    """Return a warning for each reason to check the student before relying on it."""
     warnings = []
-    if agreement < POOR_AGREEMENT:
+    is_of_corpus = "corpus" in learnt.relied_on
+    is_overruled = is_of_corpus and lesson.recipe.rely_on == "corpus"
+    if learnt.corpus_agrees is False and (is_overruled or not is_of_corpus):
+        outcome = "Check the result with `tars evaluate`" if is_overruled else "So the student learnt from the teacher"
         warnings.append(
-            f"Agreement with the teacher is poor ({agreement:.0%}). Try a larger sample for it or a larger --student, "
-            "and compare both with `tars evaluate` before you rely on this student."
+            f"The corpus's clusters agree with only {learnt.corpus_agreement:.0%} of the teacher's confident answers, "
+            f"as they do where labels are not topics. {outcome}. A few --examples of each label would help most."
         )
-    if rare := [id_ for position, id_ in enumerate(ids) if counts[position] < RARE_LABEL]:
+    if is_of_corpus and not learnt.facts(lesson.recipe).suits_clusters:
         warnings.append(
-            f"The teacher chose {listing(rare, 8)} fewer than {RARE_LABEL} times each, so the student hardly saw them. "
-            "Try a larger sample for it, or other wordings."
+            "The student learnt from the corpus's clusters, which give each text exactly one label of each task. "
+            "To learn where several labels hold, or none, it must rely on a teacher that reads the corpus."
+        )
+    if is_of_corpus:  # such a student is meant to differ from its teacher
+        return warnings
+    if agreement is not None and agreement < POOR_AGREEMENT and len(learnt.held_out) >= FEWEST_TEXTS:
+        warnings.append(
+            f"The student learnt from the teacher alone, yet repeats only {agreement:.0%} of its answers. Try a larger "
+            "sample for the teacher or a larger --student, and compare both with `tars evaluate`."
+        )
+    counts = Counter(label for answer in learnt.answers for label in answer.chosen)
+    counts.update(label for example in learnt.examples for label in example.labels)
+    if rare := [id_ for position, id_ in enumerate(lesson.catalog.ids) if counts[position] < FEWEST_TEXTS]:
+        warnings.append(
+            f"The teacher chose {listing(rare, 8)} fewer than {FEWEST_TEXTS} times each, so the student hardly saw "
+            "them. Try a larger sample for it, or other wordings."
         )
     return warnings

@@ -1,17 +1,16 @@
 """What a student does with the corpus, for a person to judge. None of it is stored, since it quotes texts."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
-from pipeline.commands.adapt.teacher_labels import results_here
+from pipeline.commands.adapt.answers import tag_on_driver
 from pipeline.models.scorer import Scorer
 from tars_model import Catalog
 
-FEWEST_TEXTS = 1000
-TEXTS_PER_LABEL = 15
+FEWEST_DOCUMENTS = 1000
+DOCUMENTS_PER_LABEL = 15
 TYPICAL_TEXTS = 3
 TYPICAL_CHARACTERS = 200
 # A call is close where the runner-up scores this share of the winner. Two labels are confused where so many of their
@@ -23,33 +22,41 @@ FEWEST_CLOSE_CALLS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    # Of the documents that get each label, the commonest first.
+    """Findings show a person whether the student has understood each label."""
+
+    # The share of the documents that get each label, the commonest first.
     shares: dict[str, float]
     typical_texts: dict[str, list[str]]
     # Pairs of labels that it cannot tell apart, the worst first.
     confused: list[tuple[str, str]]
 
 
-def examine(student: Scorer, sample: pa.Array) -> Findings:
-    texts = sample[: max(FEWEST_TEXTS, TEXTS_PER_LABEL * len(student.catalog.roots))]
-    rows = [row for table in results_here(student, texts) for row in table.to_pylist()]
+def examine(student: Scorer, documents: Sequence[str]) -> Findings:
+    """Tag some random documents. A text that the corpus repeats counts in the shares as often as it occurs."""
+    counts = Counter(documents[: max(FEWEST_DOCUMENTS, DOCUMENTS_PER_LABEL * len(student.catalog.roots))])
+    rows = tag_on_driver(student, list(counts)).to_pylist()
     scored: dict[str, list[tuple[float, str]]] = {id_: [] for id_ in student.catalog.ids}
-    for row, text in zip(rows, texts.to_pylist(), strict=True):
+    for row, text in zip(rows, counts, strict=True):
         for score in row["scores"]:
             if score["label"] in row["labels"]:
-                scored[score["label"]].append((score["score"], " ".join(text.split())[:TYPICAL_CHARACTERS]))
+                scored[score["label"]].append((score["score"], text))
     if student.catalog.tree and not student.rule.multi_label:
         scored = _by_root(student.catalog, scored)
-    commonest = sorted(scored, key=lambda id_: -len(scored[id_]))
+    shares = {id_: sum(counts[text] for _, text in own) / counts.total() for id_, own in scored.items()}
+    commonest = sorted(shares, key=lambda id_: -shares[id_])
     return Findings(
-        shares={id_: len(scored[id_]) / len(texts) for id_ in commonest},
-        typical_texts={id_: [text for _, text in sorted(scored[id_])[::-1][:TYPICAL_TEXTS]] for id_ in commonest},
+        shares={id_: shares[id_] for id_ in commonest},
+        typical_texts={id_: _typical(scored[id_]) for id_ in commonest},
         confused=[] if student.rule.multi_label or student.catalog.tree else _confused(student, rows),
     )
 
 
+def _typical(scored: list[tuple[float, str]]) -> list[str]:
+    return [" ".join(text.split())[:TYPICAL_CHARACTERS] for _, text in sorted(scored, reverse=True)[:TYPICAL_TEXTS]]
+
+
 def _by_root(catalog: Catalog, scored: dict[str, list[tuple[float, str]]]) -> dict[str, list[tuple[float, str]]]:
-    """A person can judge a tree's top level at a glance, and the report has the rest."""
+    """Gather the texts under a tree's top level, which a person can judge at a glance."""
     assert catalog.tree
     by_root: dict[str, list[tuple[float, str]]] = {}
     for id_, path in zip(catalog.ids, catalog.tree.paths, strict=True):

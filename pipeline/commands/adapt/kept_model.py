@@ -3,38 +3,79 @@
 from dataclasses import replace
 from typing import Any
 
+from pipeline.commands.adapt.cache import delete_entry, delete_if_empty, own_entries
 from pipeline.commands.adapt.sample import read_examples
+from pipeline.models.folder import RECORD_FILE, ModelFolder
+from pipeline.models.language_model import PREFIX
+from pipeline.models.model import Model
 from pipeline.models.scorer import Scorer
 from pipeline.settings.scoring import ScoreSettings, TagSettings
-from pipeline.settings.training import AdaptSettings
+from pipeline.settings.training import NO_TEACHER, AdaptSettings
+from pipeline.storage.errors import cleaning_up
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog
 from tars_model.fingerprints import fingerprint_json
 
-# Those that decide what is learnt, and those that only the learning needs as well.
-_DECISIVE = {
+# The settings that say where and how a run works, and not what it should learn. A threshold can change for nothing.
+# What the catalog and the examples say is hashed in place of where they are.
+_NOT_IN_THE_KEY = {
+    *("inputs", "output", "overwrite", "storage", "vectors", "device", "dtype", "workers", "runner", "threshold"),
+    *("labels", "examples", "label_column", "none_label", "encoding"),
+}
+_MODEL_SETTINGS = ("teacher", "encoder", "shortlist_model")
+# Format 1 of the output folder named its model after these settings, defaults included.
+_FORMAT_1_SETTINGS = {
     *("encoder", "template", "multi_label", "tree", "text_column", "shortlist", "shortlist_model"),
     *("long_text", "max_length", "text_prompt", "label_prompt"),
 }
-_SHARED = {"labels", "examples", "label_column", "none_label", "encoding", "threshold"}
-_OF_THE_RUN = {"device", "dtype", "workers", "runner"}
 
 
-def learning_settings(
-    settings: ScoreSettings | TagSettings, catalog: Catalog, models: StoragePath, **own: Any
-) -> AdaptSettings:
-    """Its output is a folder in `models` that is named after what the user said."""
-    shared = {name: getattr(settings, name) for name in _DECISIVE | _SHARED | _OF_THE_RUN}
-    learning = AdaptSettings.model_construct(**shared, **own, teacher=settings.model)
+def learning_settings(settings: ScoreSettings | TagSettings, models: StoragePath, **own: Any) -> AdaptSettings:
+    """Return the settings of the run that learns. Their output is the folder that holds the kept models."""
+    return AdaptSettings.sharing(settings, teacher=settings.model, output=models, **own)
+
+
+def taught_content(learning: AdaptSettings, catalog: Catalog) -> list[object]:
+    """Return what the catalog and the examples say, in a form that does not depend on their order."""
     labels = sorted((label.id, label.name, label.task, label.description, label.parent) for label in catalog)
-    examples = sorted(
-        (each.text, sorted(catalog.ids[at] for at in each.labels)) for each in read_examples(learning, catalog)
-    )
-    key = fingerprint_json([settings.model, {name: shared[name] for name in _DECISIVE}, labels, examples])
-    return learning.model_copy(update={"output": models / key[:16]})
+    examples = [(each.text, sorted(catalog.ids[at] for at in each.labels)) for each in read_examples(learning, catalog)]
+    return [labels, sorted(examples)]
+
+
+def model_name(learning: AdaptSettings, content: list[object]) -> str:
+    """Return the hash of all that the user asked for. Defaults are no part of it, and models count by their content."""
+    request = {
+        name: value
+        for name, value in learning
+        if name not in _NOT_IN_THE_KEY and value != AdaptSettings.model_fields[name].default
+    }
+    for name in request.keys() & _MODEL_SETTINGS:
+        if request[name] != NO_TEACHER and not request[name].startswith(PREFIX):
+            request[name] = Model.resolve(request[name]).checkpoint.fingerprint
+    return fingerprint_json([request, *content])[:16]
+
+
+def format_1_model_name(learning: AdaptSettings, content: list[object]) -> str:
+    """Return the name that the same command's model has in an output of format 1."""
+    settings = {name: getattr(learning, name) for name in _FORMAT_1_SETTINGS}
+    return fingerprint_json([learning.teacher, settings, *content])[:16]
 
 
 def adapted_scorer(settings: ScoreSettings | TagSettings, model: str, catalog: Catalog) -> Scorer:
-    """The template and the shortlist are the teacher's."""
+    """Return the scorer for an adapted model. The template and the shortlist are the teacher's, and do not apply."""
     options = settings.scorer_options(model, settings.scores_kept)
     return Scorer.resolve(replace(options, template=None, shortlist=None), catalog)
+
+
+def delete_other_models(kept: StoragePath) -> None:
+    """Delete the files of the models that earlier runs kept beside this one. Anything else there stays."""
+    with cleaning_up(kept.parent):
+        for entry in own_entries(kept.parent):
+            if not entry.is_folder or entry.location == kept:
+                continue
+            ours = ModelFolder(entry.location).record().get("files", [])
+            # The record goes last, so that a run which is stopped here can be finished.
+            for inner in sorted(entry.location.entries(), key=lambda inner: inner.location.name == RECORD_FILE):
+                if inner.location.name in ours:
+                    delete_entry(inner)
+            delete_if_empty(entry.location)

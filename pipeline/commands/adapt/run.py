@@ -1,6 +1,4 @@
-"""The steps of `tars adapt`: sample the corpus, check it against the teacher, learn from whichever can be trusted."""
-
-from __future__ import annotations
+"""`tars adapt` and `tars distill`: prepare a lesson, take the planned steps, and save the student."""
 
 import logging
 import shutil
@@ -9,49 +7,37 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from pipeline.commands.adapt.comparison import compare
-from pipeline.commands.adapt.corpus import CorpusLearner
-from pipeline.commands.adapt.defaults import CorpusLanguages, with_fastest_dtype
+from pipeline.commands.adapt.cache import Cache
+from pipeline.commands.adapt.comparison import compare, doubts
+from pipeline.commands.adapt.defaults import with_fastest_dtype
 from pipeline.commands.adapt.findings import Findings, examine
-from pipeline.commands.adapt.sample import (
-    draw_further,
-    draw_texts,
-    find_corpus,
-    read_examples,
-    texts_of_examples,
-    without_texts,
-)
-from pipeline.commands.adapt.students import DualStudent, StudentTrainer, chosen_hyperparameters, student_scorer
-from pipeline.commands.adapt.teacher_labels import TeacherLabels
-from pipeline.commands.adapt.teachers import describe_texts, open_teacher, teacher_for_languages
-from pipeline.commands.model_run import ModelResult, make_and_register
+from pipeline.commands.adapt.growth import CorpusProfile, centroid_of
+from pipeline.commands.adapt.lesson import Lesson
+from pipeline.commands.adapt.sample import find_corpus
+from pipeline.commands.adapt.services import CachedServices
+from pipeline.commands.model_run import ModelResult, Tracking, make_and_register, open_storage
 from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.sources import name_inputs
 from pipeline.models.folder import ModelFolder
-from pipeline.models.model import Model
 from pipeline.runners.training.trainer import check_trainable
-from pipeline.settings.training import AUTO_STUDENT, TEACHER_ALONE_SAMPLE, AdaptSettings, DistillSettings
+from pipeline.settings.training import AdaptSettings, DistillSettings
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog
-from tars_model import Catalog
+from tars_model.adapt.plan import learn
+from tars_model.adapt.recipe import Recipe
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.trained_texts import write_trained_texts
-from tars_model.classifiers.kinds import KINDS, kind_named, training_method_for
 from tars_model.decisions.metrics import LabelMetrics
-from tars_model.fingerprints import fingerprint_json
-from tars_model.training.examples import LabelSpace
 
-STUDENT_ARCHITECTURE = "dual"
-# `--student auto` tries a static student from so many documents on, and takes it if it agrees so often with the dual.
-LARGE_CORPUS = 200_000
-MATCHING_AGREEMENT = 0.9
+SOURCES = ("names", "descriptions", "examples", "corpus", "teacher")
+USUAL_RECIPE = Recipe()
 log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DistillResult(ModelResult):
+    """This result says what a student learnt from, and how it compares with its teacher."""
+
     kind: str
     sample: int
     held_out: int
@@ -66,164 +52,95 @@ class DistillResult(ModelResult):
     dtype: str = "auto"
     # Labels that the student gave no held-out document.
     never_chosen: list[str] = field(default_factory=list)
-    # Some of names, descriptions, examples, corpus and teacher.
+    # Some of SOURCES.
     relied_on: list[str] = field(default_factory=lambda: ["teacher"])
-    # How often the corpus alone gave the teacher's label where that was sure, and a static student the dual one's.
+    # How often the corpus alone gave the teacher's confident label, and a static student the dual one's.
     corpus_agreement: float | None = None
     static_agreement: float | None = None
+    # How long each kind of step took.
+    step_seconds: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptResult(DistillResult, Findings):
-    pass
+    """This result adds what the student makes of the corpus."""
 
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
-    adapting = AdaptSettings.model_construct(**dict(settings), rely_on="teacher", teacher_sample=settings.sample)
-    return Adaptation(adapting, settings.plain_catalog(), find_corpus(adapting), is_distilling=True).make_student()
+    """Make a student from the teacher's answers alone."""
+    student = {name: getattr(settings, name) for name in ("student", "sample")}
+    if not settings.names_encoder_as_student:
+        student["static_sample"] = settings.static_sample
+    adapting = AdaptSettings.sharing(settings, rely_on="teacher", teacher_sample=settings.sample, **student)
+    lesson = Lesson.prepare(adapting, settings.plain_catalog(), find_corpus(adapting), USUAL_RECIPE)
+    return make_student(lesson, "required", trains_on_sample=True)
 
 
-def run_adaptation(settings: AdaptSettings) -> AdaptResult:
-    return adapt_to(settings, find_corpus(settings))
+def run_adaptation(settings: AdaptSettings, recipe: Recipe = USUAL_RECIPE) -> AdaptResult:
+    """Make a student from the corpus, the labels' names and any examples."""
+    return adapt_to(prepare_lesson(settings, find_corpus(settings), recipe), "required")
 
 
-def adapt_to(settings: AdaptSettings, files: Sequence[DescribedInput], track: bool = True) -> AdaptResult:
-    settings = with_fastest_dtype(settings)
-    adaptation = Adaptation(settings, settings.catalog(without=settings.none_label), files)
-    made = adaptation.make_student(track)
-    saved = Checkpoint.open(ModelFolder(settings.output).local_copy())
-    findings = examine(student_scorer(settings, adaptation.catalog, saved), adaptation.texts)
-    return AdaptResult(**vars(made), **vars(findings))
+def prepare_lesson(settings: AdaptSettings, files: Sequence[DescribedInput], recipe: Recipe = USUAL_RECIPE) -> Lesson:
+    """Return the lesson of `adapt`, with the models and the arithmetic that suit this corpus and machine."""
+    catalog = settings.catalog(without=settings.none_label)
+    return Lesson.prepare(with_fastest_dtype(settings), catalog, files, recipe).suited_to_languages()
 
 
-class Adaptation:
-    def __init__(
-        self, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput], is_distilling: bool = False
-    ) -> None:
-        self.settings = settings
-        self.catalog = catalog.uncalibrated()
-        self.examples = read_examples(settings, self.catalog)
-        # Any other --student names the encoder of a dual one.
-        faster_kinds = {name: kind_named(name) for name in KINDS if kind_named(name).is_fitted_to_dual}
-        self.faster_kind = faster_kinds.get(settings.student)
-        self.is_auto = settings.student == AUTO_STUDENT
-        self.texts = draw_texts(settings, files, self.catalog)
-        encoder = settings.encoder if self.faster_kind or self.is_auto else settings.student
-        self.teacher = open_teacher(settings, self.catalog)
-        self.is_distilling = is_distilling
-        if encoder and is_distilling:
-            origin = Model.resolve(encoder)
-        else:
-            languages = CorpusLanguages(self.texts, self.catalog)
-            origin = languages.choose_encoder(encoder)
-            self.teacher = teacher_for_languages(self.teacher, languages, self.texts)
-        if self.is_auto and origin.kind.faster_kind and sum(file.rows for file in files) >= LARGE_CORPUS:
-            self.faster_kind = faster_kinds.get(origin.kind.faster_kind)
-        # Clusters give a text one label, so they serve several only for want of a teacher.
-        suits_corpus = not settings.multi_label or not self.teacher
-        self.tries_corpus = settings.rely_on == "corpus" or (settings.rely_on == "auto" and suits_corpus)
-        if self.tries_corpus:
-            origin.require_embeddings("--student")
-        self.further = draw_further(settings, files, self.texts, settings.static_sample if self.faster_kind else 0)
-        self.base = origin.with_overrides(settings.overrides).checkpoint
-        self.method = training_method_for(self.base, STUDENT_ARCHITECTURE)
-        # --template is the teacher's. A student keeps its own, and stores it.
-        self.space = LabelSpace([self.catalog], [settings.multi_label], self.method.template_for(self.base))
-        check_trainable(self.base, self.space, self.method, settings.worker_options)
+def adapt_to(lesson: Lesson, tracking: Tracking, notes: dict[str, str] | None = None) -> AdaptResult:
+    """Make a student, and see what it makes of the corpus. `notes` go into the student's record."""
+    made = make_student(lesson, tracking, notes=notes)
+    saved = Checkpoint.open(ModelFolder(lesson.settings.output).local_copy())
+    return AdaptResult(**vars(made), **vars(examine(lesson.scorer(saved), lesson.sample.documents)))
 
-    def make_student(self, track: bool = True) -> DistillResult:
-        origin = self.teacher.model if self.teacher else None
-        made, report = make_and_register(
-            self.settings, self._describe(), self._make, origin, self.settings.storage, track
-        )
-        for warning in report.pop("warnings"):
-            log.warning("%s", warning)
-        report["labels"] = {id_: LabelMetrics(**figures) for id_, figures in report.get("labels", {}).items()}
-        return DistillResult(**vars(made), **report)
 
-    def _describe(self) -> dict[str, Any]:
-        settings = self.settings
-        description = describe_texts(self.texts) | chosen_hyperparameters(settings)
-        description |= self.teacher.describe() if self.teacher else {"catalog_fingerprint": self.catalog.fingerprint}
-        description |= {
-            "student": settings.student if self.faster_kind else self.method.architecture,
-            "model_fingerprint": self.base.fingerprint,
-            "static_sample_fingerprint": fingerprint_json(self.further.to_pylist()),
-        }
-        if self.catalog.tree:
-            description["tree_fingerprint"] = self.catalog.fingerprint
-        # Only where they matter, so that a student of the first release is still known as the same one.
-        if self.tries_corpus or self.examples or self.catalog.hints or settings.teacher_sample != settings.sample:
-            description |= settings.model_dump(include={"rely_on", "teacher_sample", "multi_label"})
-            description["examples_fingerprint"] = fingerprint_json(self.examples)
-            description["descriptions_fingerprint"] = fingerprint_json([label.description for label in self.catalog])
-        return description
+def make_student(
+    lesson: Lesson, tracking: Tracking, trains_on_sample: bool = False, notes: dict[str, str] | None = None
+) -> DistillResult:
+    """Learn, save and register a student, unless the output holds it already.
 
-    def _make(self, location: StoragePath, run: TrainingLog, scratch: Path) -> tuple[Path, dict[str, Any]]:
-        settings = self.settings
-        teacher = self.teacher
-        run.describe_sources(model=self.base.name, data=name_inputs(settings.inputs))
-        run.describe_sources(**{"teacher": teacher.name} if teacher else {})
-        trainer = StudentTrainer(
-            settings=settings,
-            method=self.method,
-            base=self.base,
-            space=self.space,
-            location=location,
-            run=run,
-            scratch=scratch,
-        )
+    `trains_on_sample` counts the sample's texts among those that `evaluate` warns of, beside the examples.
+    """
+    settings = lesson.settings
+    if lesson.tries_corpus:
+        lesson.origin.require_embeddings("--student")
+    check_trainable(lesson.base, lesson.space, lesson.method, settings.worker_options)
+    cache = Cache(open_storage(settings.storage))
 
-        corpus = CorpusLearner(trainer, teacher, self.texts, self.examples) if self.tries_corpus else None
-        corpus_agreement, is_trusted = corpus.is_trusted() if corpus else (None, False)
-        doubts = []
-        if corpus and not is_trusted:
-            doubts.append(_disagreement(corpus_agreement or 0, is_overruled=settings.rely_on == "corpus"))
-        if corpus and (is_trusted or settings.rely_on == "corpus"):
-            dual = corpus.learn()
-        else:
-            log.info("Learning from the teacher's answers.")
-            dual = self._learn_from_teacher(trainer, corpus.check.asked if corpus and corpus.check else self.texts[:0])
+    def make(location: StoragePath, run: TrainingLog, scratch: Path) -> tuple[Path, dict[str, Any]]:
+        run.describe_sources(model=lesson.base.name, data=name_inputs(settings.inputs))
+        if lesson.teacher:
+            run.describe_sources(teacher=lesson.teacher.name)
+        services = CachedServices(lesson=lesson, cache=cache, location=location, run=run, scratch=scratch)
+        learnt = learn(lesson.first_state, services, lesson.recipe)
+        # The student may be an entry of the cache, which must stay as it is.
+        folder = shutil.copytree(learnt.model.folder, scratch / "student")
+        trained = [example.text for example in lesson.examples]
+        if trains_on_sample:
+            trained += [*(example.text for example in learnt.taught), *learnt.further_texts]
+        write_trained_texts(folder, trained, lesson.base.folder)
 
-        model, static_agreement = self._choose_student(trainer, dual)
-        further = self.further
-        # A test set is drawn from the corpus, and `adapt` has seen true labels only for its examples.
-        trained = [dual.taught.texts, further] if self.is_distilling else [texts_of_examples(self.examples)]
-        write_trained_texts(model, [text for texts in trained for text in texts.to_pylist()], self.base.folder)
-        student = trainer.scorer(Checkpoint.open(model))
-        report = compare(trainer, teacher, dual, student, pa.concat_arrays([self.texts, further]))
-        return model, report | {
-            "kind": student.model.checkpoint.card.kind,
-            "sample": len({example.text for example in [*dual.taught.examples, *dual.held_out.examples]}),
-            "relied_on": dual.relied_on,
-            "corpus_agreement": corpus_agreement,
-            "static_agreement": static_agreement,
-            "warnings": doubts + report["warnings"],
+        given = {"descriptions": "description" in lesson.catalog.hints, "examples": bool(lesson.examples)}
+        centroid = centroid_of(lesson.scorer(learnt.model), lesson.sample.texts)
+        report = compare(lesson, learnt, run)
+        return folder, report | {
+            "kind": learnt.model.card.kind,
+            "sample": len({each.row for each in [*learnt.taught, *(a.example for a in learnt.held_out)]} - {-1}),
+            "relied_on": [source for source in SOURCES if source in learnt.relied_on or given.get(source)],
+            "corpus_agreement": learnt.corpus_agreement,
+            "static_agreement": learnt.static_agreement,
+            "step_seconds": learnt.seconds,
+            "warnings": doubts(lesson, learnt, report.get("agreement")),
+            "corpus": CorpusProfile(lesson.documents, lesson.sample.is_full, centroid)._asdict(),
         }
 
-    def _learn_from_teacher(self, trainer: StudentTrainer, asked_already: pa.Array) -> DualStudent:
-        assert self.teacher
-        most = self.settings.teacher_sample or TEACHER_ALONE_SAMPLE
-        others = self.teacher.judgeable(without_texts(self.texts, asked_already))
-        asked = pa.concat_arrays([asked_already, others])[:most]
-        # The teacher's label for a text must not contradict the user's.
-        held_out, taught = self.teacher.label(without_texts(asked, texts_of_examples(self.examples))).split()
-        taught = TeacherLabels(taught.examples + self.examples, taught.chosen + [e.labels for e in self.examples])
-        folder = shutil.copytree(trainer.train_dual(taught.examples, is_noisy=True).folder, trainer.scratch / "dual")
-        relied_on = ["examples", "teacher"] if self.examples else ["teacher"]
-        return DualStudent(folder=folder, taught=taught, held_out=held_out, relied_on=relied_on)
-
-    def _choose_student(self, trainer: StudentTrainer, dual: DualStudent) -> tuple[Path, float | None]:
-        if not self.faster_kind:
-            return dual.folder, None
-        faster, agreement = trainer.fit_faster(self.faster_kind, dual, self.further, compare=self.is_auto)
-        is_good_enough = not self.is_auto or (agreement or 0) >= MATCHING_AGREEMENT
-        return faster if is_good_enough else dual.folder, agreement
-
-
-def _disagreement(agreement: float, is_overruled: bool) -> str:
-    outcome = "Check the result with `tars evaluate`" if is_overruled else "So the student learnt from the teacher"
-    return (
-        f"The corpus's clusters agree with only {agreement:.0%} of the teacher's sure answers, as they do where labels "
-        f"are not topics. {outcome}. A few --examples of each label would help most."
-    )
+    # A first promotion measures the student against this model.
+    origin = lesson.teacher.model if lesson.teacher and lesson.teacher.model else lesson.origin
+    description = lesson.describe() | (notes or {})
+    made, report = make_and_register(settings, description, make, origin, settings.storage, tracking)
+    cache.trim()
+    for warning in report.pop("warnings"):
+        log.warning("%s", warning)
+    report.pop("corpus", None)
+    report["labels"] = {id_: LabelMetrics(**figures) for id_, figures in report.get("labels", {}).items()}
+    return DistillResult(**vars(made), **report)

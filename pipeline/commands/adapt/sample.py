@@ -1,6 +1,7 @@
 """What there is to learn from: texts drawn from the corpus, and the user's examples."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,63 +11,68 @@ from pipeline.inputs.catalogs import catalog_file
 from pipeline.inputs.columns import require_text
 from pipeline.inputs.labelled import LabelledData, LabelledOptions
 from pipeline.inputs.reader import sample_texts
-from pipeline.inputs.sources import find_inputs, name_inputs
-from pipeline.messages import counted
+from pipeline.inputs.sources import find_inputs
 from pipeline.settings.training import AdaptSettings
-from tars_model import Catalog, InputError
+from tars_model import Catalog, Status
 from tars_model.tables.base import TableRequest
+from tars_model.texts import clean_texts
 from tars_model.training.examples import Example
 
-FEWEST_DOCUMENTS = 10
-TEXTS_PER_LABEL = 100
-SMALLEST_SAMPLE = 4000
-LARGEST_SAMPLE = 10_000
-# Texts × labels in one array, of which learning from the corpus holds a few.
-MOST_CELLS = 1 << 25
+FEWEST_TEXTS = 10
+# Where most rows are empty or repeats, each draw is this much larger than the last, up to so many rows and bytes.
+GROWTH = 8
+MOST_ROWS_DRAWN = 4_000_000
+MOST_BYTES_DRAWN = 1 << 30
+DOCUMENTS_KEPT = 10_000
+
+
+class Sample(NamedTuple):
+    """A sample has distinct texts to learn from, and documents, in which a text is as common as in the corpus."""
+
+    texts: list[str]
+    documents: list[str]
+    # False where the corpus had fewer distinct texts than were wanted.
+    is_full: bool
 
 
 def find_corpus(settings: AdaptSettings) -> list[DescribedInput]:
+    """Return the corpus's inputs, after checking that each has the text columns."""
     request = TableRequest(tuple(settings.text_column[:1]), tuple(settings.text_column[1:]), settings.encoding)
-    scope = Scope(
-        output=settings.output, left_out=list(filter(None, [settings.vectors, catalog_file(settings.labels)]))
-    )
-    files = find_inputs(settings.inputs, request, scope)
+    left_out = [path for path in (settings.vectors, catalog_file(settings.labels)) if path]
+    files = find_inputs(settings.inputs, request, Scope(output=settings.output, left_out=left_out))
     for file in files:
         require_text(file, settings.text_column)
     return files
 
 
-def draw_texts(settings: AdaptSettings, files: Sequence[DescribedInput], catalog: Catalog) -> pa.Array:
-    """No text is drawn twice, so none is both held out and learnt from."""
-    usual = min(max(TEXTS_PER_LABEL * len(catalog), SMALLEST_SAMPLE), LARGEST_SAMPLE)
-    size = settings.sample or max(usual, settings.teacher_sample or 0)
-    if settings.rely_on != "teacher":
-        size = min(size, MOST_CELLS // len(catalog))
-    texts = pc.unique(sample_texts(files, settings.text_column, 2 * size, settings.seed))[:size]
-    if len(texts) < FEWEST_DOCUMENTS:
-        raise InputError(
-            f"The sample of {name_inputs(settings.inputs)} has only {counted(len(texts), 'distinct text')}, "
-            f"and a student needs at least {FEWEST_DOCUMENTS}. Check --text-column, or give more documents."
-        )
-    return texts
+def draw_sample(settings: AdaptSettings, files: Sequence[DescribedInput], size: int) -> Sample:
+    """Draw `size` distinct texts in a random order. No text comes twice, so none is both held out and learnt from."""
+    most_rows = min(sum(file.rows for file in files), MOST_ROWS_DRAWN)
+    rows = 2 * size
+    while True:
+        documents = draw_documents(settings, files, rows, settings.seed)
+        texts = pc.unique(documents)[:size]
+        if len(texts) == size or rows >= most_rows or GROWTH * documents.nbytes > MOST_BYTES_DRAWN:
+            return Sample(texts.to_pylist(), documents[:DOCUMENTS_KEPT].to_pylist(), is_full=len(texts) == size)
+        rows = min(GROWTH * rows, most_rows)
 
 
-def draw_further(settings: AdaptSettings, files: Sequence[DescribedInput], drawn: pa.Array, count: int) -> pa.Array:
-    """Other texts than those, for a static student."""
-    further = pc.unique(sample_texts(files, settings.text_column, count and count + len(drawn), settings.seed + 1))
-    return without_texts(further, drawn)[:count]
+def draw_further(settings: AdaptSettings, files: Sequence[DescribedInput], drawn: Sequence[str]) -> list[str]:
+    """Draw distinct texts that the sample lacks, for a static student."""
+    count = settings.static_sample
+    documents = draw_documents(settings, files, count + len(drawn), settings.seed + 1)
+    known = set(drawn)
+    return [text for text in pc.unique(documents).to_pylist() if text not in known][:count]
 
 
-def without_texts(texts: pa.Array, unwanted: pa.Array) -> pa.Array:
-    return texts.filter(pc.invert(pc.is_in(texts, unwanted)))
-
-
-def texts_of_examples(examples: Sequence[Example]) -> pa.Array:
-    return pa.array([example.text for example in examples], pa.large_string())
+def draw_documents(settings: AdaptSettings, files: Sequence[DescribedInput], rows: int, seed: int) -> pa.Array:
+    """Return the usable texts among so many random rows, as a model will read them."""
+    texts, status = clean_texts(sample_texts(files, settings.text_column, rows, seed), settings.raw_text)
+    return texts.filter(status == Status.OK)
 
 
 def read_examples(settings: AdaptSettings, catalog: Catalog) -> list[Example]:
-    """The catalog's, and those of `--examples`, which win where both have a text."""
+    """Return the catalog's examples and those of `--examples`, which win where both have a text."""
     labels_of: dict[str, list[int]] = {}
     for position, label in enumerate(catalog):
         for text in label.examples:
@@ -85,3 +91,10 @@ def read_examples(settings: AdaptSettings, catalog: Catalog) -> list[Example]:
             labels_of.update(zip(texts.to_pylist(), labels, strict=True))
         data.report()
     return [Example(row, 0, text, own, [1.0] * len(own)) for row, (text, own) in enumerate(labels_of.items())]
+
+
+def as_read(examples: Sequence[Example], raw_text: bool) -> list[Example]:
+    """Return the examples with their texts as a model will read them, each text once."""
+    texts = clean_texts([example.text for example in examples], raw_text)[0].to_pylist()
+    by_text = {text: example._replace(text=text) for text, example in zip(texts, examples, strict=True) if text}
+    return list(by_text.values())

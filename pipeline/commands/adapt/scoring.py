@@ -1,119 +1,184 @@
-"""`tars score --adapt`: learn once, keep the model in the output folder, and score with it on every later night."""
+"""`tars score --adapt`: learn a model, keep it in the output folder, and use it until the corpus outgrows it."""
 
+import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pipeline.commands.adapt.check import LABELS_OFFERED, usual_questions
-from pipeline.commands.adapt.corpus import SURE_TEXTS, choose_training
-from pipeline.commands.adapt.defaults import CorpusLanguages
-from pipeline.commands.adapt.kept_model import adapted_scorer, learning_settings
-from pipeline.commands.adapt.run import AdaptResult, adapt_to
-from pipeline.commands.adapt.sample import draw_texts
-from pipeline.commands.adapt.teachers import ModelTeacher, open_teacher, teacher_for_languages
+import pyarrow as pa
+
+from pipeline.commands.adapt import kept_model
+from pipeline.commands.adapt.cache import Cache
+from pipeline.commands.adapt.growth import PROFILED_TEXTS, CorpusProfile, centroid_of, doublings, is_unlike
+from pipeline.commands.adapt.lesson import Lesson
+from pipeline.commands.adapt.run import AdaptResult, adapt_to, prepare_lesson
+from pipeline.commands.adapt.sample import draw_sample
+from pipeline.commands.adapt.teachers import ModelTeacher
 from pipeline.commands.score.estimate import Estimate
 from pipeline.commands.score.inventory import Inventory
 from pipeline.commands.score.kept_columns import with_kept_columns
 from pipeline.commands.score.result import ScoreResult
 from pipeline.commands.score.run import run_scoring
-from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.candidates import CandidateColumn
 from pipeline.models.folder import ModelFolder
+from pipeline.models.scorer import Scorer
 from pipeline.models.timing import time_scorer
 from pipeline.output.folder import OutputFolder
 from pipeline.output.manifest import Manifest
+from pipeline.planning.matching import reconcile
 from pipeline.settings.scoring import ScoreSettings
-from pipeline.settings.training import TEACHER_ALONE_SAMPLE, AdaptSettings
-from pipeline.storage.errors import cleaning_up
+from pipeline.settings.training import AdaptSettings
+from pipeline.storage.locks import exclusive
 from tars_model import Catalog, InputError
-from tars_model.training.methods import NEIGHBOUR_PAIRS
+from tars_model.adapt.plan import total_cost
 
 MODELS_FOLDER = "_models"
-# The teacher's answers, vectors and checkpoints, until the model is made.
+# It holds the teacher's answers, vectors and checkpoints, until the model is made.
 LEARNING_FOLDER = "_learning"
 # Training on a text costs as much as embedding so many.
 TRAINING_COST = 4
+log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptedScoreResult(ScoreResult):
-    # None unless this very run learnt.
+    """This result adds what was learnt, which is None unless this very run learnt."""
+
     adapted: AdaptResult | None
 
 
 def run_adapted_scoring(settings: ScoreSettings) -> AdaptedScoreResult | Estimate:
+    """Learn a model if the output has none that serves, and score with it."""
     settings = with_kept_columns(settings)
     catalog = settings.catalog(without=settings.none_label)
-    # The corpus has no part in the model's name, since it grows every night.
-    own = {"inputs": settings.inputs, "overwrite": settings.overwrite, "vectors": settings.vectors}
-    own |= {"storage": settings.output / LEARNING_FOLDER, "attach_report": settings.track}
-    learning = learning_settings(settings, catalog, settings.output / MODELS_FOLDER, **own)
-    stored = OutputFolder(settings.output).stored_manifest(settings.overwrite)
+    folder = OutputFolder(settings.output)
+    stored = folder.stored_manifest(settings.overwrite)
+    learning = _learning_settings(settings, catalog, stored)
+    has_model = bool(ModelFolder(learning.output).record())
+    if stored and not has_model and any(unit.rows for unit in folder.parts()):
+        _require_rescoring(settings, stored)
+
+    inventory = Inventory(settings)
+    inventory.identify(stored)
     adapted = None
-    if settings.overwrite or not ModelFolder(learning.output).record():
-        _check_may_change(settings, stored)
-        files = _sound_inputs(settings, stored)
-        if settings.candidates_column and not settings.skip_bad_files:
-            for file in filter(lambda file: file.rows, files):
-                CandidateColumn(settings.candidates_column, catalog).check(file)
+    if not has_model or settings.overwrite or settings.relearn or _is_outgrown(inventory, learning, catalog, stored):
+        _check_candidates(inventory, catalog)
+        lesson = prepare_lesson(learning, inventory.sound_files)
         if settings.dry_run:
-            return _estimate_with_learning(settings, learning, catalog, files)
-        adapted = adapt_to(learning, files, settings.track)
-        with cleaning_up(settings.output):
-            (settings.output / LEARNING_FOLDER).delete_folder()
-    result = run_scoring(settings, adapted_scorer(settings, learning.output.uri, catalog))
+            return _estimate_with_learning(settings, lesson)
+        # The model is replaced where it lies, so no other run may be scoring with it.
+        with exclusive(folder.lock, folder.path):
+            notes = {"replaces": stored.model.fingerprint if stored else ""}
+            adapted = adapt_to(lesson, "optional" if settings.track else "off", notes=notes)
+
+    scorer = kept_model.adapted_scorer(settings, learning.output.uri, catalog)
+    if stored and _only_needs_relearnt_model(settings, scorer, learning, stored):
+        settings = settings.model_copy(update={"on_change": "rescore"})
+    result = run_scoring(settings, scorer)
     if isinstance(result, Estimate):
         return result
-    if not result.outdated and not result.bad_files:
-        _delete_other_models(learning)
+    _clear_up(result, folder, learning)
     seconds = round(result.seconds + (adapted.seconds if adapted else 0), 3)
     return AdaptedScoreResult(**vars(replace(result, seconds=seconds)), adapted=adapted)
 
 
-def _check_may_change(settings: ScoreSettings, stored: Manifest | None) -> None:
-    """Before minutes of learning, and not after."""
-    has_rows = stored and any(unit.rows for unit in OutputFolder(settings.output).parts())
-    if stored and has_rows and settings.on_change == "refuse":
-        was_adapted = f"/{MODELS_FOLDER}/" in stored.model.name
-        change = "the catalog, the examples or a setting changed" if was_adapted else "they were made without --adapt"
+def _learning_settings(settings: ScoreSettings, catalog: Catalog, stored: Manifest | None) -> AdaptSettings:
+    """Return the settings of the run that learns. Their output is the kept model, whether or not it exists yet."""
+    models = settings.output / MODELS_FOLDER
+    learning = kept_model.learning_settings(settings, models, storage=settings.output / LEARNING_FOLDER, overwrite=True)
+    content = kept_model.taught_content(learning, catalog)
+    first_format = models / kept_model.format_1_model_name(learning, content)
+    is_of_first_format = stored and stored.model.name.endswith(first_format.name) and ModelFolder(first_format).record()
+    if not is_of_first_format or settings.relearn:
+        return learning.model_copy(update={"output": models / kept_model.model_name(learning, content)})
+    if stored and stored.format_version == 1:
+        log.warning(
+            "This output keeps its model however the corpus grows. Run once with --relearn, and from then on it "
+            "learns again when the corpus has outgrown the model."
+        )
+    return learning.model_copy(update={"output": first_format})
+
+
+def _require_rescoring(settings: ScoreSettings, stored: Manifest) -> None:
+    """Refuse a changed command now, so that it is not refused only after minutes of learning."""
+    was_adapted = f"/{MODELS_FOLDER}/" in stored.model.name
+    if settings.on_change == "refuse" and not (settings.relearn and was_adapted):
+        change = "they were made without --adapt"
+        if was_adapted:
+            change = "the catalog, the examples, the teacher, the encoder or a setting changed"
         raise InputError(
             f"{settings.output} holds scores from a different run: {change}. Learn anew and bring them up to date "
             "with --on-change rescore, or use another --output."
         )
 
 
-def _sound_inputs(settings: ScoreSettings, stored: Manifest | None) -> list[DescribedInput]:
-    """A bad file is for the scoring to report."""
-    inventory = Inventory(settings)
-    inventory.identify(stored)
-    inventory.describe(inventory.listed.keys())
-    return [inventory.described[name] for name in inventory.listed if name not in inventory.problems]
+def _is_outgrown(inventory: Inventory, learning: AdaptSettings, catalog: Catalog, stored: Manifest | None) -> bool:
+    """Return whether the corpus has doubled, and the model's sample was short or is unlike today's texts."""
+    settings = inventory.settings
+    recorded = ModelFolder(learning.output).record()["report"].get("corpus")
+    if not recorded:
+        return False
+    profile = CorpusProfile(**recorded)
+    inputs = reconcile(inventory.facts, inventory.known, settings.for_planning)
+    documents = sum(inputs.records[number].rows for number in inputs.present)
+    if not doublings(documents, profile):
+        return False
+    cause = "the model learnt from a short sample"
+    if profile.filled_sample:
+        # Comparing opens every input, so it is done only on the night of each doubling.
+        before = sum(record.rows for record in stored.inputs if not record.kept) if stored else 0
+        if doublings(documents, profile) <= doublings(before, profile):
+            return False
+        student = kept_model.adapted_scorer(settings, learning.output.uri, catalog.uncalibrated())
+        texts = draw_sample(learning, inventory.sound_files, PROFILED_TEXTS).texts
+        if not is_unlike(centroid_of(replace(student, raw_text=True), texts), profile):
+            return False
+        cause = "its texts are unlike those that the model learnt from"
+    growth = f"The corpus has grown from {profile.documents:,} to {documents:,} documents, and {cause}."
+    if any(label.calibrated_for for label in catalog):
+        log.warning("%s The model stays, as the catalog is calibrated for it. Give --relearn, then calibrate.", growth)
+        return False
+    log.warning("%s So this run learns again, and scores every document with the new model.", growth)
+    return True
 
 
-def _estimate_with_learning(
-    settings: ScoreSettings, learning: AdaptSettings, catalog: Catalog, files: list[DescribedInput]
-) -> Estimate:
-    """The encoder stands in for the student. A static one would be faster, and training on examples adds time."""
-    texts = draw_texts(learning, files, catalog)
-    languages = CorpusLanguages(texts, catalog)
-    encoder = adapted_scorer(settings, languages.choose_encoder(learning.encoder).checkpoint.name, catalog)
-    estimate = run_scoring(settings, encoder)
+def _only_needs_relearnt_model(
+    settings: ScoreSettings, scorer: Scorer, learning: AdaptSettings, stored: Manifest
+) -> bool:
+    """Return whether the kept model was learnt to replace the output's, and nothing else has changed."""
+    if ModelFolder(learning.output).record()["settings"].get("replaces") != stored.model.fingerprint:
+        return False
+    recipe = scorer.recipe(settings.row_options(settings.id_column or stored.settings["id_column"]))
+    return not stored.changes(recipe.model_copy(update={"model": stored.model}))
+
+
+def _check_candidates(inventory: Inventory, catalog: Catalog) -> None:
+    """Check each row's list of labels now, so that a bad one is reported before learning starts."""
+    settings = inventory.settings
+    if settings.candidates_column and not settings.skip_bad_files:
+        for file in inventory.sound_files:
+            if file.rows:
+                CandidateColumn(settings.candidates_column, catalog).check(file)
+
+
+def _estimate_with_learning(settings: ScoreSettings, lesson: Lesson) -> Estimate:
+    """Estimate the scoring with the encoder in place of the student, and add the cost of the planned steps."""
+    settings = settings.model_copy(update={"on_change": "rescore"})
+    estimate = run_scoring(settings, kept_model.adapted_scorer(settings, lesson.base.name, lesson.catalog))
     assert isinstance(estimate, Estimate)
-    passes = len(texts)
-    training = choose_training(learning, catalog, len(texts))
-    if training == "sure texts":
-        passes += TRAINING_COST * SURE_TEXTS + len(texts)
-    elif training == "neighbours":
-        passes += TRAINING_COST * 2 * NEIGHBOUR_PAIRS + len(texts)
-    seconds = passes / time_scorer(encoder, texts).documents_per_second
-    teacher = teacher_for_languages(open_teacher(learning, catalog), languages, texts)
-    if isinstance(teacher, ModelTeacher):
-        asked = min(len(texts), TEACHER_ALONE_SAMPLE if settings.multi_label else usual_questions(catalog))
-        label_share = 1 if settings.multi_label else min(1, LABELS_OFFERED / teacher.scorer.passes_per_text)
-        seconds += asked * label_share / teacher.documents_per_second(texts)
+    cost = total_cost(lesson.first_state.facts(lesson.recipe), lesson.recipe)
+    texts = pa.array(lesson.sample.texts)
+    encoder_speed = time_scorer(lesson.scorer(lesson.base), texts).documents_per_second
+    seconds = (cost.embedded + TRAINING_COST * cost.trained) / encoder_speed
+    if isinstance(teacher := lesson.teacher, ModelTeacher):
+        seconds += cost.teacher_passes / teacher.passes_per_text / teacher.documents_per_second(texts)
     return replace(estimate, learning_seconds=seconds, expected_seconds=estimate.expected_seconds + seconds)
 
 
-def _delete_other_models(learning: AdaptSettings) -> None:
-    with cleaning_up(learning.output.parent):
-        for entry in learning.output.parent.entries():
-            if entry.location != learning.output:
-                entry.location.delete_folder()
+def _clear_up(result: ScoreResult, folder: OutputFolder, learning: AdaptSettings) -> None:
+    """Delete what a stopped run left of its learning, and the models that no row depends on any more."""
+    if not (folder.path / LEARNING_FOLDER).entries() and len(learning.output.parent.entries()) == 1:
+        return
+    with suppress(InputError), exclusive(folder.lock, folder.path):  # a run that has the folder now clears up itself
+        Cache(folder.path / LEARNING_FOLDER).clear()
+        if not result.outdated and not result.bad_files:
+            kept_model.delete_other_models(learning.output)

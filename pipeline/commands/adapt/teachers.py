@@ -3,183 +3,168 @@
 import logging
 import statistics
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from pipeline.commands.adapt.defaults import CorpusLanguages
-from pipeline.commands.adapt.sample import FEWEST_DOCUMENTS
-from pipeline.commands.adapt.teacher_labels import TeacherLabels, score_on_pool
-from pipeline.commands.model_run import open_storage
+from pipeline.commands.adapt.answers import answers_in, certain_answer, keeping_scores, over_all_nodes, text_table
+from pipeline.commands.adapt.cache import TEACHER_REPLIES, TEACHER_SCORES, Cache
+from pipeline.commands.adapt.sample import FEWEST_TEXTS
+from pipeline.messages import counted
 from pipeline.models.language_model import CALLS_AT_ONCE, PREFIX, LanguageModel
 from pipeline.models.model import Model
-from pipeline.models.scorer import Scorer
+from pipeline.models.scorer import RowOptions, Scorer
 from pipeline.models.timing import time_scorer
+from pipeline.runners.scoring.in_memory import tag_piece
 from pipeline.settings.training import NO_TEACHER, AdaptSettings
-from tars_model import Catalog, Classifier, InputError, Label, TarsError
-from tars_model.fingerprints import fingerprint_json
-from tars_model.languages import ENGLISH, language_of
-from tars_model.training.examples import Example
+from tars_model import Catalog, Classifier, Label, TarsError
+from tars_model.adapt.state import Answer
 
-LARGE_CATALOG = 50
-LARGE_CATALOG_SHORTLIST = 10
+MOST_LABELS_TO_SCORE = 50
+SCORING_SHORTLIST = 10
 MOST_LABELS_IN_A_PROMPT = 200
 PROMPT_SHORTLIST = 50
-FEWEST_TO_JUDGE = 50
+TEXTS_IN_A_PIECE = 64
 log = logging.getLogger("tars")
 
 
 class Teacher(ABC):
-    """It knows no tree: it is asked about the leaves, each named after its ancestors."""
+    """A teacher labels texts. It knows no tree: it is asked about the leaves, each named after its ancestors."""
 
     name: str
     # None for one that cannot be measured as a baseline.
     model: Model | None = None
+    # How often it reads a text to judge all labels.
+    passes_per_text = 1
+    reads_only_english = False
 
     def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
         self.settings = settings
-        self.students_catalog = catalog
-        self.catalog = Catalog(catalog.flattened.labels[at] for at in catalog.tree.leaves) if catalog.tree else catalog
-        self.keeps_to_english = False
+        self.tree = catalog.tree
+        self.catalog = Catalog(catalog.flattened.labels[leaf] for leaf in self.tree.leaves) if self.tree else catalog
 
-    @property
-    def reads_only_english(self) -> bool:
-        return False
+    def ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]:
+        """Return the usable answers. A teacher that pays for each label scores only each text's `likeliest` ids."""
+        if not texts:
+            return []
+        log.info("Asking the teacher about %s.", counted(len(texts), "text"))
+        answers = self._ask(texts, likeliest, cache)
+        if len(answers) < min(FEWEST_TEXTS, len(texts)):
+            raise TarsError(f"The teacher scored only {len(answers)} documents. Check it with `tars predict`.")
+        return [over_all_nodes(answer, self.tree) for answer in answers] if self.tree else answers
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """All that decides its answers, beside the texts."""
+        """Return what a student's record says of its teacher."""
 
     @abstractmethod
-    def _label(self, texts: pa.Array, likeliest: list[list[str]] | None) -> TeacherLabels: ...
+    def documents_per_second(self, texts: pa.Array) -> float:
+        """Return the teacher's speed on such texts."""
 
     @abstractmethod
-    def documents_per_second(self, texts: pa.Array) -> float: ...
-
-    def judgeable(self, texts: pa.Array) -> pa.Array:
-        if not self.keeps_to_english:
-            return texts
-        return texts.filter(pa.array([language_of(text) == ENGLISH for text in texts.to_pylist()], pa.bool_()))
-
-    def label(self, texts: pa.Array, likeliest: list[list[str]] | None = None) -> TeacherLabels:
-        """Each example's `row` is its text's place. The answers are kept, and serve any later student.
-
-        A teacher that pays for each label looks only at the `likeliest` ids of each text.
-        """
-        answers = self._label(texts, likeliest)
-        if len(answers) < min(FEWEST_DOCUMENTS, len(texts)):
-            raise TarsError(f"The teacher scored only {len(answers)} documents. Check it with `tars predict`.")
-        return answers.from_leaves_of(self.students_catalog.tree) if self.students_catalog.tree else answers
+    def _ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]: ...
 
 
 def open_teacher(settings: AdaptSettings, catalog: Catalog) -> Teacher | None:
+    """Return the teacher that the settings name, if they name one."""
     if settings.teacher == NO_TEACHER:
         return None
-    return (LanguageModelTeacher if settings.teacher.startswith(PREFIX) else ModelTeacher)(settings, catalog)
-
-
-def teacher_for_languages(teacher: Teacher | None, languages: CorpusLanguages, texts: pa.Array) -> Teacher | None:
-    """An English teacher judges only English texts. It is done without where there are too few."""
-    if not (teacher and languages.others and teacher.reads_only_english):
-        return teacher
-    teacher.keeps_to_english = True
-    has_enough_english = len(teacher.judgeable(texts)) >= FEWEST_TO_JUDGE
-    if has_enough_english and not languages.of_labels:
-        log.info("%s reads only English, so it is asked only about the English texts.", teacher.name)
-        return teacher
-    cause = f"The teacher {teacher.name} reads only English, but {languages.others}."
-    if teacher.settings.rely_on == "teacher" and has_enough_english:
-        log.warning("%s Check the result with `tars evaluate`.", cause)
-        return teacher
-    if teacher.settings.rely_on == "teacher":
-        raise InputError(f"{cause} Give a multilingual --teacher, or leave out --rely-on.")
-    log.warning("%s So nothing checks the corpus's clusters: read the typical texts, or give a few --examples.", cause)
-    return None
-
-
-def describe_texts(texts: pa.Array) -> dict[str, Any]:
-    return {"sample": len(texts), "sample_fingerprint": fingerprint_json(texts.to_pylist())}
+    if settings.teacher.startswith(PREFIX):
+        return LanguageModelTeacher(settings, catalog)
+    return ModelTeacher(settings, catalog)
 
 
 class ModelTeacher(Teacher):
+    """This teacher is any model that `tars score` can use."""
+
     def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
-        # The prompts are the student's.
-        options = replace(settings.scorer_options(settings.teacher), overrides=settings.overrides.without_prompts)
+        # The prompts are the student's, and the sample has been cleaned already.
+        overrides = settings.overrides.without_prompts
+        options = replace(settings.scorer_options(settings.teacher), overrides=overrides, raw_text=True)
         scorer = Scorer.resolve(options, self.catalog)
-        if not scorer.shortlist and scorer.model.kind.cost_grows_with_labels and len(self.catalog) > LARGE_CATALOG:
-            picker = Model.resolve(settings.shortlist_model).with_overrides(settings.overrides.without_prompts)
-            scorer = replace(scorer, shortlist=LARGE_CATALOG_SHORTLIST, picker=picker)
+        is_costly = scorer.model.kind.cost_grows_with_labels and len(self.catalog) > MOST_LABELS_TO_SCORE
+        if is_costly and not scorer.shortlist:
+            picker = Model.resolve(settings.shortlist_model).with_overrides(overrides)
+            scorer = replace(scorer, shortlist=SCORING_SHORTLIST, picker=picker)
         self.scorer = scorer
         self.model = scorer.model
         self.name = scorer.model.checkpoint.name
-
-    @property
-    def reads_only_english(self) -> bool:
-        return self.scorer.with_model(self.scorer.model).classifier("cpu").reads_only_english
+        self.passes_per_text = scorer.passes_per_text
+        self.reads_only_english = scorer.with_model(scorer.model).classifier("cpu").reads_only_english
 
     def describe(self) -> dict[str, Any]:
-        scorer = self.scorer
+        """Return the teacher's fingerprints and settings."""
         return {
-            "teacher_fingerprint": " ".join(model.fingerprint for model in scorer.checkpoints),
+            "teacher_fingerprint": " ".join(model.fingerprint for model in self.scorer.checkpoints),
             "catalog_fingerprint": self.catalog.fingerprint,
-            "template": scorer.template,
-            "shortlist": scorer.shortlist,
+            "template": self.scorer.template,
+            "shortlist": self.scorer.shortlist,
             **self.settings.model_dump(include={"multi_label", "threshold", "long_text"}),
         }
 
-    def _label(self, texts: pa.Array, likeliest: list[list[str]] | None) -> TeacherLabels:
+    def documents_per_second(self, texts: pa.Array) -> float:
+        """Time the teacher on this machine."""
+        return time_scorer(self.scorer, texts).documents_per_second
+
+    def _ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]:
         scorer = self.scorer
-        candidates = likeliest if scorer.model.kind.cost_grows_with_labels else None
-        if candidates:
+        documents = text_table(texts)
+        if likeliest and scorer.model.kind.cost_grows_with_labels:
             scorer = replace(scorer, shortlist=None, picker=None)
+            documents = documents.append_column("candidates", [likeliest])
         elif scorer.shortlist != self.settings.shortlist:
             log.info(
                 "The teacher scores a shortlist of %s labels for each document; --shortlist %s has it score them all.",
                 scorer.shortlist,
                 len(self.catalog),
             )
-        key = fingerprint_json(
-            describe_texts(texts) | self.describe() | ({"candidates": candidates} if candidates else {})
-        )[:16]
-        folder = open_storage(self.settings.storage) / "teacher-scores" / key
-        return score_on_pool(scorer, texts, folder, self.settings.placement, candidates)
-
-    def documents_per_second(self, texts: pa.Array) -> float:
-        return time_scorer(self.scorer, texts).documents_per_second
+        scorer = keeping_scores(scorer)
+        request = [scorer.recipe(RowOptions()).fingerprint, scorer.dtype]
+        pieces = [documents.slice(start, TEXTS_IN_A_PIECE) for start in range(0, len(texts), TEXTS_IN_A_PIECE)]
+        results = cache.run(TEACHER_SCORES, request, scorer, tag_piece, pieces, self.settings.placement)
+        return answers_in(results, texts, scorer)
 
 
 class LanguageModelTeacher(Teacher):
+    """This teacher is a language model behind an OpenAI-compatible server."""
+
     def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
         self.language_model = LanguageModel(settings.teacher.removeprefix(PREFIX), settings.multi_label)
         self.name = settings.teacher
-        self.shortlist = settings.shortlist or (
-            PROMPT_SHORTLIST if len(self.catalog) > MOST_LABELS_IN_A_PROMPT else None
-        )
+        self.shortlist = settings.shortlist
+        if not self.shortlist and len(self.catalog) > MOST_LABELS_IN_A_PROMPT:
+            self.shortlist = PROMPT_SHORTLIST
         self.seconds: list[float] = []
 
     def describe(self) -> dict[str, Any]:
+        """Return the teacher's name and settings."""
         return {
             "teacher": self.name,
             "catalog_fingerprint": self.catalog.fingerprint,
             "shortlist": self.shortlist,
             "multi_label": self.settings.multi_label,
+            **{f"teacher_{name}": str(value) for name, value in self.language_model.parameters.items()},
         }
 
-    def _label(self, texts: pa.Array, likeliest: list[list[str]] | None) -> TeacherLabels:
-        store = open_storage(self.settings.storage) / "teacher-answers"
-        replies = self.language_model.ask(texts.to_pylist(), self._offered(texts), store)
-        self.seconds += [reply.seconds for reply in replies]
-        examples = [
-            Example(row, 0, texts[row].as_py(), [self.catalog.positions[id_] for id_ in ids], [1.0] * len(ids))
-            for row, (ids, _) in enumerate(replies)
-            if ids is not None
-        ]
-        return TeacherLabels(examples, [example.labels for example in examples])
+    def documents_per_second(self, texts: pa.Array) -> float:
+        """Return the speed of the replies so far."""
+        return CALLS_AT_ONCE / statistics.mean(self.seconds)
 
-    def _offered(self, texts: pa.Array) -> list[list[Label]]:
+    def _ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]:
+        replies = self.language_model.ask(list(texts), self._offered(texts), cache.storage / TEACHER_REPLIES)
+        self.seconds += [reply.seconds for reply in replies]
+        return [
+            certain_answer(row, texts[row], [self.catalog.positions[id_] for id_ in reply.ids])
+            for row, reply in enumerate(replies)
+            if reply.ids is not None
+        ]
+
+    def _offered(self, texts: Sequence[str]) -> list[list[Label]]:
+        """Return the labels to put in each text's prompt."""
         labels = list(self.catalog)
         if not self.shortlist:
             return [labels] * len(texts)
@@ -190,6 +175,3 @@ class LanguageModelTeacher(Teacher):
                 by_task = (sorted(task, key=lambda at: -row[at]) for task in self.catalog.tasks.values())
                 offered.append([labels[at] for task in by_task for at in sorted(task[: self.shortlist])])
         return offered
-
-    def documents_per_second(self, texts: pa.Array) -> float:
-        return CALLS_AT_ONCE / statistics.mean(self.seconds)

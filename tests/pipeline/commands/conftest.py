@@ -1,3 +1,5 @@
+"""Models that the tests of several commands score with or learn from."""
+
 import json
 
 import numpy as np
@@ -5,6 +7,8 @@ import pytest
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from tests.adapting import NAMED
+from tests.learners import learner_for, trained
 from tests.tiny import TOPICS, WORDS
 
 
@@ -22,4 +26,18 @@ def word_model(tmp_path_factory):
     save_file({"embeddings": table}, folder / "model.safetensors")
     module = {"name": "0", "path": ".", "type": "sentence_transformers.models.StaticEmbedding"}
     (folder / "modules.json").write_text(json.dumps([module]))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_teacher(tmp_path_factory, encoder):
+    trained(folder := tmp_path_factory.mktemp("teacher") / "model", learner_for(encoder, "pair", steps=150))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clustering_encoder(tmp_path_factory, dual_model):
+    """It sorts the toy topics into clusters, but has never seen the labels' names."""
+    folder = tmp_path_factory.mktemp("encoder") / "model"
+    trained(folder, learner_for(dual_model, "dual", catalogs=[list(NAMED.values())], steps=60))
     return folder

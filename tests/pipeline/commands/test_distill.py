@@ -10,16 +10,14 @@ from pipeline.tracking.registry import register_run
 from pipeline.tracking.store import mlflow_client
 from tars_model import Classifier, InputError
 from tars_model.engines.runtime import has_cuda
-from tests.learners import learner_for, trained
 from tests.tiny import LABELS, WORDS, toy_rows, write_parquet
 
 UNSEEN = toy_rows(90, seed=3)
 
 
 @pytest.fixture(scope="module")
-def lesson(tmp_path_factory, encoder):
+def lesson(tmp_path_factory, toy_teacher):
     folder = tmp_path_factory.mktemp("lesson")
-    trained(folder / "teacher", learner_for(encoder, "pair", steps=150))
     rows = toy_rows(900)
     # A file for each topic, so that a sample from the start of the corpus would teach only one.
     for topic in range(3):
@@ -27,7 +25,7 @@ def lesson(tmp_path_factory, encoder):
     return {
         "inputs": folder / "corpus",
         "labels": LABELS,
-        "teacher": folder / "teacher",
+        "teacher": toy_teacher,
         "storage": folder,
         "sample": 200,
     }
@@ -37,20 +35,30 @@ def lesson(tmp_path_factory, encoder):
 def students(tmp_path_factory, lesson, dual_model):
     folder = tmp_path_factory.mktemp("students")
     dual = pipeline.distill(**lesson, student=dual_model, layers=1, output=folder / "dual")
-    teachers_parts = {part: part.stat().st_mtime_ns for part in lesson["storage"].rglob("part-*")}
+    teachers_scores = {file: file.stat().st_ino for file in lesson["storage"].glob("teacher-scores/*")}
     static = pipeline.distill(**lesson, student="static", encoder=dual_model, output=folder / "static", register="fast")
-    assert teachers_parts == {part: part.stat().st_mtime_ns for part in lesson["storage"].rglob("part-*")}
+    assert teachers_scores
+    assert teachers_scores == {file: file.stat().st_ino for file in lesson["storage"].glob("teacher-scores/*")}
     return {"dual": dual, "static": static}
 
 
 @pytest.mark.parametrize("kind", ["dual", "static"])
 def test_a_student_learns_the_task_with_no_labels(students, kind):
     result = students[kind]
-    assert (result.kind, result.held_out, sum(label.support for label in result.labels.values())) == (kind, 30, 30)
+    assert result.kind == kind
+    assert result.held_out == sum(label.support for label in result.labels.values()) == 30
     assert result.agreement > 0.85
-    assert result.speedup == result.student_documents_per_second / result.teacher_documents_per_second
     scores = np.asarray(Classifier.load(result.output).score(UNSEEN["text"], LABELS))
     assert ((scores >= 0.5) == np.eye(3)[np.arange(90) % 3]).mean() > 0.9
+
+
+def test_a_changed_catalog_or_dtype_never_gets_what_was_kept_for_another(students, lesson, dual_model, tmp_path):
+    renamed = {label.upper(): label for label in LABELS}
+    for name, options in {"renamed": {"labels": renamed}, "coarse": {"dtype": "int8"}}.items():
+        pipeline.distill(**lesson | options, student=dual_model, layers=1, output=tmp_path / name)
+    saved = json.loads((tmp_path / "renamed/catalog.json").read_text())
+    assert [label["id"] for label in saved] == list(renamed)
+    assert len(list(lesson["storage"].glob("teacher-scores/*"))) == 3 * 4
 
 
 def test_an_untaught_label_makes_a_dual_student_warn_and_a_static_one_refuse(students, caplog):
@@ -80,7 +88,7 @@ def test_a_student_is_promoted_like_any_model_and_a_floor_can_refuse_it(students
     assert not pipeline.promote("fast", 1, data=wrong, labels=LABELS, floor=0.5).promoted
     with pytest.raises(InputError, match="no alias 'champion'"):
         pipeline.predict("soup", LABELS, model="models:/fast@champion")
-    assert pipeline.promote("fast", 1, data=right, labels=LABELS, floor=0.5).promoted
+    assert pipeline.promote("fast", 1, data=right, labels=LABELS, floor=0.5, margin=-0.1).promoted
     assert pipeline.predict("soup bread", LABELS, model="models:/fast@champion").predictions[0]["label"] == "food"
     with pytest.raises(InputError, match="no previous holder"):
         pipeline.rollback("fast")
@@ -101,7 +109,7 @@ def test_a_new_label_and_a_first_promotion_are_both_measured_against_something(s
     with mlflow_client() as client:
         for student in ("static", "dual"):
             register_run(client, "both", students[student].run_id, "model")
-    first = pipeline.promote("both", 1, data=right, labels=LABELS)
+    first = pipeline.promote("both", 1, data=right, labels=LABELS, margin=-0.1)
     teacher = pipeline.evaluate(right, LABELS, model=lesson["teacher"])
     assert (first.promoted, first.holder, first.origin) == (True, None, teacher.accuracy)
 

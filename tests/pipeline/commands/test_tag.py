@@ -9,7 +9,7 @@ import pytest
 
 import pipeline
 import tars
-from pipeline.commands.adapt import run
+from tests.adapting import files_that_quote
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 ROWS = toy_rows(60)
@@ -33,13 +33,16 @@ def test_a_series_and_a_list_of_texts_are_tagged_too(nli_model):
     assert tars.tag(pl.Series(list(texts)), LABELS, model=nli_model)["label"].to_list() == list(frame["label"])
 
 
-def test_adapting_learns_once_for_a_table(nli_model, dual_model, monkeypatch):
+def test_adapting_learns_once_for_a_table(nli_model, dual_model, tars_home):
     frame = pd.DataFrame(ROWS)
     options = {"model": nli_model, "encoder": dual_model, "adapt": True, "examples": frame[:30]}
     tagged = tars.tag(frame, LABELS, **options)
     assert (tagged["label"] == tagged["input_label"]).mean() > 0.9
-    monkeypatch.delattr(run, "Adaptation")
+    assert files_that_quote(ROWS["text"], tars_home / "adapted", tars_home / "checkpoints/teacher-scores") == []
+    [record] = tars_home.glob("adapted/*/training.json")
+    written = record.stat().st_mtime_ns
     pd.testing.assert_frame_equal(tars.tag(frame, LABELS, **options), tagged)
+    assert record.stat().st_mtime_ns == written
 
 
 def test_results_become_frames_and_show_text_as_text(nli_model):

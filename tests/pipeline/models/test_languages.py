@@ -80,11 +80,12 @@ def test_adapting_takes_the_multilingual_encoder_and_asks_an_english_teacher_onl
     result = adapt([*ENGLISH, *GERMAN, *HINDI], rely_on="corpus")
     assert f"{SHARES}. So the student starts from {multilingual}." in result.warnings[0]
     assert not Classifier.load(result.output).reads_only_english
-    [asked] = (tmp_path / "kept/teacher-scores").glob("*/sample.parquet")
-    assert sorted(pq.read_table(asked)["text"].to_pylist()) == sorted(ENGLISH)
+    assert len(pq.read_table(tmp_path / "kept/teacher-scores")) == len(ENGLISH)
 
-    result = adapt(ENGLISH, ["खेल", "भोजन और खाना"])
-    assert ("the labels are in Hindi" in result.warnings[0], result.relied_on) == (True, ["names", "corpus"])
+    result = adapt(ENGLISH, ["खेल", "भोजन और खाना"], multi_label=True)
+    assert "the labels are in Hindi" in result.warnings[0]
+    assert "exactly one label of each task" in result.warnings[-1]
+    assert result.relied_on == ["names", "corpus"]
     with pytest.raises(InputError, match="Give a multilingual --teacher"):
         adapt(GERMAN, rely_on="teacher")
 

@@ -1,0 +1,40 @@
+"""Whether a corpus has outgrown the model that was learnt from it. The model keeps a profile of it, and no text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.commands.adapt.answers import on_driver
+from pipeline.models.scorer import Scorer
+
+PROFILED_TEXTS = 1000
+# The squared distance between two samples' centroids, as a share of the texts' variance. Two samples of one corpus
+# are about 2 / PROFILED_TEXTS apart.
+UNLIKE = 0.01
+
+
+class CorpusProfile(NamedTuple):
+    """A profile says how large the corpus was, whether it filled the sample, and where its texts' vectors lay."""
+
+    documents: int
+    filled_sample: bool
+    centroid: list[float]
+
+
+def centroid_of(student: Scorer, texts: Sequence[str]) -> list[float]:
+    """Return the mean of the student's vectors for some texts, which are in a random order."""
+    vectors = on_driver(student).load().classifier.embed(texts[:PROFILED_TEXTS])
+    return np.nan_to_num(vectors).mean(0).astype(float).round(5).tolist()
+
+
+def doublings(documents: int, profile: CorpusProfile) -> int:
+    """Return how often the corpus has doubled since it was profiled."""
+    return max(0, (documents // profile.documents).bit_length() - 1)
+
+
+def is_unlike(centroid: Sequence[float], profile: CorpusProfile) -> bool:
+    """Return whether texts with this centroid differ from the profiled ones by far more than chance."""
+    before = np.array(profile.centroid)
+    variance = 1 - before @ before  # of unit vectors
+    return bool(np.sum((centroid - before) ** 2) > UNLIKE * variance)
