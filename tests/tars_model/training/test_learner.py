@@ -64,7 +64,7 @@ def test_training_carries_on_with_the_head_that_a_model_has(tmp_path, nli_model,
 @each_architecture
 def test_a_trained_model_learns_and_scores_as_validation_saw(tmp_path, encoder, architecture):
     learner = learner_for(encoder, architecture, steps=150 if architecture == "pair" else 60)
-    scores = np.asarray(trained(tmp_path / "model", learner).score(UNSEEN, LABELS), np.float64)
+    scores = np.asarray(trained(tmp_path / "model", learner, EXAMPLES[:36]).score(UNSEEN, LABELS), np.float64)
     truth = np.eye(3)[np.arange(60) % 3]
     assert ((scores >= 0.5) == truth).mean() > 0.9
     seen = validate(learner.objective, [[Example(row, 0, text, [row % 3], [1.0]) for row, text in enumerate(UNSEEN)]])
@@ -123,7 +123,7 @@ def test_a_dual_step_embeds_a_bounded_share_of_thousands_of_labels(encoder):
 
 
 def test_a_trained_dual_model_takes_a_new_label_and_may_keep_fewer_layers(tmp_path, dual_model):
-    classifier = trained(tmp_path / "model", learner_for(dual_model, "dual", steps=60, layers=1))
+    classifier = trained(tmp_path / "model", learner_for(dual_model, "dual", steps=60, layers=1), EXAMPLES[:36])
     assert json.loads((tmp_path / "model/config.json").read_text())["num_hidden_layers"] == 1
     wider = np.asarray(classifier.score(TEXTS, [*LABELS, "rocket orbit"]))
     np.testing.assert_allclose(wider[:, :3], classifier.score(TEXTS, LABELS), atol=1e-6)
