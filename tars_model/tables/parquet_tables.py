@@ -12,6 +12,8 @@ from tars_model.tables.text_files import TableFile
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 PARQUET_MAGIC = b"PAR1"
+# Repeated values are stored once, so only a batch that has been read shows how large the rows are.
+FIRST_BATCH_ROWS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +30,10 @@ class ParquetTable(Table):
             for group in np.flatnonzero((ends > start) & (np.array(self.row_groups) > 0)).tolist():
                 first = int(ends[group]) - self.row_groups[group]
                 batch_rows = rows_per_batch(parquet.metadata.row_group(group).total_byte_size, self.row_groups[group])
-                for batch in parquet.iter_batches(batch_rows, [group], columns, use_threads=False):
+                for batch in parquet.iter_batches(min(batch_rows, FIRST_BATCH_ROWS), [group], columns, use_threads=False):
                     yield first, pa.table(batch)
                     first += len(batch)
+                    parquet.reader.set_batch_size(min(batch_rows, rows_per_batch(batch.nbytes, len(batch))))
                 if first != ends[group]:
                     raise pa.ArrowInvalid("it holds fewer rows than it says")
 

@@ -9,8 +9,10 @@ import pytest
 from tars_model import Catalog, InputError
 from tars_model.tables.base import TableRequest
 from tars_model.tables.formats import format_of, open_table
+from tars_model.tables.frames import open_frame
 from tars_model.tables.text_files import MOST_BYTES_AT_ONCE, TableFile
 from tests.tables import open_file
+from tests.tiny import write_parquet
 
 
 class EndlessFile(io.RawIOBase):
@@ -68,6 +70,14 @@ def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path):
         workbook.writestr("xl/sharedStrings.xml", bytes(MOST_BYTES_AT_ONCE + 1))
     with pytest.raises(InputError, match="unpacks to over the limit of 100 MB"):
         open_file(tmp_path / "a.xlsx")
+
+
+def test_batches_of_long_texts_are_bounded_by_bytes(tmp_path):
+    texts = pa.DictionaryArray.from_arrays([0] * 200, ["a" * 500_000])
+    parquet = open_file(write_parquet(tmp_path / "a.parquet", {"text": texts}, store_schema=False))
+    assert [len(batch) for _, batch in parquet.read(["text"])] == [64, 33, 33, 33, 33, 4]
+    frame = open_frame({"text": ["a" * 500_000] * 40}, TableRequest(("text",)))
+    assert [len(batch) for _, batch in frame.read(["text"])] == [33, 7]
 
 
 ALIASES = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * 9)}]\n" for n in range(10))
