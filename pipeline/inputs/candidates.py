@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.inputs.base import DescribedInput
-from pipeline.inputs.columns import describe_table
 from pipeline.inputs.label_cells import LabelColumn, Spellings
+from pipeline.inputs.memory import describe_table
 from pipeline.inputs.reader import read_batches
 from tars_model import Catalog
 from tars_model.catalog.row_labels import ID_LISTS, RowLabels

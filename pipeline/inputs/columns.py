@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.inputs.base import DescribedInput
-from pipeline.inputs.memory import MemoryInput
-from pipeline.inputs.reader import read_batches
+from pipeline.inputs.memory import describe_table
+from pipeline.inputs.reader import read_batches, require_column
 from tars_model.decisions.decider import PAIR_SCHEMA, RESULT_SCHEMA
 from tars_model.errors import InputError, listing
-from tars_model.tables.base import TableRequest
 from tars_model.tables.parquet_tables import ParquetTable
 from tars_model.texts import holds_text, is_all_missing, join_texts
 
@@ -42,17 +41,6 @@ class RowSizes(NamedTuple):
     has_vectors: bool = False
 
 
-def require_column(file: DescribedInput, name: str, option: str) -> pa.DataType:
-    """Return a column's type, or refuse a file that lacks it or has it twice."""
-    indices = file.schema.get_all_field_indices(name)
-    if not indices:
-        names = listing(file.schema.names, 40)
-        raise InputError(f"{file} has no column {name!r}. Its columns are {names}. Name one with {option}.")
-    if len(indices) > 1:
-        raise InputError(f"{file} has several columns named {name!r}. Rename all but one.")
-    return file.schema.field(name).type
-
-
 def require_text(file: DescribedInput, names: Iterable[str]) -> None:
     """Refuse a file unless these columns hold text."""
     for name in names:
@@ -66,12 +54,6 @@ def require_text(file: DescribedInput, names: Iterable[str]) -> None:
                 f"The column {name!r} of {file} holds {kind}, not text. Its text columns: {others}. "
                 "Name one with --text-column."
             )
-
-
-def describe_table(table: Any, columns: Sequence[str], name: str) -> DescribedInput:
-    """Describe a table in memory, so that its columns are found as a file's are."""
-    listed = MemoryInput.of(table, name)
-    return DescribedInput(listed, listed.open(TableRequest(tuple(columns))))
 
 
 def texts_of(table: Any, columns: Sequence[str], name: str) -> pa.ChunkedArray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.inputs.base import Input, Scope, Source
+from pipeline.inputs.base import DescribedInput, Input, Scope, Source
 from tars_model.fingerprints import DIGITS
 from tars_model.tables.base import Table, TableRequest
 from tars_model.tables.frames import as_arrow, is_frame, is_table, open_frame
@@ -43,7 +43,7 @@ class MemoryInput(Input):
 
 
 class MemorySource(Source):
-    """This source takes data frames, dicts of columns and lists of rows."""
+    """The memory source takes data frames, dicts of columns and lists of rows."""
 
     def accepts(self, given: Any) -> bool:
         """Tell whether the input is a table in memory."""
@@ -56,6 +56,12 @@ class MemorySource(Source):
             MemoryInput.of(table, f"table-{number}" if number > 1 else "table")
             for number, table in enumerate(tables, 1)
         ]
+
+
+def describe_table(table: Any, columns: Sequence[str], name: str) -> DescribedInput:
+    """Describe a table in memory, so that its columns are found as a file's are."""
+    listed = MemoryInput.of(table, name)
+    return DescribedInput(listed, listed.open(TableRequest(tuple(columns))))
 
 
 def pick_split(table: Any, split: str | None) -> Any:

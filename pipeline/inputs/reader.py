@@ -8,7 +8,19 @@ import pyarrow as pa
 from pipeline.inputs.base import DescribedInput
 from pipeline.storage.retries import with_retries
 from tars_model import Status
+from tars_model.errors import InputError, listing
 from tars_model.texts import clean_texts, join_texts
+
+
+def require_column(file: DescribedInput, name: str, option: str) -> pa.DataType:
+    """Return a column's type, or refuse a file that lacks it or has it twice."""
+    indices = file.schema.get_all_field_indices(name)
+    if not indices:
+        names = listing(file.schema.names, 40)
+        raise InputError(f"{file} has no column {name!r}. Its columns are {names}. Name one with {option}.")
+    if len(indices) > 1:
+        raise InputError(f"{file} has several columns named {name!r}. Rename all but one.")
+    return file.schema.field(name).type
 
 
 def read_batches(

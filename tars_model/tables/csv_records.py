@@ -91,7 +91,9 @@ class RecordReader:
     def _parse_irregular(self) -> list[str]:
         # Blanks follow a closing quote where columns were lined up.
         padding = re.compile(rf'"[ \u00a0\x1a]+(?={re.escape(self.delimiter)}|\r?$)')
-        cells = self._parse_as_spark() or self._parse_again(padding.sub('"', line) for line in self._lines())
+        cells = self._parse_as_spark()
+        if not cells and padding.search(self.taken[-1]):
+            cells = self._parse_again(padding.sub('"', line) for line in self._lines())
         # Quotes may be only text: TSV seldom has others, and a line that closes its own can swallow nothing.
         if not cells and (self.delimiter == "\t" or self.taken[0].count('"') % 2 == 0):
             cells = self._parse_again(self._lines(), quoting=csv.QUOTE_NONE)

@@ -83,6 +83,7 @@ class _YamlBuilder:
         self.anchors: dict[str | None, tuple[Any, int]] = {}
 
     def document(self) -> Any:
+        """Return the file's one document, or None."""
         documents = []
         while (event := self.parser.get_event()) is not None:
             if isinstance(event, yaml.DocumentStartEvent):

@@ -69,7 +69,7 @@ def _find_headers(sheets: _Sheets, file: TableFile, request: TableRequest) -> tu
                 problem = error
     if not headers:
         raise problem
-    if left_out := [title for title, rows in sheets.items() if any(rows) and title not in headers]:
+    if left_out := [title for title, rows in sheets.items() if any(map(any, rows)) and title not in headers]:
         notices.append(
             f"{file}: the table is read from the sheets {listing(headers)}, and not from {listing(left_out)}."
         )
@@ -91,7 +91,9 @@ def _visible_sheets(file: TableFile) -> tuple[_Sheets, list[str]]:
                 continue
             rows = sheets[sheet.title] = []
             for cells in _computed_cells(sheet, computed[sheet.title]):
-                rows.append(trimmed(_cell_text(cell.value) for cell in cells))
+                texts = [_cell_text(cell.value) for cell in cells]
+                # In a lone column, an empty cell is a value.
+                rows.append(trimmed(texts) or texts[:1])
                 if not notices and any(cell.data_type == "f" for cell in cells):
                     notices.append(
                         f"{file}, sheet {sheet.title!r}, row {len(rows):,}: the first formula with no stored value, "

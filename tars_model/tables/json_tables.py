@@ -28,9 +28,8 @@ from tars_model.tables.text_files import TableFile, is_filler
 # In a field's metadata: some of its values are lists.
 HAS_LISTS = b"has_lists"
 # pandas and Python write a missing value as NaN.
-_DECODER = json.JSONDecoder(
-    strict=False, parse_constant={"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}.get
-)
+_CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_CONSTANTS.get)
 _Record = dict[str, Any]
 
 
@@ -60,17 +59,19 @@ class JsonTable(Table):
 
 
 class _Records:
-    """Some of a file's records, whose keys may vary in spelling from one to the next."""
+    """This is a batch of a file's records, whose keys may vary in spelling from one to the next."""
 
     def __init__(self, rows: list[_Record]) -> None:
         self.rows = rows
 
     @cached_property
     def keys(self) -> dict[str, None]:
+        """Return the keys of all the records, in the order in which they first appear."""
         return dict.fromkeys(chain.from_iterable(self.rows))
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
+        """Return the keys, grouped by `column_key`."""
         return group_spellings(self.keys)
 
     def values(self, name: str) -> list[Any]:
@@ -78,14 +79,12 @@ class _Records:
         values = list(map(dict.get, self.rows, repeat(name)))
         if all(values):
             return values
-        others = [
-            [row.get(key) for row in self.rows] for key in self.spellings.get(column_key(name), []) if key != name
-        ]
+        alike = self.spellings.get(column_key(name), [])
+        others = [[row.get(key) for row in self.rows] for key in alike if key != name]
         outer, _, inner = name.partition(".")
         if inner:
-            others.append(
-                _Records([value if isinstance(value, dict) else {} for value in self.values(outer)]).values(inner)
-            )
+            nested = _Records([value if isinstance(value, dict) else {} for value in self.values(outer)])
+            others.append(nested.values(inner))
         for other in others:
             rows = zip(self.rows, values, other, strict=True)
             values = [value if name in row or value is not None else fallback for row, value, fallback in rows]
@@ -156,7 +155,8 @@ def _record_batches(file: TableFile, request: TableRequest) -> Iterator[list[_Re
         return
     records = _rows_in(document, file, request)
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise _not_objects(file, f"{file} is not a whole list of objects, one for each row. Correct the file.")
+        cause = f" ({records})" if isinstance(records, Exception) else ""
+        raise _not_objects(file, f"{file} is not a whole list of objects, one for each row{cause}. Correct the file.")
     for start in range(0, len(records), BATCH_ROWS):
         yield records[start : start + BATCH_ROWS]
 
@@ -218,10 +218,11 @@ def _parse_lines(block: bytes, block_number: int, file: TableFile) -> list[_Reco
 
 
 def _parse(content: bytes) -> Any:
+    """Return the value in some JSON, or else the parser's error."""
     try:
         return _DECODER.decode(content.decode(errors="surrogateescape"))
-    except (ValueError, RecursionError):
-        return None
+    except (ValueError, RecursionError) as error:
+        return error
 
 
 def _not_objects(file: TableFile, message: str) -> InputError:

@@ -30,7 +30,8 @@ class ParquetTable(Table):
             for group in np.flatnonzero((ends > start) & (np.array(self.row_groups) > 0)).tolist():
                 first = int(ends[group]) - self.row_groups[group]
                 batch_rows = rows_per_batch(parquet.metadata.row_group(group).total_byte_size, self.row_groups[group])
-                for batch in parquet.iter_batches(min(batch_rows, FIRST_BATCH_ROWS), [group], columns, use_threads=False):
+                first_rows = min(batch_rows, FIRST_BATCH_ROWS)
+                for batch in parquet.iter_batches(first_rows, [group], columns, use_threads=False):
                     yield first, pa.table(batch)
                     first += len(batch)
                     parquet.reader.set_batch_size(min(batch_rows, rows_per_batch(batch.nbytes, len(batch))))

@@ -17,7 +17,8 @@ BLOCK_BYTES = 1 << 20
 # The limit for one line, and for a file that can only be parsed whole.
 MOST_BYTES_AT_ONCE = 100_000_000
 SAMPLE_LINES = 1000
-CONTEXT_LINES = 20
+# So many plain lines tell chardet the language. More would outweigh a few lines in another.
+CONTEXT_LINES = 3
 # At the start of any line, since files that were joined end to end have one each.
 _BYTE_ORDER_MARK = re.compile(rb"\xef\xbb\xbf(?<![^\n]...)")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
@@ -43,7 +44,7 @@ class TableFile:
 
     def in_encoding(self, given: str | None) -> Self:
         """Return the file with its encoding set: UTF-8 if it is that, or else `given`, or else what chardet finds."""
-        # The first line beyond ASCII may be far down. A few other lines tell chardet the language.
+        # The first line beyond ASCII may be far down.
         blocks = (block for block in self.blocks() if not _is_ascii(block))
         lines = enumerate(line[:BLOCK_BYTES] for block in blocks for line in io.BytesIO(block))
         sample = list(islice((line for at, line in lines if at < CONTEXT_LINES or not _is_ascii(line)), SAMPLE_LINES))

@@ -7,7 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
-from tars_model import Classifier, InputError
+from pipeline.inputs.candidates import CandidateColumn
+from pipeline.inputs.reader import read_batches
+from tars_model import Catalog, Classifier, InputError
+from tests.inputs import inputs_in
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 LISTS = [["food", "sport"], [], ["space"], None, ["space", "food", "space"], LABELS]
@@ -20,7 +23,8 @@ def check(rows, model):
     for row, ids, scores in zip(rows, LISTS, full, strict=True):
         expected = {id_: scores[LABELS.index(id_)] for id_ in ids or []}
         assert {score["label"]: score["score"] for score in row["scores"]} == pytest.approx(expected, abs=1e-5)
-        assert (list(row["labels"]), row["status"]) == (sorted(expected, key=expected.get)[-1:], "ok")
+        assert list(row["labels"]) == sorted(expected, key=expected.get)[-1:]
+        assert row["status"] == "ok"
 
 
 @pytest.mark.parametrize("kind", ["nli_model", "dual_model"])
@@ -29,7 +33,8 @@ def test_a_classifier_and_a_table_get_the_scores_of_a_full_run(request, kind):
     classifier = Classifier.load(model)
     classifier.chunk_rows = 4
     scores = classifier.score(ROWS["text"], LABELS, candidates=LISTS)
-    assert (scores.computed, np.isfinite(np.asarray(scores)).tolist()) == (8, IS_WANTED.tolist())
+    assert scores.computed == 8
+    assert np.isfinite(np.asarray(scores)).tolist() == IS_WANTED.tolist()
     check(classifier.predict(ROWS["text"], LABELS, candidates=LISTS), model)
     check(pipeline.tag(pd.DataFrame(ROWS), LABELS, model=model, candidates_column="allowed").to_dict("records"), model)
     lone = classifier.predict(ROWS["text"][:2], LABELS, candidates=pa.array(["food", None]))
@@ -39,16 +44,25 @@ def test_a_classifier_and_a_table_get_the_scores_of_a_full_run(request, kind):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.jsonl"])
-def test_a_run_computes_only_those_pairs_and_a_full_run_the_rest(tmp_path, nli_model, name):
+def test_the_lists_are_read_from_any_format(tmp_path, name):
     frame = pa.table(ROWS).to_pandas()
     writers = {"a.parquet": frame.to_parquet, "a.csv": frame.to_csv}
     writers.get(name, lambda path: frame.to_json(path, orient="records", lines=True))(tmp_path / name)
+    [file] = inputs_in(tmp_path / name, columns=("text", "allowed"))
+    [(_, table)] = read_batches(file, ["allowed"])
+    found = CandidateColumn("allowed", Catalog(LABELS)).id_lists(file, table).to_pylist()
+    assert [set(ids) for ids in found] == [set(ids or []) for ids in LISTS]
+
+
+def test_a_run_computes_only_those_pairs_and_a_full_run_the_rest(tmp_path, nli_model):
+    corpus = write_parquet(tmp_path / "a.parquet", ROWS)
 
     def score(output, **options):
-        return pipeline.score(tmp_path / name, LABELS, tmp_path / output, model=nli_model, track=False, **options)
+        return pipeline.score(corpus, LABELS, tmp_path / output, model=nli_model, track=False, **options)
 
     result = score("some", candidates_column="allowed")
-    assert (result.pairs, result.unlabelled) == (8, 2)
+    assert result.pairs == 8
+    assert result.unlabelled == 2
     check(pq.read_table(tmp_path / "some").to_pylist(), nli_model)
     assert score("all", reuse=tmp_path / "some").pairs == 18 - 8
     assert score("pairs", candidates_column="allowed", layout="pairs", reuse=tmp_path / "all").pairs == 0

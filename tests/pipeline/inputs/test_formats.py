@@ -112,14 +112,15 @@ def test_a_broken_character_in_an_id_or_a_kept_column_leaves_the_output_readable
         '{"id": "é", "text": "é", "note": ""}\n'.encode() + b'{"id": "b\xff", "text": "a", "note": "\xff"}'
     )
     found = documents(tmp_path, keep=["note"])
-    assert (found["id"], found["note"]) == (["é", "b\ufffd"], ["", "\ufffd"])
+    assert found["id"] == ["é", "b\ufffd"]
+    assert found["note"] == ["", "\ufffd"]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.jsonl", JSON_LINES.encode()[:-5], "a.jsonl, line 3: not a JSON object"),
-        ("a.json", b'[{"text": "a"}', "a.json is not a whole list of objects"),
+        ("a.json", b'[{"text": "a"}', "a.json is not a whole list of objects.*line 1 column 15"),
         ("a.jsonl", b'{"body": "a"}', "no text field 'text'. Its fields are 'body'"),
         ("a.csv", b'id,text\n1,"open\n2,b', "line 2: a quote is opened"),
         ("a.csv", b"id,text\n1,a,b", "line 2: more values"),

@@ -156,7 +156,11 @@ def test_a_given_encoding_overrides_the_guess_and_leaves_utf8_alone(tmp_path):
 
 def test_the_first_sign_of_an_encoding_may_be_far_down(tmp_path):
     file = tmp_path / "rows.csv"
-    file.write_bytes(("id,text\n" + "1,plain text\n" * 200_000 + "2,Посылка так и не пришла\n").encode("cp1251"))
+    file.write_bytes(
+        ("id,text\n" + "1,a plain text in English of some length\n" * 30_000 + "2,Посылка так и не пришла\n").encode(
+            "cp1251"
+        )
+    )
     assert documents(file, unit_rows=10**6)["text"][-1] == "Посылка так и не пришла"
 
 

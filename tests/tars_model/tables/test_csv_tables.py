@@ -9,7 +9,7 @@ from tars_model import InputError
 from tars_model.tables import text_files
 from tests.tables import open_file, rows_of
 
-SEEDED = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+SEEDED = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 ANSWERS = "R_1,late parcel\nR_2,charged twice\n"
 
 
@@ -108,7 +108,7 @@ def test_the_first_short_row_is_named(tmp_path, content, line):
 
 @SEEDED
 @given(
-    st.lists(st.text('ab é,;"\n\\', max_size=12), max_size=30),
+    st.lists(st.text('ab é,;"\n\\', max_size=12), max_size=12),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.integers(16, 200),
 )

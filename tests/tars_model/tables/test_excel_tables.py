@@ -50,6 +50,11 @@ def test_a_last_column_with_no_name_is_kept(tmp_path):
     assert table.stored_schema.names[-1] == "column_3"
 
 
+def test_an_empty_cell_of_a_lone_column_is_a_row(tmp_path):
+    table = open_file(write_workbook(tmp_path / "a.xlsx", Jan=[["text"], ["a"], [""], [], ["text"]]))
+    assert rows_of(table, ["text"]) == [("a",), (None,), ("text",)]
+
+
 def test_a_formula_gives_its_stored_value_or_else_its_own_text(tmp_path):
     texts = ["=A1", "=A2", "=== my parcel is late"]
     scripted = write_workbook(tmp_path / "scripted.xlsx", Jan=[["id", "text"], *enumerate(texts)])

@@ -87,15 +87,17 @@ ALIASES = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}']
     ("name", "content", "limit"),
     [
         ("aliases.yaml", ALIASES, "6,000,000 values"),
-        ("many.yaml", "".join(f"- l{n}\n" for n in range(500_001)), "500,000"),
-        ("many.csv", "id\n" + "".join(f"l{n}\n" for n in range(500_001)), "500,000"),
-        ("many.txt", "".join(f"l{n}\n" for n in range(500_001)), "500,000"),
+        ("many.yaml", "".join(f"- l{n}\n" for n in range(101)), "100 entries"),
+        ("many.csv", "id\n" + "".join(f"l{n}\n" for n in range(101)), "100"),
+        ("many.txt", "".join(f"l{n}\n" for n in range(101)), "100"),
         ("deep.yaml", "- " * 100_000, "50 levels"),
         ("deep.json", "[" * 100_000, "50 levels"),
     ],
     ids=lambda value: value if "." in value[:20] else "",
 )
-def test_a_catalog_past_a_limit_is_refused(tmp_path, name, content, limit):
+def test_a_catalog_past_a_limit_is_refused(tmp_path, monkeypatch, name, content, limit):
+    monkeypatch.setattr("tars_model.tables.documents.MOST_ITEMS", 100)
+    monkeypatch.setattr("tars_model.catalog.fields.MOST_LABELS", 100)
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=f"{name} .*over the limit of {limit}"):
         Catalog.load(tmp_path / name)
