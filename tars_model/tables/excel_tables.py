@@ -80,8 +80,8 @@ def _visible_sheets(file: TableFile) -> tuple[_Sheets, list[str]]:
     """Return the sheets' cells as text, and a warning if a formula stands in for its value."""
     import openpyxl  # it takes a while to import
 
-    sheets = {}
-    notices = []
+    sheets: _Sheets = {}
+    notices: list[str] = []
     with file.open() as stored, warnings.catch_warnings(action="ignore", category=UserWarning):
         if sum(member.file_size for member in zipfile.ZipFile(stored).infolist()) > MOST_BYTES_AT_ONCE:
             raise file.too_large("unpacks to")

@@ -52,9 +52,9 @@ class JsonTable(Table):
         if kind != pa.string():
             return pa.array(values, kind)
         # An empty list is no text, but as labels it means none.
-        empty = ([], {}) if column_key(name) == column_key(self.request.key_columns[0]) else ()
+        is_text = column_key(name) == column_key(self.request.key_columns[0])
         if set(map(type, values)) != {str}:
-            values = [None if value in empty else as_text(value) for value in values]
+            values = [None if is_text and value in ([], {}) else as_text(value) for value in values]
         return string_array(values)
 
 

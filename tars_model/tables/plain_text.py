@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from tars_model.tables.base import Table, TableRequest, WholeTable, numbered
+from tars_model.tables.fasttext import with_marks_as_labels
 from tars_model.tables.text_files import TableFile
 
 
@@ -36,4 +37,5 @@ def open_lines(file: TableFile, request: TableRequest) -> Table:
     """Count a file as a table with a text on each line."""
     schema = pa.schema([(request.key_columns[0], pa.string())])
     table = LinesTable(request=request, stored_schema=schema, row_groups=(), file=file)
-    return replace(table, row_groups=(sum(len(batch) for _, batch in table.read_stored(schema.names, 0)),))
+    rows = sum(len(batch) for _, batch in table.read_stored(schema.names, 0))
+    return with_marks_as_labels(replace(table, row_groups=(rows,)))
