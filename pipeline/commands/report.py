@@ -46,7 +46,7 @@ class ReportResult(Result):
 def run_report(settings: ReportSettings) -> ReportResult:
     """Read an output a part at a time, and write its page, its review file, or both."""
     output = StoredOutput(settings.folder)
-    other = settings.against and StoredOutput(settings.against)
+    other = StoredOutput(settings.against) if settings.against else None
     if settings.output:
         check_page_file(settings.output)
     if settings.review:

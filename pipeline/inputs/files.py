@@ -70,15 +70,17 @@ class FileInput(Input):
             return WholeTable.of(partial(pa.table, {}), request, notices)
         skips_results = self.is_found and not self.is_labelled
         # A spreadsheet is judged before it is opened, since it may be huge, or lack the text column.
-        if skips_results and (
-            unit_of(self.file.name) or (file.suffix in (".csv", ".xlsx") and kind_of_file(self.file))
-        ):
+        if skips_results and self.is_result(".csv", ".xlsx"):
             raise WrittenByTars(self.name)
         format_ = format_of(file)
         table = open_table(file, request, LINES if format_ == TEXT and self.by_line else format_)
         if skips_results and kind_of_table(table.stored_schema.names):
             raise WrittenByTars(self.name)
         return table
+
+    def is_result(self, *suffixes: str) -> bool:
+        """Return whether this is a part of an output, or a file with one of these suffixes that tars wrote."""
+        return bool(unit_of(self.file.name) or (suffix_of(self.name) in suffixes and kind_of_file(self.file)))
 
     def fingerprint(self) -> str:
         """Return a hash of the file's bytes."""

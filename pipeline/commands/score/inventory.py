@@ -1,7 +1,10 @@
 """Read as much of a run's inputs as the planner needs. A known, unchanged file is not even opened."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from operator import methodcaller
 
 from pipeline.inputs.base import DescribedInput, Input, Scope
@@ -16,9 +19,12 @@ from pipeline.runners.remote_reads import read_on_cluster
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.storage.threads import Outcome, in_parallel
 from tars_model import InputError
+from tars_model.errors import listing
 from tars_model.tables.base import TableRequest
 from tars_model.tables.parquet_tables import PARQUET_SUFFIXES
 from tars_model.tables.text_files import suffix_of
+
+log = logging.getLogger("tars")
 
 
 class Inventory:
@@ -72,6 +78,8 @@ class Inventory:
         self.known = stored.inputs if stored else []
         self.fingerprint(worth_comparing(self.facts, self.known))
         unchanged = match_files(self.facts, self.known)
+        if stored and stored.format_version == 1:
+            _warn_of_results([self.listed[name] for name in unchanged])
         by_line = stored.reads_text_by_line if stored else None
         # The output settles what its inputs are: a file that it holds is never left out, and `.txt` has one meaning.
         for name, each in self.listed.items():
@@ -142,3 +150,14 @@ class Inventory:
         for name, option in [*named, *((name, "--keep") for name in self.settings.keep)]:
             if name:
                 require_column(file, name, option)
+
+
+def _warn_of_results(inputs: Sequence[Input]) -> None:
+    """Warn if tars's own results are among the inputs of an output of format version 1, whose searches took them."""
+    found = [each for each in inputs if isinstance(each, FileInput) and each.is_found]
+    with suppress(OSError):  # their rows are stored, so the run does not need these files
+        if any(is_result := in_parallel(methodcaller("is_result", ".csv", ".xlsx", ".parquet"), found)):
+            log.warning(
+                "The output holds rows of files that tars wrote: %s. To drop them, run once with --overwrite.",
+                listing((each.name for each in compress(found, is_result)), 5),
+            )

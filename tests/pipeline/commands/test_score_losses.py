@@ -280,10 +280,15 @@ def test_an_incomplete_output_is_not_exported_and_its_report_says_so(score, tmp_
     assert pipeline.export("out", "e.csv").documents == 3
 
 
-def test_a_version_1_output_keeps_its_parts_and_records_version_2(score, tmp_path):
-    score(raw_text=True)
+def test_a_version_1_output_keeps_its_rows_and_is_told_once_of_results_among_them(score):
+    score(output="first", keep="text")
+    pipeline.export("first", "corpus/export.parquet")
+    score(["corpus", "corpus/export.parquet"], raw_text=True)
     manifest = json.loads(read("out/_manifest.json"))
     write("out/_manifest.json", json.dumps(manifest | {"format_version": 1}))
-    assert pipeline.export("out", "e.csv").documents == 2
-    assert score().scored == 0
+    assert pipeline.export("out", "e.csv").documents == 4
+    result = score()
+    assert (result.scored, result.documents) == (0, 4)
+    assert "holds rows of files that tars wrote: 'export.parquet'" in " ".join(result.warnings)
+    assert score().warnings == []
     assert json.loads(read("out/_manifest.json"))["format_version"] == 2
