@@ -55,4 +55,5 @@ def test_the_toy_kind_scores_the_toy_source_on_ray_and_resumes(tmp_path, extende
 
 def test_the_toy_source_gives_labelled_rows_too(extended_tars):
     result = extended_tars("evaluate", "toy:6")
-    assert (result["documents"], result["accuracy"]) == (6, 1)
+    assert result["documents"] == 6
+    assert result["accuracy"] == 1

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PredictResult(Result):
-    """Each text, with the columns that a scoring run would write for it."""
+    """The texts, each with the columns that a scoring run would write for it."""
 
     predictions: list[dict[str, Any]]
 

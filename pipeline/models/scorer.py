@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,8 +29,23 @@ log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScorerOptions:
-    """What the user said about scoring, before any model is looked up. `Scorer` explains the fields."""
+class _SharedOptions:
+    """The options that a scorer takes over as the user gave them."""
+
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+    long_text: LongText = "truncate"
+    # Whether markup and quoted mail are read as they are stored.
+    raw_text: bool = False
+    # Whether tars chose the model. If that reads only English, a text in another language gets the status `unreadable`.
+    marks_unreadable: bool = False
+    # The catalog's file, if it has one, for messages.
+    catalog_file: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScorerOptions(_SharedOptions):
+    """What the user said about scoring, before any model is looked up."""
 
     model: str
     shortlist: int | None = None
@@ -38,13 +53,7 @@ class ScorerOptions:
     # None for the model's own.
     template: str | None = None
     rule: DecisionRule = field(default_factory=DecisionRule)
-    device: Device = "auto"
-    dtype: Dtype = "auto"
-    long_text: LongText = "truncate"
     overrides: ModelOverrides = field(default_factory=ModelOverrides)
-    raw_text: bool = False
-    marks_unreadable: bool = False
-    catalog_file: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +76,7 @@ def shortlist_for_tree(model: Model, catalog: Catalog) -> int | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scorer:
+class Scorer(_SharedOptions):
     """A model, a catalog and the rule that chooses labels. It holds no weights, so it is cheap to send to workers."""
 
     model: Model
@@ -77,15 +86,6 @@ class Scorer:
     catalog: Catalog
     template: str
     rule: DecisionRule
-    device: Device
-    dtype: Dtype
-    long_text: LongText
-    # Whether markup and quoted mail are read as they are stored.
-    raw_text: bool = False
-    # Whether tars chose the model. If that reads only English, a text in another language gets the status `unreadable`.
-    marks_unreadable: bool = False
-    # The catalog's file, if it has one, for messages.
-    catalog_file: str | None = None
 
     @classmethod
     def resolve(cls, options: ScorerOptions, catalog: Catalog, as_in: Manifest | None = None) -> Scorer:
@@ -113,12 +113,7 @@ class Scorer:
             template=options.template or model.checkpoint.card.template,
             # Every score that was paid for is kept, so that new thresholds cost nothing.
             rule=replace(options.rule, top_k=options.rule.top_k or shortlist) if catalog.tree else options.rule,
-            device=options.device,
-            dtype=options.dtype,
-            long_text=options.long_text,
-            raw_text=options.raw_text,
-            marks_unreadable=options.marks_unreadable,
-            catalog_file=options.catalog_file,
+            **{shared.name: getattr(options, shared.name) for shared in fields(_SharedOptions)},
         )
 
     def with_model(self, model: Model) -> Scorer:

@@ -191,7 +191,7 @@ class RunnerSettings(DocumentSettings):
 
     @property
     def placement(self) -> Placement:
-        """Where the work runs."""
+        """The choice between this process and Ray."""
         return Placement(self.runner, self.workers)
 
 

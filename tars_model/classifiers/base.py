@@ -27,7 +27,8 @@ from tars_model.decisions.calibration_context import CalibrationContext
 from tars_model.decisions.decider import Decider, DecisionRule
 from tars_model.decisions.reuse import ReusableScores
 from tars_model.decisions.scores import Scores, Status
-from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime, start_engine
+from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime
+from tars_model.engines.start import start_engine
 from tars_model.errors import InputError, listing
 from tars_model.languages import is_foreign
 from tars_model.texts import Texts, clean_texts

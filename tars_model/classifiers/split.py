@@ -36,7 +36,7 @@ class SplitClassifier(DualClassifier):
 
     @property
     def vector_maker(self) -> None:
-        """None, because the top layer needs every token of a text and not only its vector."""
+        """There is none, because the top layer needs every token of a text and not only its vector."""
 
     def output_shape(self, encoded: EncodedCatalog) -> None:
         """Return None, because the network's inputs include the labels."""

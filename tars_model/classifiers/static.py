@@ -48,7 +48,7 @@ class StaticClassifier(DualClassifier):
 
     @property
     def vector_maker(self) -> None:
-        """None, because a text is embedded faster than its stored vector is read."""
+        """There is none, because a text is embedded faster than its stored vector is read."""
 
     def export(self) -> None:
         """Cache the tokeniser. There is no network to export."""

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from tars_model.catalog.labels import Catalog
 from tars_model.checkpoints.card import LABEL_VECTORS_FILE
 from tars_model.classifiers.base import Classifier
-from tars_model.engines.onnx_engine import exported
 from tars_model.engines.runtime import ONNX_DTYPES
+from tars_model.engines.start import exported
 from tars_model.tokens.english import has_english_vocabulary
 
 

@@ -62,7 +62,7 @@ class Scores:
 
     @property
     def statuses(self) -> list[str]:
-        """Each text's status, as the output names it."""
+        """The status of each text, as the output names it."""
         return [STATUS_NAMES[status] for status in self.status]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -11,7 +11,8 @@ def test_what_is_not_text_gets_a_status():
 
 def test_a_string_column_with_bad_bytes_loses_only_that_row():
     strings, status = clean_texts(pa.array([b"good", b"\xff\xfe"]).view(pa.string()))
-    assert (strings.to_pylist(), status.tolist()) == (["good", ""], [Status.OK, Status.INVALID])
+    assert strings.to_pylist() == ["good", ""]
+    assert status.tolist() == [Status.OK, Status.INVALID]
 
 
 def test_several_text_columns_are_joined_around_missing_ones():

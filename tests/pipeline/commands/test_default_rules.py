@@ -121,6 +121,7 @@ def test_rows_that_the_english_default_cannot_read_get_no_label(night, tmp_path,
     rows = later.to_pandas()
     assert rows["label"].isna().tolist() == (rows["status"] == "unreadable").tolist()
 
+    # Only the new label is scored, and only for the rows that can be read.
     grown = night(labels=[*LABELS, "moon"], on_change="rescore", **options)
     assert grown.statuses == later.statuses
     assert grown.pairs <= 30
@@ -162,7 +163,14 @@ def test_predict_and_evaluate_do_as_score_would():
     chosen = [row["label"] for row in Classifier.load(MULTILINGUAL_DUAL_MODEL).predict(GERMAN, LABELS)]
     assert [row["label"] for row in pipeline.predict(GERMAN, LABELS).predictions] == chosen
     assert pipeline.predict([*ENGLISH, GERMAN[0]], LABELS).predictions[-1]["status"] == "unreadable"
-    assert pipeline.evaluate({"text": GERMAN, "label": chosen}, LABELS).accuracy == 1
+    result = pipeline.evaluate({"text": GERMAN, "label": chosen}, LABELS)
+    assert result.model["name"] == MULTILINGUAL_DUAL_MODEL
+    assert result.accuracy == 1
+
+
+def test_tag_does_as_score_would():
+    assert pipeline.tag(GERMAN, LABELS)["label"].null_count == 0
+    assert pipeline.tag([*ENGLISH, GERMAN[0]], LABELS)["status"][-1].as_py() == "unreadable"
 
 
 def test_a_catalog_that_was_calibrated_in_another_language_brings_its_model(night, tmp_path):

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from benchmarks.common import ask_pipeline, zero_shot_pipeline
 from tars_model import Catalog, Classifier, InputError
-from tars_model.engines.onnx_engine import GRAPH_FILE, OnnxEngine, exported
+from tars_model.engines.onnx_engine import GRAPH_FILE, OnnxEngine
+from tars_model.engines.start import exported
 from tars_model.engines.torch_engine import TorchEngine
 from tars_model.networks.lean_bert import LeanBert
 from tests.tiny import LABELS, MAX_LENGTH, WORDS, tiny_model, toy_rows

@@ -12,7 +12,7 @@ from tests.tiny import LABELS, toy_rows
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, dual_model):
     output = tmp_path_factory.mktemp("split") / "model"
-    options = {"model": dual_model, "architecture": "split", "register": "split", "attach_report": False}
+    options = {"model": dual_model, "architecture": "split", "register": "split"}
     return pipeline.finetune(toy_rows(60), LABELS, output, **options)
 
 
