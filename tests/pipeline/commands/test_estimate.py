@@ -1,0 +1,18 @@
+"""The faster commands that a dry run suggests for a long one."""
+
+import pipeline
+from pipeline.commands.score import estimate
+from tests.tiny import WORDS, toy_rows, write_parquet
+
+
+def test_the_suggested_commands_keep_the_settings_that_were_given(tmp_path, nli_model, monkeypatch):
+    monkeypatch.setattr(estimate, "LONG_RUN_SECONDS", 0)
+    corpus = write_parquet(tmp_path / "a.parquet", toy_rows(6))
+    options = {"model": nli_model, "raw_text": True, "track": False, "dry_run": True}
+    shortlisted, adapted, distilled = pipeline.score(str(corpus), WORDS[:12], tmp_path / "out", **options).suggestions
+    for flags in ("--raw-text", "--no-track", f"--model {nli_model}", f"--labels {','.join(WORDS[:12])},"):
+        assert flags in adapted
+    assert adapted.startswith(f"tars score {corpus} ")
+    assert "--dry-run" not in adapted
+    assert shortlisted == adapted.replace("--adapt", "--shortlist 5")
+    assert distilled.endswith(f"--raw-text --teacher {nli_model} --shortlist 5 --output student")
