@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 import pyarrow as pa
 
@@ -51,7 +52,9 @@ class Spellings:
     def __init__(
         self, catalog: Catalog, none_labels: Collection[str], loose: bool, renamed: Mapping[str, str] | None = None
     ) -> None:
-        self.known = {**(renamed or {}), **{id_: id_ for id_ in [*catalog.ids, *none_labels]}}
+        exact = {**(renamed or {}), **{id_: id_ for id_ in [*catalog.ids, *none_labels]}}
+        # A Mac may store an accent as two characters, and a web page a blank as a no-break space.
+        self.known = {normalize("NFKC", text): id_ for text, id_ in exact.items()} | exact
         self.loose = dict[str, set[str]]()
         if loose:
             for label in [*catalog, *map(Label, filter(None, none_labels))]:
@@ -63,7 +66,7 @@ class Spellings:
         if text in self.known:
             return self.known[text]
         text = text.strip()
-        for spelling in (text, from_cell(text), _as_integer(text)):
+        for spelling in (text, from_cell(text), _as_integer(text), normalize("NFKC", text)):
             if spelling in self.known:
                 return self.known[spelling]
         meant = self.loose.get(_normalised(from_cell(text)), set())

@@ -12,11 +12,11 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from tars_model.catalog.fields import FIELDS, ID_COLUMNS, check_label_count, check_not_a_tree, field_names
+from tars_model.catalog.fields import FIELDS, ID_COLUMNS, check_label_count, check_not_a_tree, field_names, known_fields
 from tars_model.catalog.nesting import unnest
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import Table, TableRequest, column_key
-from tars_model.tables.documents import YAML_SUFFIXES, read_json_document, read_yaml, yaml_text
+from tars_model.tables.documents import YAML_SUFFIXES, read_json_document, read_yaml, rows_of_columns, yaml_text
 from tars_model.tables.formats import PARSER_ERRORS, describe_damage, format_of, open_table
 from tars_model.tables.formulas import from_cell
 from tars_model.tables.frames import is_frame, open_frame
@@ -138,15 +138,27 @@ def _typed_entries(file: TableFile, tree: bool) -> Entries:
         kept = [(f"line {number}", line) for number, line in lines if not (is_filler(line) or _COMMENT.fullmatch(line))]
         return [(where, {"path": line}) for where, line in kept] if tree else kept
     document = read_yaml(file) if file.suffix in YAML_SUFFIXES else read_json_document(file)
+    # In a tree, a key such as `name` with a list under it may be a label, so only a tree's own columns count.
+    document = rows_of_columns(document, ("parent", "path") if tree else _REQUEST_COLUMNS) or document
     if isinstance(document, dict) and isinstance(document.get("labels"), list | dict) and _is_wrapper(document):
         document = document["labels"]
     if tree and not isinstance(document, str):
         return unnest(document, file)
     if isinstance(document, dict):
-        return numbered_entries(keyed_entries(document, file))
+        return numbered_entries(_rows_by_id(document) or keyed_entries(document, file))
     if isinstance(document, str):
         raise InputError(f"{file} holds a single value. Write a list of labels, or a mapping from id to name.")
     return numbered_entries(_listed_entries(document or [], file))
+
+
+def _rows_by_id(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """Return the rows of a table that pandas saved by columns with the ids as its index, or None for any other."""
+    names = known_fields(document).get("name")
+    if not isinstance(names, dict) or known_fields(names):
+        return None
+    if not all(isinstance(column, dict) and column.keys() == names.keys() for column in document.values()):
+        return None
+    return [{"id": id_} | {name: column[id_] for name, column in document.items()} for id_ in names]
 
 
 def _is_wrapper(document: dict[str, Any]) -> bool:

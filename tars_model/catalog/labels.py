@@ -194,7 +194,8 @@ class Catalog:
             raise InputError(f"{source} gives some labels a task, but not {ids}. Give every label one, or none.")
         spellings: dict[str, str] = {}
         for task in filter(None, self.tasks):
-            if (other := spellings.setdefault(task.casefold(), task)) != task:
+            loosely = " ".join(unicodedata.normalize("NFKC", task).casefold().rstrip(".").split())
+            if (other := spellings.setdefault(loosely, task)) != task:
                 raise InputError(f"{source} has the tasks {other!r} and {task!r}. Spell them alike, or rename one.")
         return self
 

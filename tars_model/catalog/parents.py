@@ -19,7 +19,7 @@ def with_parents(written: Rows, source: object) -> Rows:
     """Return each label's known fields, with its parent's id. Where there are both, `parent` wins over `path`."""
     entries = [(where, entry if isinstance(entry, Mapping) else {"id": entry}) for where, entry in written]
     rows = [(where, known_fields(entry) | fields_named(entry, ("parent", "path"))) for where, entry in entries]
-    if any(_text(fields.get("parent")) for _, fields in rows):
+    if not rows or any(_text(fields.get("parent")) for _, fields in rows):
         return _by_parent(rows, source)
     if any(len(steps_of(fields.get("path"))) > 1 for _, fields in rows):
         return _by_path(rows, source)

@@ -234,3 +234,9 @@ def test_fasttexts_marks_are_the_labels_and_no_part_of_the_text(tmp_path):
 def test_lines_that_only_mention_a_mark_stay_as_they_are(tmp_path):
     (tmp_path / "a.txt").write_text("What does __label__x mean?\n")
     assert documents(tmp_path / "a.txt", id_=None)["text"] == ["What does __label__x mean?"]
+
+
+def test_an_id_is_known_however_its_accents_and_blanks_are_stored(tmp_path):
+    catalog = Catalog(["café menu", "the\u0301"])
+    data = open_data(write_cells(tmp_path / "a.csv", ["cafe\u0301\u00a0menu", "thé"]), catalog)
+    assert labels_in(data) == [["café menu"], ["the\u0301"]]

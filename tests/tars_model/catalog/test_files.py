@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from tars_model import Catalog, InputError, Label
@@ -180,3 +181,45 @@ def test_a_label_in_a_tree_may_have_former_ids():
     catalog = Catalog.load({"travel": {"baggage": {"former_ids": ["luggage"]}, "seat": None}}, tree=True)
     assert catalog.ids == ["travel", "baggage", "seat"]
     assert catalog.renamed == {"luggage": "baggage"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"id": ["007", "NA"], "name": ["café menu", null], "threshold": [0.25, null]}',
+        pd.DataFrame(EXPECTED.records()).to_json(),
+        pd.DataFrame(EXPECTED.records()).set_index("id").to_json(),
+    ],
+)
+def test_a_catalog_that_was_saved_by_columns_is_read_by_rows(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    assert Catalog.load(tmp_path / "a.json") == EXPECTED
+
+
+def test_a_tree_may_be_saved_by_columns(tmp_path):
+    pd.DataFrame({"id": ["a", "b"], "parent": [None, "a"]}).to_json(tmp_path / "a.json")
+    assert [label.parent for label in Catalog.load(tmp_path / "a.json", tree=True)] == [None, "a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "tree", "ids"),
+    [
+        ("id: {name: identity}\nname: {name: a new name}", False, ["id", "name"]),
+        ("name: [first, last]\nplace: [town, road]", True, ["name", "first", "last", "place", "town", "road"]),
+    ],
+)
+def test_labels_that_are_called_like_columns_stay_labels(tmp_path, text, tree, ids):
+    (tmp_path / "a.yaml").write_text(text)
+    assert Catalog.load(tmp_path / "a.yaml", tree=tree).ids == ids
+
+
+@pytest.mark.parametrize("task", ["THÈME", "the\u0300me", "thème.", "\uff54hème"])
+def test_a_second_spelling_of_a_task_is_refused(task):
+    with pytest.raises(InputError, match="Spell them alike"):
+        Catalog([Label("a", task="thème"), Label("b", task=task)]).check_tasks()
+
+
+def test_an_empty_file_is_called_empty_even_as_a_tree(tmp_path):
+    (tmp_path / "a.csv").write_text("id,parent\n")
+    with pytest.raises(InputError, match="is empty"):
+        Catalog.load(tmp_path / "a.csv", tree=True)
