@@ -34,6 +34,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a message, after its level if it is a warning or an error."""
         prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         # Looked up each time, because a progress bar swaps the stream to keep lines above itself.
         print(prefix + printable(self.format(record)), file=sys.stderr, flush=True)

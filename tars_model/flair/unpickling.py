@@ -79,6 +79,7 @@ class _Unpickler(pickle.Unpickler):
         self.storages = storages
 
     def find_class(self, module: str, name: str) -> Any:
+        """Return what stands for a name in the file, without importing it."""
         # Made anew each time, because a pickle can set attributes on whatever it is handed.
         known: dict[str, Any] = {
             "collections:OrderedDict": OrderedDict,
@@ -100,6 +101,7 @@ class _Unpickler(pickle.Unpickler):
         )
 
     def persistent_load(self, reference: Any) -> Any:
+        """Return the storage that a tensor refers to. Its bytes are read later."""
         if reference[0] == "module":  # the legacy format notes each module class's source beside it
             return reference[1]
         return self.storages.setdefault(reference[2], _Storage(reference[1]))

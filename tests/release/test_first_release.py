@@ -97,11 +97,16 @@ def test_stored_scores_are_reused_and_equal_fresh_ones(stored):
         assert_same_rows(pq.read_table(folder), pq.read_table("finished"))
 
 
-def test_a_registered_model_loads_by_its_alias_and_is_served(stored):
+def test_a_registered_model_loads_by_its_alias(stored):
     texts, expected = texts_of(stored, "pair")[:-1], stored["predictions"]["pair"][:-1]
     assert_same(pipeline.predict(texts, "labels.csv", model="models:/topics@champion").predictions, expected)
     expected = without_texts(expected)
     assert_same(mlflow.pyfunc.load_model("models:/topics@champion").predict(texts).to_dict("records"), expected)
+
+
+@pytest.mark.slow
+def test_a_registered_model_is_served_by_the_code_that_it_carries(stored):
+    texts, expected = texts_of(stored, "pair")[:-1], without_texts(stored["predictions"]["pair"][:-1])
     with served_model("models:/topics@champion") as port:
         assert_same(ask(port, {"inputs": texts})[1]["predictions"], expected)
 

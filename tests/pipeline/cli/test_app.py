@@ -36,8 +36,11 @@ def light_tars(*arguments, cwd=None):
     )
 
 
-def test_help_needs_neither_torch_nor_ray():
+def test_help_and_the_checks_of_input_need_neither_torch_nor_ray(tmp_path):
     assert "--text-column" in light_tars("score", "--help").stdout
+    write_parquet(tmp_path / "docs.parquet", toy_rows(2))
+    flags = ["--labels", "a,b", "--model", "nobody/nothing", "--output", "out"]
+    assert "is not a folder here" in light_tars("score", "docs.parquet", *flags, cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
@@ -79,11 +82,14 @@ def test_help_puts_what_a_first_run_needs_before_the_rest():
         ("docs.parquet", "--labels is missing"),
     ],
 )
-def test_bad_input_exits_2_with_one_line_before_any_work(tmp_path, arguments, message):
+def test_bad_input_exits_2_with_one_line_before_any_work(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
     write_parquet(tmp_path / "docs.parquet", toy_rows(2) | {"n": [1, 2]})
     (tmp_path / "notes.parquet").write_text("id,text")
-    finished = light_tars("score", *arguments.split(), "--output", "out", cwd=tmp_path)
-    assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (2, "", 1)
+    finished = CliRunner().invoke(app, ["score", *arguments.split(), "--output", "out"])
+    assert finished.exit_code == 2
+    assert finished.stdout == ""
+    assert finished.stderr.count("\n") == 1
     assert message in finished.stderr
     assert not (tmp_path / "out").exists()
 
@@ -96,7 +102,8 @@ def test_flags_win_over_a_config_file_whose_values_stay_text(tmp_path, nli_model
         app, ["predict", "soup", "--config", str(tmp_path / "run.yaml"), "--top-k", "3", "--json"]
     )
     [row] = json.loads(result.stdout)["predictions"]
-    assert (row["labels"], sorted(score["label"] for score in row["scores"])) == ([], ["007", "food", "no"])
+    assert row["labels"] == []
+    assert sorted(score["label"] for score in row["scores"]) == ["007", "food", "no"]
 
 
 @pytest.mark.parametrize(

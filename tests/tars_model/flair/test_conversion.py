@@ -16,7 +16,6 @@ from tars_model.training.learner import Learner
 from tars_model.training.methods import PairTraining
 from tars_model.training.pair import PairObjective
 from tests.flair_files import Original, save
-from tests.services import tars
 from tests.tiny import LABELS, tiny_model, toy_rows
 
 TEXTS = [*toy_rows(4)["text"], "goal soup " * 100]
@@ -102,7 +101,8 @@ def test_a_name_outside_the_allow_list_is_refused_and_not_run(original, tmp_path
     with pytest.raises(InputError, match="allow-list"):
         FlairModel.read(tmp_path / "bare.pt")
     file = save(original.current() | {"model_card": trap}, tmp_path / "a.pt")
-    assert "a.pt names posix.mkdir" in tars("import-flair", file, "--output", tmp_path / "model", expect=2).stderr
+    with pytest.raises(InputError, match=r"a\.pt names posix\.mkdir"):
+        pipeline.import_flair(file, tmp_path / "model")
     assert sorted(os.listdir(tmp_path)) == ["a.pt", "bare.pt"]
 
 
