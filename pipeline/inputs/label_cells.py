@@ -10,7 +10,7 @@ from unicodedata import normalize
 import pyarrow as pa
 
 from pipeline.inputs.base import DescribedInput
-from pipeline.inputs.columns import require_column
+from pipeline.inputs.reader import require_column
 from tars_model import Catalog, InputError, Label
 from tars_model.tables.formulas import from_cell
 from tars_model.tables.frames import is_missing

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.inputs.base import DescribedInput, Scope
-from pipeline.inputs.columns import as_valid_utf8, require_column, require_text
+from pipeline.inputs.columns import as_valid_utf8, require_text
 from pipeline.inputs.files import FileSource
 from pipeline.inputs.hub_datasets import with_hub_prefix
 from pipeline.inputs.label_cells import REVIEW_MARK, LabelColumn, Spellings
-from pipeline.inputs.reader import read_batches
+from pipeline.inputs.reader import read_batches, require_column
 from pipeline.inputs.sources import find_inputs, name_inputs, source_of
 from pipeline.messages import counted
 from tars_model import Catalog, InputError, Status
