@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tars_model.tables.base import Table
 
-_MARK = re.compile(rb"(?<!\S)__label__(\S+)\s*")
+# A mark ends at a blank, at a no-break space, or with its line.
+_MARK = re.compile(rb"(?<![\w-])__label__(\S+?)(?:(?:\s|\xc2\xa0)+|$)")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -225,7 +225,7 @@ def test_a_former_id_that_could_mean_two_labels_is_refused(tmp_path, other):
 
 def test_fasttexts_marks_are_the_labels_and_no_part_of_the_text(tmp_path):
     path = tmp_path / "train.txt"
-    path.write_text("__label__delivery It is late.\n__label__billing __label__2 Pay up\nno__label__x __label__C#\n")
+    path.write_text("__label__delivery It is late.\n__label__billing\xa0__label__2\xa0Pay up\nno__label__x __label__C#")
     texts = ["It is late.", "Pay up", "no__label__x"]
     assert labelled_rows(open_data(path, TICKETS)) == list(zip(texts, [[1], [0, 3], [2]], strict=True))
     assert documents(path, id_=None)["text"] == texts
