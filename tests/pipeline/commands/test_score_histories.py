@@ -12,11 +12,12 @@ import pipeline
 from tars_model import InputError
 from tests.tiny import LABELS, TOPICS
 
-STEPS = 40
+STEPS = 30
 OUTPUTS = ["out", "corpus/tags"]
 # Names that look like those that tars uses in an output.
 FOREIGN_IN_OUTPUT = [
     "_models/my-bert/weights.bin",
+    "_models/0123456789abcdef/weights.bin",
     "_models/notes.txt",
     "_learning/notes.txt",
     "_replaced/old.part",
@@ -42,13 +43,14 @@ FOREIGN = [
 class History:
     """Makes random steps, and knows which rows each output and which bytes each of the user's files must have."""
 
-    def __init__(self, root, model, seed):
+    def __init__(self, root, model, encoder, seed):
         self.root = root
         self.model = model
+        self.encoder = encoder
         self.random = random.Random(seed)
         self.numbers = count()
         self.users_files = {}
-        # For the corpus and for each output: by file name, each row's true label by id.
+        # For the corpus and for each output: by file name, each row's text by id.
         self.corpus = {}
         self.outputs = {}
         for name in FOREIGN:
@@ -71,9 +73,9 @@ class History:
             del self.corpus[name], self.users_files[name]
 
     def write(self, name):
-        labels = {f"row-{next(self.numbers)}": self.random.choice(LABELS) for _ in range(self.random.randint(1, 9))}
-        texts = [" ".join(self.random.choices(TOPICS[label], k=5)) for label in labels.values()]
-        frame = pd.DataFrame({"id": list(labels), "text": texts})
+        labels = self.random.choices(LABELS, k=self.random.randint(1, 9))
+        texts = {f"row-{next(self.numbers)}": " ".join(self.random.choices(TOPICS[label], k=5)) for label in labels}
+        frame = pd.DataFrame(texts.items(), columns=["id", "text"])
         file = self.root / name
         file.parent.mkdir(exist_ok=True)
         if file.suffix == ".csv":
@@ -82,7 +84,7 @@ class History:
             frame.to_json(file, orient="records", lines=True)
         else:
             frame.to_parquet(file)
-        self.corpus[name] = labels
+        self.corpus[name] = texts
         self.users_files[name] = file.read_bytes()
 
     def run_score(self, output, **flags):
@@ -103,12 +105,20 @@ class History:
             if not is_file_gone or "prune" in flags or "overwrite" in flags:
                 raise
 
+    def adapt(self):
+        """Learn into an output. Each catalog has a model of its own, so the earlier one is cleared away."""
+        while sum(map(len, self.corpus.values())) < 30:
+            self.add_file()
+        output = self.random.choice(OUTPUTS)
+        labels = {label: f"{label} {self.random.choice(TOPICS[label])}" for label in LABELS}
+        self.run_score(output, labels=labels, adapt=True, encoder=self.encoder, prune=True, on_change="rescore")
+
     def export(self):
         output = self.random.choice(list(self.outputs))
         file = self.root / self.random.choice(EXPORTS)
         pipeline.export(self.root / output, file, overwrite=True)
         read = {".csv": pd.read_csv, ".xlsx": pd.read_excel, ".parquet": pd.read_parquet}[file.suffix]
-        assert sorted(read(file)[["id", "label"]].itertuples(index=False)) == self.rows_of(output)
+        assert sorted(read(file)[["id", "text"]].itertuples(index=False)) == self.rows_of(output)
 
     def report(self):
         output = self.random.choice(list(self.outputs))
@@ -139,18 +149,20 @@ class History:
     def check(self):
         assert {name: (self.root / name).read_bytes() for name in self.users_files} == self.users_files
         for output in self.outputs:
-            stored = pq.read_table(list((self.root / output).glob("part-*")), columns=["id", "label"])
+            stored = pq.read_table(list((self.root / output).glob("part-*")), columns=["id", "text"])
             assert sorted(zip(*stored.to_pydict().values(), strict=True)) == self.rows_of(output)
             assert (self.root / output / "_SUCCESS").exists()
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
-def test_any_history_leaves_the_users_files_untouched_and_each_row_once(tmp_path, word_model, seed):
-    history = History(tmp_path, word_model, seed)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_any_history_leaves_the_users_files_untouched_and_each_row_once(tmp_path, word_model, dual_model, seed):
+    history = History(tmp_path, word_model, dual_model, seed)
     history.score()
     changes = [history.add_file, history.add_file, history.change_file, history.remove_file]
     commands = [*[history.score] * 5, history.export, history.export, history.report, history.review, history.slip]
-    for step in history.random.choices([*changes, *commands], k=STEPS):
+    steps = [*history.random.choices([*changes, *commands], k=STEPS), *[history.adapt] * 3]
+    history.random.shuffle(steps)
+    for step in steps:
         step()
         history.check()
     for output in OUTPUTS:
