@@ -32,7 +32,8 @@ def read_json_document(file: TableFile) -> Any:
             if error.msg == "Extra data" and error.lineno > 1:
                 return parse_lines(text)
             line = first_line + error.lineno - 1
-            raise InputError(f"{file}, line {line}: not valid JSON ({error.msg}). Correct it.") from error
+            near = text[max(0, error.pos - 10) : error.pos + 20]
+            raise InputError(f"{file}, line {line}: not valid JSON ({error.msg}, near {near!r}). Correct it.") from None
         except RecursionError:
             raise _over_limit(file, f"{MOST_DEPTH} levels of nesting") from None
 
@@ -63,6 +64,11 @@ def read_yaml(file: TableFile) -> Any:
     """Return the value in a YAML file, or None if it is empty."""
     try:
         return _YamlBuilder(file).document()
+    except yaml.MarkedYAMLError as error:
+        number = error.problem_mark.line if error.problem_mark else 0
+        line = "".join(yaml_text(file).split("\n")[number : number + 1])[:60]
+        cause = f"line {number + 1}, {line!r}: {error.problem}"
+        raise InputError(f"{file} is not valid YAML: {cause}. Correct it, and indent with spaces.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from error
 
