@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.inputs.base import DescribedInput
+from pipeline.inputs.candidates import CandidateColumn
 from pipeline.inputs.memory import describe_table
 from pipeline.inputs.reader import read_batches, require_column
 from tars_model.decisions.decider import PAIR_SCHEMA, RESULT_SCHEMA
 from tars_model.errors import InputError, listing
 from tars_model.tables.parquet_tables import ParquetTable
 from tars_model.texts import holds_text, is_all_missing, join_texts
-
-if TYPE_CHECKING:
-    from pipeline.inputs.candidates import CandidateColumn
 
 JOINED_TEXT = "_text"
 CANDIDATES = "_candidates"
