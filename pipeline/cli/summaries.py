@@ -40,6 +40,7 @@ def _name_never_chosen(ids: list[str]) -> None:
 
 
 def show_scoring(result: Any) -> None:
+    """Print what a scoring run or its dry run found."""
     if getattr(result, "dry_run", False):
         return _show_estimate(result)
     if getattr(result, "adapted", None):
@@ -82,6 +83,7 @@ def _show_estimate(result: Estimate) -> None:
 
 
 def show_predictions(result: PredictResult) -> None:
+    """Print each text with its scores."""
     for number, row in enumerate(result.predictions):
         say(("\n" if number else "") + row["text"] + ("" if row["status"] == "ok" else f" ({row['status']})"))
         if scores := row["scores"]:
@@ -98,6 +100,7 @@ def _show_model(result: ModelResult) -> None:
 
 
 def show_training(result: FinetuneResult) -> None:
+    """Print how a training run went."""
     if result.trained:
         stop = ", stopping early" if result.stopped_early else ""
         say(
@@ -115,6 +118,7 @@ def show_training(result: FinetuneResult) -> None:
 
 
 def show_import(result: ImportResult) -> None:
+    """Print the tasks of an imported model."""
     say(
         f"Imported the {result.layout} layout."
         if result.trained
@@ -127,7 +131,7 @@ def show_import(result: ImportResult) -> None:
 
 
 def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict[str, float] | None = None) -> None:
-    """All of a small catalog; of a large one, the worst of those that occur."""
+    """Print all labels of a small catalog, and of a large one the worst of those that occur."""
     shown = list(labels.items())
     if len(shown) > 2 * MOST_ROWS:
         shown = sorted((item for item in shown if item[1].support), key=lambda item: item[1].f1)[:MOST_ROWS]
@@ -142,6 +146,7 @@ def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict
 
 
 def show_distillation(result: DistillResult) -> None:
+    """Print how a student compares with its teacher."""
     _show_agreement(result)
     _show_labels(result.labels, "teacher's")
     _name_never_chosen(result.never_chosen)
@@ -150,6 +155,7 @@ def show_distillation(result: DistillResult) -> None:
 
 
 def show_adaptation(result: AdaptResult) -> None:
+    """Print what a student learnt from, and what it makes of the corpus."""
     _show_learning(result, with_shares=True)
     _show_model(result)
 
@@ -193,6 +199,7 @@ def _show_speed(result: DistillResult) -> None:
 
 
 def show_evaluation(result: EvaluateResult) -> None:
+    """Print a model's figures, for each label and in all."""
     _show_labels(result.labels, "support")
     _name_never_chosen(result.never_chosen)
     say(
@@ -228,6 +235,7 @@ def _show_abstention(result: Metrics) -> None:
 
 
 def show_calibration(result: CalibrateResult) -> None:
+    """Print the thresholds and their cross-validated figures."""
     _show_labels(result.labels, "support", result.thresholds)
     _name_never_chosen(result.never_chosen)
     say(
@@ -245,6 +253,7 @@ def show_calibration(result: CalibrateResult) -> None:
 
 
 def show_report(result: ReportResult) -> None:
+    """Print a report's counts, and the files that were written."""
     say(
         f"{counted(result.documents, 'document')}, {result.unlabelled:,} with no label. "
         f"{counted(len(result.never_chosen), 'label')} never fired, "
@@ -261,11 +270,13 @@ def show_report(result: ReportResult) -> None:
 
 
 def show_export(result: ExportResult) -> None:
+    """Print the exported file's rows and columns."""
     columns = listing(result.columns, 2 * MOST_ROWS)
     say(f"Wrote {counted(result.documents, 'document')} to {result.output}. Its columns: {columns}.")
 
 
 def show_promotion(result: PromoteResult) -> None:
+    """Print the decision, and the labels that got worse."""
     if result.worse_labels:
         say("Labels that got worse:")
         rows = [(w["label"], f"{w['holder_f1']:.3f}", f"{w['candidate_f1']:.3f}") for w in result.worse_labels]
@@ -277,4 +288,5 @@ def show_promotion(result: PromoteResult) -> None:
 
 
 def show_rollback(result: RollbackResult) -> None:
+    """Print which version holds the alias now."""
     say(f"{result.name}@{result.alias} is back at version {result.version}, from version {result.previous_version}.")

@@ -34,7 +34,7 @@ Tracking = Literal["required", "optional", "off"]
 
 @dataclass(frozen=True, kw_only=True)
 class ModelResult(Result):
-    """This result says where a model is: in which folder, MLflow run and registry entry."""
+    """A result that says where a model is: in which folder, MLflow run and registry entry."""
 
     output: str
     # False when the output already held the model.

@@ -39,7 +39,7 @@ def run_tagging(settings: TagSettings) -> Any:
             settings.refuse_ignored("runner", because="a Ray dataset is always tagged on Ray. Give a table in memory")
         scorer = settings.scorer()
         column = _candidate_column(settings, scorer)
-        return tag_dataset(table, scorer, settings.text_column, settings.workers, None, column, settings.layout)
+        return tag_dataset(table, scorer, settings.text_column, settings.workers, column, settings.layout)
     arrow = as_arrow(table)
     texts = texts_of(arrow, settings.text_column, "The table")
     scorer = _adapted_scorer(settings, arrow) if settings.adapt else settings.scorer(texts)

@@ -19,7 +19,7 @@ class _TextsFirst(Settings):
 
 
 class PredictSettings(ScorerSettings, _TextsFirst):
-    """These are the settings of `predict`."""
+    """The settings of `predict`."""
 
 
 class _DatasetFirst(RunnerSettings):
@@ -61,7 +61,7 @@ class _AdaptingSettings(ExampleSettings):
 
 
 class TagSettings(_AdaptingSettings, _RowLabelSettings, _DatasetFirst):
-    """These are the settings of `tag`."""
+    """The settings of `tag`."""
 
     layout: Literal["documents", "wide"] = "documents"
     """wide gives a column of scores for each label, in place of the list."""
@@ -70,7 +70,7 @@ class TagSettings(_AdaptingSettings, _RowLabelSettings, _DatasetFirst):
 
 
 class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, CorpusSettings):
-    """These are the settings of `score`."""
+    """The settings of `score`."""
 
     output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
     """The folder for the scores."""

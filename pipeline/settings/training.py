@@ -27,7 +27,7 @@ STATIC_STUDENT = "static"
 
 
 class DatasetSettings(BaseSettings):
-    """These describe one of several datasets. What it leaves out comes from the run's own settings."""
+    """The settings of one of several datasets. What it leaves out comes from the run's own settings."""
 
     data: Tables = setting(default=REQUIRED, min_length=1)
     labels: Labels = setting(default=None)
@@ -49,7 +49,7 @@ Datasets = Annotated[Converted[Sequence[Mapping[str, Any]], list[DatasetSettings
 
 
 class ModelOutputSettings(Settings):
-    """These say where a new model goes."""
+    """The settings that say where a new model goes."""
 
     output: AnyPath = setting("DIR", default=REQUIRED, kw_only=False)
     """The folder for the model."""
@@ -65,14 +65,14 @@ class _FileFirst(Settings):
 
 
 class ImportFlairSettings(ModelOutputSettings, _FileFirst):
-    """These are the settings of `import-flair`."""
+    """The settings of `import-flair`."""
 
     tokenizer: OptionalText = setting("REF", default=None)
     """A folder or Hub name. By default the tokenizer that the file holds or names."""
 
 
 class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, RunnerSettings):
-    """These are shared by all commands that train."""
+    """The settings that all commands which train share."""
 
     epochs: int | None = setting("N", default=None, gt=0)
     """By default fewer for more data."""
@@ -98,7 +98,7 @@ class TrainingSettings(AttachingSettings, ModelOutputSettings, CatalogSettings, 
 
 
 class FinetuneSettings(TrainingSettings, LabelledSettings):
-    """These are the settings of `finetune`."""
+    """The settings of `finetune`."""
 
     data: Tables = setting("DATA", default=[], kw_only=False, is_argument=True)
     """Labelled rows, as for evaluate."""
@@ -187,7 +187,7 @@ class _StudentSettings(TrainingSettings, DecisionSettings, CorpusSettings):
 
 
 class DistillSettings(_StudentSettings):
-    """These are the settings of `distill`."""
+    """The settings of `distill`."""
 
     student: Text = setting("REF|static", default=DEFAULT_DUAL_MODEL)
     """The encoder to train, or static for a student with no transformer."""
@@ -200,7 +200,7 @@ class DistillSettings(_StudentSettings):
 
 
 class AdaptSettings(ExampleSettings, _StudentSettings, VectorSettings):
-    """These are the settings of `adapt`."""
+    """The settings of `adapt`."""
 
     teacher: Text = setting("REF|openai:MODEL|none", default=DEFAULT_PAIR_MODEL)
     """The model that checks the corpus, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""

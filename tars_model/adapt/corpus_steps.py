@@ -14,7 +14,7 @@ from tars_model.training.methods import NEIGHBOUR_PAIRS
 
 
 class Embed(Step):
-    """This step embeds the texts and the labels with the latest encoder, and finds each text's neighbours."""
+    """Embed the texts and the labels with the latest encoder, and find each text's neighbours."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Replace the embedding. The first one is also kept as `untrained`."""
@@ -33,7 +33,7 @@ class Embed(Step):
 
 @dataclass(frozen=True)
 class Propagate(Step):
-    """This step infers each text's labels from the names, the examples, and the teacher's answers if it uses them."""
+    """Infer each text's labels from the names, the examples, and the teacher's answers if it uses them."""
 
     uses_answers: bool
 
@@ -46,7 +46,7 @@ class Propagate(Step):
 
 
 class SecondOpinion(Step):
-    """This step gives the untrained encoder and the teacher half the say: a few examples teach their accidents too."""
+    """Give the untrained encoder and the teacher half the say: a few examples teach their accidents too."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Average the probabilities with those of the untrained encoder and the teacher's answers."""
@@ -55,7 +55,7 @@ class SecondOpinion(Step):
 
 
 class TrainOnExamples(Step):
-    """This step trains the encoder on the user's examples."""
+    """Train the encoder on the user's examples."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Add pseudo-labels for each label that is short of examples, which training would only ever see as false."""
@@ -76,7 +76,7 @@ class TrainOnExamples(Step):
 
 
 class SelfTrain(Step):
-    """This step trains the encoder on confident pseudo-labels, and on each example twice."""
+    """Train the encoder on confident pseudo-labels, and on each example twice."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Take the first confident texts. The sample is in a random order, so those are as good as any."""
@@ -96,7 +96,7 @@ class SelfTrain(Step):
 
 
 class TrainOnNeighbours(Step):
-    """This step trains the encoder contrastively, to put each text near one of its nearest neighbours.
+    """Train the encoder contrastively, to put each text near one of its nearest neighbours.
 
     Among many labels too many pseudo-labels are wrong to train on, but neighbours mostly share their label.
     """

@@ -13,7 +13,7 @@ from tars_model.training.examples import Example
 
 
 class FitHead(Step):
-    """This step fits a vector for each label to the texts' probabilities, which makes the encoder a dual student."""
+    """Fit a vector for each label to the texts' probabilities, which makes the encoder a dual student."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Fit and save the head. A text whose probabilities are NaN plays no part."""
@@ -36,7 +36,7 @@ class FitHead(Step):
 
 
 class FitStatic(Step):
-    """This step distils the dual student into a static one, on what that learnt from and on further texts."""
+    """Distil the dual student into a static one, on what that learnt from and on further texts."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Take the static student if the recipe asks for one, or if it matches the dual one on held-out texts."""

@@ -14,7 +14,7 @@ from tars_model.training.examples import Example, target_matrix
 
 
 class AskAboutClusters(Step):
-    """This step asks the teacher about the typical text of each cluster, random ones to hold out, and some examples."""
+    """Ask the teacher about the typical text of each cluster, random ones to hold out, and some examples."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Cluster the sample, and ask about each text's likeliest labels."""
@@ -45,7 +45,7 @@ class AskAboutClusters(Step):
 
 
 class CheckCorpus(Step):
-    """This step compares the labels that the corpus alone suggests with the teacher's confident answers."""
+    """Compare the labels that the corpus alone suggests with the teacher's confident answers."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Record the agreement in the worst task, and whether every task has enough."""
@@ -64,7 +64,7 @@ class CheckCorpus(Step):
 
 
 class Contest(Step):
-    """This step decides between a teacher and the user's examples, where the corpus disagrees with the teacher."""
+    """Decide between a teacher and the user's examples, where the corpus disagrees with the teacher."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Record whether the teacher is clearly more accurate on the examples than what they teach by themselves."""
@@ -79,7 +79,7 @@ class Contest(Step):
 
 
 class AskAboutSample(Step):
-    """This step asks the teacher about enough texts to learn from its answers alone."""
+    """Ask the teacher about enough texts to learn from its answers alone."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Ask about all labels. Texts that the check has sent come first, since a paid teacher has answered them."""
@@ -100,7 +100,7 @@ class AskAboutSample(Step):
 
 
 class Distil(Step):
-    """This step trains a dual student on the teacher's answers, the examples and the labels' descriptions."""
+    """Train a dual student on the teacher's answers, the examples and the labels' descriptions."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Train the student. A description is one more example of its label."""
@@ -119,7 +119,7 @@ class Distil(Step):
 
 
 class TakeAnswers(Step):
-    """This step makes the teacher's answers and the examples the only targets for the head of a frozen encoder."""
+    """Make the teacher's answers and the examples the only targets for the head of a frozen encoder."""
 
     def run(self, state: State, services: Services, recipe: Recipe) -> State:
         """Give the other texts no targets at all."""

@@ -18,7 +18,7 @@ log = logging.getLogger("tars")
 
 
 class CorpusLanguages:
-    """This says what is not English in the texts and the labels. Each attribute is a phrase, or None."""
+    """What is not English in the texts and the labels. Each attribute is a phrase, or None."""
 
     def __init__(self, texts: Sequence[str], catalog: Catalog) -> None:
         self.of_texts = other_than_english(count_languages(texts[:TEXTS_READ]))

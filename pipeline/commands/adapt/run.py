@@ -36,7 +36,7 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class DistillResult(ModelResult):
-    """This result says what a student learnt from, and how it compares with its teacher."""
+    """A result that says what a student learnt from, and how it compares with its teacher."""
 
     kind: str
     sample: int
@@ -63,7 +63,7 @@ class DistillResult(ModelResult):
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptResult(DistillResult, Findings):
-    """This result adds what the student makes of the corpus."""
+    """A result that adds what the student makes of the corpus."""
 
 
 def run_distillation(settings: DistillSettings) -> DistillResult:

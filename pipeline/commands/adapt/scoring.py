@@ -41,7 +41,7 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptedScoreResult(ScoreResult):
-    """This result adds what was learnt, which is None unless this very run learnt."""
+    """A result that adds what was learnt, which is None unless this very run learnt."""
 
     adapted: AdaptResult | None
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +36,7 @@ log = logging.getLogger("tars")
 
 @dataclass(frozen=True, kw_only=True)
 class CachedServices:
-    """These are the services of one run, as `tars_model.adapt.step.Services` describes them."""
+    """The services of one run, as `tars_model.adapt.step.Services` describes them."""
 
     lesson: Lesson
     cache: Cache
@@ -54,7 +54,8 @@ class CachedServices:
             return self._embed_afresh(encoder, texts)
         log.info("Found the vectors of %s in %s.", counted(int(is_found.sum()), "text"), settings.vectors)
         if not is_found.all():
-            stored.vectors[~is_found] = self._embed_afresh(encoder, [texts[row] for row in np.flatnonzero(~is_found)])
+            missing = [text for text, has_vector in zip(texts, is_found, strict=True) if not has_vector]
+            stored.vectors[~is_found] = self._embed_afresh(encoder, missing)
         return np.nan_to_num(stored.vectors)
 
     def _embed_afresh(self, encoder: Checkpoint, texts: Sequence[str]) -> np.ndarray:
@@ -94,7 +95,7 @@ class CachedServices:
         """Return the lesson's encoder, trained on the examples. The user's hyperparameters win over `epochs`."""
         lesson = self.lesson
         method = NeighbourTraining(neighbour_of) if neighbour_of else lesson.method
-        chosen = lesson.hyperparameters | {"epochs": lesson.settings.epochs or epochs}
+        chosen: dict[str, Any] = lesson.hyperparameters | {"epochs": lesson.settings.epochs or epochs}
         hyperparameters = method.choose_hyperparameters(lesson.base, len(examples), student=is_noisy, **chosen)
         rows = [example._replace(row=row)._asdict() for row, example in enumerate(examples)]
         labels = [lesson.catalog.records(), lesson.space.multi_label, lesson.space.template]

@@ -77,7 +77,7 @@ def open_teacher(settings: AdaptSettings, catalog: Catalog) -> Teacher | None:
 
 
 class ModelTeacher(Teacher):
-    """This teacher is any model that `tars score` can use."""
+    """A teacher that is any model that `tars score` can use."""
 
     def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
@@ -129,7 +129,7 @@ class ModelTeacher(Teacher):
 
 
 class LanguageModelTeacher(Teacher):
-    """This teacher is a language model behind an OpenAI-compatible server."""
+    """A teacher that is a language model behind an OpenAI-compatible server."""
 
     def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)

@@ -26,19 +26,16 @@ def tag_dataset(
     scorer: Scorer,
     text_columns: list[str],
     workers: int | None,
-    rows: int | None = None,
     candidates: CandidateColumn | None = None,
     layout: str = "documents",
 ) -> ray.data.Dataset:
-    """Return the dataset with results added lazily. `rows`, if known, lets a small one spread over every actor."""
+    """Return the dataset with results added lazily."""
     if schema := dataset.schema(fetch_if_missing=False):
         # Only the names: a schema from pandas has Python's types, not Arrow's.
         outer_columns = [name if name in schema.names else name.split(".")[0] for name in text_columns]
         texts_of(pa.table({name: pa.nulls(0) for name in schema.names}), outer_columns, "The dataset")
     pool = _leave_a_cpu_free(size_pool(scorer, workers), workers)
     block_rows = min(MOST_BLOCK_ROWS, UnitSizer(scorer, pool).rows(RowSizes()))
-    if rows is not None:
-        block_rows = min(block_rows, max(1, rows // (4 * pool.workers)))
     return dataset.repartition(target_num_rows_per_block=block_rows).map_batches(
         TaggingActor,
         fn_constructor_args=(ActorConfig.pack(scorer, prepare_labels(scorer), pool), text_columns, candidates, layout),
