@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.commands.model_run import ModelResult, make_and_register
+from pipeline.commands.model_run import ModelResult, make_and_register, with_model_rules
 from pipeline.inputs.catalogs import load_catalog
 from pipeline.inputs.labelled import LabelledData, LabelledOptions
 from pipeline.inputs.selection import Selection, choose_held_out, choose_shots, read_labels_and_fingerprint
@@ -112,6 +112,7 @@ class TrainingDataset:
 
 def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     """Train a model, or carry on with a run that stopped. Then save, log and register it."""
+    settings = with_model_rules(settings)
     if settings.template is not None:
         check_template(settings.template)
     datasets = [

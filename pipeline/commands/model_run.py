@@ -9,14 +9,14 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pipeline.environment import tars_home
 from pipeline.models.folder import ModelFolder
 from pipeline.models.model import Model
 from pipeline.results import Result
 from pipeline.runners.session import warn_if_temporary
-from pipeline.settings.training import ModelOutputSettings
+from pipeline.settings.training import ModelOutputSettings, TrainingSettings
 from pipeline.storage.errors import cleaning_up, reading_from, writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.store import how_to_open
@@ -30,6 +30,7 @@ log = logging.getLogger("tars")
 Make = Callable[[StoragePath, TrainingLog, Path], tuple[Path, dict[str, Any]]]
 # Where logging to MLflow is optional, a failure of it is only a warning.
 Tracking = Literal["required", "optional", "off"]
+Training = TypeVar("Training", bound=TrainingSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,19 @@ def open_storage(given: StoragePath | None) -> StoragePath:
         storage.make()
         storage.entry()
     return storage
+
+
+def with_model_rules(settings: Training) -> Training:
+    """Return the settings with `--raw-text` if the output holds a model from before texts were cleaned.
+
+    The command that made the model then still finds its work done.
+    """
+    if settings.overwrite or "raw_text" in settings.model_fields_set:
+        return settings
+    record = ModelFolder(settings.output).record()
+    if record and "raw_text" not in record:
+        return settings.model_copy(update={"raw_text": True})
+    return settings
 
 
 def make_and_register(
@@ -99,7 +113,8 @@ def make_and_register(
                 with tempfile.TemporaryDirectory() as scratch:
                     model, report = make(location, run, Path(scratch))
                     record = {"fingerprint": fingerprint, "run_id": run.id, "settings": description, "report": report}
-                    folder.install(model, record | {"origin": origin and origin.pinned})
+                    record |= {"origin": origin and origin.pinned, "raw_text": getattr(settings, "raw_text", False)}
+                    folder.install(model, record)
             run.log_model(folder.local_copy(), folder.record()["files"])
             folder.check_lock()
             version = run.register(settings.register_as) if settings.register_as else None

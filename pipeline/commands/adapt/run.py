@@ -15,7 +15,7 @@ from pipeline.commands.adapt.growth import CorpusProfile, centroid_of
 from pipeline.commands.adapt.lesson import Lesson
 from pipeline.commands.adapt.sample import find_corpus
 from pipeline.commands.adapt.services import CachedServices
-from pipeline.commands.model_run import ModelResult, Tracking, make_and_register, open_storage
+from pipeline.commands.model_run import ModelResult, Tracking, make_and_register, open_storage, with_model_rules
 from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.sources import name_inputs
 from pipeline.models.folder import ModelFolder
@@ -68,6 +68,7 @@ class AdaptResult(DistillResult, Findings):
 
 def run_distillation(settings: DistillSettings) -> DistillResult:
     """Make a student from the teacher's answers alone."""
+    settings = with_model_rules(settings)
     student = {name: getattr(settings, name) for name in ("student", "sample")}
     if not settings.names_encoder_as_student:
         student["static_sample"] = settings.static_sample
@@ -78,6 +79,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
 
 def run_adaptation(settings: AdaptSettings, recipe: Recipe = USUAL_RECIPE) -> AdaptResult:
     """Make a student from the corpus, the labels' names and any examples."""
+    settings = with_model_rules(settings)
     return adapt_to(prepare_lesson(settings, find_corpus(settings), recipe), "required")
 
 
