@@ -1,4 +1,4 @@
-"""Decides where and how a model runs, and starts the engine that suits."""
+"""Decides where and how a model runs."""
 
 import logging
 import math
@@ -12,10 +12,8 @@ from typing import Literal, Protocol, get_args
 
 import numpy as np
 
-from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError
 from tars_model.tokens.sequences import Sequences
-from tars_model.tokens.tokeniser import Tokeniser
 
 Device = Literal["auto", "cpu", "cuda"]
 Dtype = Literal["auto", "float32", "float16", "bfloat16", "int8"]
@@ -116,25 +114,6 @@ def _warn_of_unused_gpu() -> None:
 def usable_cores() -> int:
     """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime) -> Engine:
-    """Load the model into the fastest engine that can run it in this runtime."""
-    if (runtime.engine, runtime.device) == ("auto", "cpu") and runtime.dtype in ONNX_DTYPES:
-        from tars_model.engines.onnx_engine import OnnxEngine
-
-        if engine := OnnxEngine.start(checkpoint, tokeniser, runtime.threads, runtime.dtype):
-            return engine
-    if runtime.dtype == "int8":
-        raise InputError(f"{checkpoint.name} runs in torch, and int8 needs ONNX Runtime. Leave out --dtype.")
-    if (runtime.engine, runtime.device, runtime.dtype) == ("auto", "cpu", "bfloat16"):
-        from tars_model.engines.bfloat16_engine import Bfloat16Engine, cpu_has_bfloat16
-
-        if cpu_has_bfloat16():
-            return Bfloat16Engine(checkpoint, tokeniser.max_length, runtime)
-    from tars_model.engines.torch_engine import TorchEngine
-
-    return TorchEngine(checkpoint, tokeniser.max_length, runtime)
 
 
 def gpu_width_step(max_length: int) -> int:

@@ -21,18 +21,24 @@ from tests.scorers import OnLogicalGpus, score_with
 from tests.tiny import LABELS, toy_rows, write_parquet
 
 
+class InFloat16(OnLogicalGpus):
+    """Its GPU actors start in float16, as they do on a real GPU."""
+
+    def classifier(self, device, threads=None, local=None):
+        classifier = super().classifier(device, threads, local)
+        if device == "cuda":
+            classifier.runtime.dtype = "float16"
+        return classifier
+
+
 def test_a_gpu_run_keeps_off_a_node_without_cpus_and_says_when_it_leaves_float16(cluster, tmp_path, caplog):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(40))
     model = overflowing_model(tmp_path / "model")
     # It has the most free memory, which is all that the helpers ask for.
     idle = cluster.add_node(num_cpus=0, memory=1 << 40)
-    gpu = cluster.add_node(num_cpus=0, num_gpus=1)
-    try:
-        score_with(OnLogicalGpus, corpus, LABELS, tmp_path / "out", model=model, workers=1, dtype="float16")
-        helpers = [actor for actor in actors_of_this_job() if "MapWorker" in actor["ActorClassName"]]
-    finally:
-        cluster.remove_node(idle)
-        cluster.remove_node(gpu)
+    cluster.add_node(num_cpus=0, num_gpus=1)
+    score_with(InFloat16, corpus, LABELS, tmp_path / "out", model=model, workers=1)
+    helpers = [actor for actor in actors_of_this_job() if "MapWorker" in actor["ActorClassName"]]
     assert len(helpers) >= 3
     assert idle.node_id not in {actor["Address"]["NodeID"] for actor in helpers}
     assert caplog.messages.count("The model overflows in float16, so it runs in bfloat16 from here on.") == 1
@@ -50,8 +56,7 @@ def test_a_pool_is_sized_once_the_first_node_is_up(cluster, caplog):
     with ThreadPoolExecutor(1) as background:
         sizing = background.submit(pool_on_cluster, size, 60)
         wait_for(lambda: "Waiting up to 60 s for a node with a GPU" in caplog.text)
-        node = cluster.add_node(num_cpus=0, num_gpus=4)
-    cluster.remove_node(node)
+        cluster.add_node(num_cpus=0, num_gpus=4)
     assert sizing.result().workers == 4
 
 

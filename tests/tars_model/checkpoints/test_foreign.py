@@ -112,6 +112,13 @@ def test_truncated_vectors_are_exported_trained_and_stored_apart_from_whole_ones
     assert stores[0].folder != stores[1].folder
 
 
+def test_a_static_models_vectors_are_truncated_too(static):
+    whole = Classifier.load(static).embed(TEXTS)[:, :4]
+    write_settings(static, truncate_dim=4)
+    expected = whole / np.linalg.norm(whole, axis=1, keepdims=True)
+    np.testing.assert_allclose(Classifier.load(static).embed(TEXTS), expected, atol=1e-6)
+
+
 def test_a_limit_on_queries_is_warned_of(copy_of_dual, caplog):
     write_settings(copy_of_dual, encoder={"query_length": 4})
     Classifier.load(copy_of_dual)
