@@ -1,4 +1,4 @@
-"""Folders that are built once per machine, however many processes ask at the same time."""
+"""Caches folders that are built once per machine, however many processes ask at the same time."""
 
 import atexit
 import os

@@ -29,7 +29,7 @@ from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.hyperparameters import Hyperparameters
 from tars_model.training.learner import Learner, mixed_precision_type
 from tars_model.training.objective import Objective
-from tars_model.training.validation import validate
+from tars_model.training.validation import answer, summarise
 
 HELD_OUT_ROWS = 2000
 PATIENCE = 5
@@ -157,7 +157,8 @@ def _train(job: Job, base: Checkpoint) -> Objective:
             raise TarsError(f"The loss of {job.history.name} became NaN at step {step}.")
         if len(held_out) and step + 1 in epoch_ends:
             with learner.blended():
-                figures = validate(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
+                answers = answer(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
+                figures = summarise(answers, objective.space)
             if (figures["score"], -figures["loss"]) > best:
                 best = (figures["score"], -figures["loss"])
                 without_gain = 0

@@ -1,7 +1,5 @@
 """Run `tars calibrate`, which writes a catalog whose thresholds are fitted to labelled rows."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import math

@@ -1,7 +1,5 @@
 """Measure models on labelled rows, with the scorer that production uses and in memory that does not grow."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections import Counter, defaultdict

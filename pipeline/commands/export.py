@@ -18,7 +18,7 @@ from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.storage.result_files import check_result_file
 from tars_model import InputError
-from tars_model.decisions.wide import wide_schema
+from tars_model.decisions.layouts import wide_schema
 
 
 @dataclass(frozen=True, kw_only=True)

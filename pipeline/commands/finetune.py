@@ -1,7 +1,5 @@
 """`tars finetune` trains a model on labelled rows."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -103,7 +101,7 @@ class TrainingDataset:
         return {
             "data_fingerprint": self.fingerprint,
             "validation_fingerprint": self.validation_fingerprint,
-            # In its order, unlike a scoring run's: positions seed the choice of negatives.
+            # Unlike a scoring run's, this depends on the labels' order, since their positions seed the negatives.
             "catalog_fingerprint": fingerprint_json(self.catalog.records()),
             "multi_label": self.multi_label,
             "shots": self.settings.shots,
@@ -152,7 +150,7 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
         "examples": trained.rows,
         "validation_examples": held_out.rows,
     }
-    # Only where it matters, so that a run on plain texts keeps the fingerprint that it had before this setting.
+    # Recorded only if cleaning changes some text, so that stored runs on plain texts keep their fingerprints.
     if not raw_text and any(dataset.has_hidden_text for dataset in datasets):
         description["raw_text"] = False
     for dataset in datasets:
@@ -183,7 +181,7 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
 
 
 def _was_trained_on_raw_text(settings: FinetuneSettings) -> bool:
-    """Tell whether the output holds such a model, so that the same command still finds its work done."""
+    """Tell whether the output's model read its texts as they are stored, so that a rerun finds its work done."""
     if settings.overwrite or "raw_text" in settings.model_fields_set:
         return False
     record = ModelFolder(settings.output).record()

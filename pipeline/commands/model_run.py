@@ -1,15 +1,12 @@
-"""The frame around making a model: one run per output, resumed only if unchanged, then saved, logged and registered."""
-
-from __future__ import annotations
+"""Run the steps that all commands which make a model share: lock the output, resume, save, log and register."""
 
 import logging
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pipeline.environment import tars_home
 from pipeline.models.folder import ModelFolder
@@ -20,16 +17,14 @@ from pipeline.settings.training import ModelOutputSettings, TrainingSettings
 from pipeline.storage.errors import cleaning_up, reading_from, writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.store import how_to_open
-from pipeline.tracking.training_log import TrainingLog, training_log
+from pipeline.tracking.training_log import Tracking, TrainingLog, training_log
 from tars_model.fingerprints import fingerprint_json
 
 RUN_FILE = "run.json"
 log = logging.getLogger("tars")
 
-# Given a place in storage, the MLflow run and a scratch folder, it gives a model folder and a report.
+# A function that takes a place in storage, the MLflow run and a scratch folder, and returns a model and a report.
 Make = Callable[[StoragePath, TrainingLog, Path], tuple[Path, dict[str, Any]]]
-# Where logging to MLflow is optional, a failure of it is only a warning.
-Tracking = Literal["required", "optional", "off"]
 Training = TypeVar("Training", bound=TrainingSettings)
 
 
@@ -103,8 +98,7 @@ def make_and_register(
                     _mention_other_attempts(attempts, description)
 
         run_id = (record if is_made else started).get("run_id")
-        tracked = training_log(run_id, output.name, description, required=tracking == "required")
-        with nullcontext(TrainingLog()) if tracking == "off" else tracked as run:
+        with training_log(run_id, output.name, description, tracking) as run:
             run.check_artifact_store()
             if not is_made:
                 with writing_to(location):

@@ -1,7 +1,5 @@
 """Run `tars promote` and `tars rollback`."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re
@@ -97,7 +95,7 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
         "data_fingerprint": read_labels_and_fingerprint(evaluation_set.data)[1],
         "catalog_fingerprint": evaluation_set.catalog.fingerprint,
     }
-    # A tag holds only so much.
+    # MLflow limits the length of a tag.
     decision["worse_labels"] = [worse["label"][:100] for worse in result.worse_labels[:5]]
     with mlflow_client() as client:
         decision["run_id"] = run_id = log_promotion(client, decision, pages if settings.attach_report else {})

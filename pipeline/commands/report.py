@@ -17,7 +17,7 @@ from pipeline.reports.stored import StoredOutput
 from pipeline.reports.texts import FoundTexts, keys_of, read_texts
 from pipeline.results import Result
 from pipeline.settings.reports import ReportSettings
-from pipeline.storage.result_files import check_page_file, check_result_file, write_result_file
+from pipeline.storage.result_files import check_result_file, write_result_file
 from tars_model.decisions.scores import STATUS_NAMES
 from tars_model.errors import InputError, listing
 
@@ -48,7 +48,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
     output = StoredOutput(settings.folder)
     other = StoredOutput(settings.against) if settings.against else None
     if settings.output:
-        check_page_file(settings.output)
+        check_result_file(settings.output, "report")
     if settings.review:
         check_result_file(settings.review, "review file", output.input_files)
     choice = _review_choice(settings, len(output.decider.catalog)) if settings.review else None

@@ -1,4 +1,4 @@
-"""`pipeline.tag`: a table with the columns of a scoring run added."""
+"""Run `tag`, which adds the columns of a scoring run to a table."""
 
 import logging
 import sys

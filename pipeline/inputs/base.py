@@ -38,7 +38,7 @@ class Input(ABC):
     modified_ns: int
     # Whether a search found it. Such a file may be left out, and one that the user named never is.
     is_found: bool = False
-    # For a file of a Delta or Iceberg table.
+    # The version of the table or dataset that the input belongs to, if it has one.
     snapshot: Snapshot | None = None
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Scope:
     """A scope is what a command tells a source, beside the inputs that the user gave."""
 
     output: StoragePath | None = None
-    # Its other files, such as the catalog, which a search must not take for inputs.
+    # The command's other files, such as the catalog, which a search must not take for inputs.
     left_out: Sequence[StoragePath] = ()
     # For labelled rows: the split to take from a dataset that has several.
     split: str | None = None

@@ -84,13 +84,11 @@ def read_texts_at(
                 yield strings.take(indices), status[indices]
 
 
-def sample_texts(
-    files: Sequence[DescribedInput], columns: Sequence[str], count: int, seed: int, first_rows: int | None = None
-) -> pa.Array:
-    """Return the usable texts among `count` rows, drawn at random from all rows or from the `first_rows`."""
+def sample_texts(files: Sequence[DescribedInput], columns: Sequence[str], count: int, seed: int) -> pa.Array:
+    """Return the usable texts among `count` rows, drawn at random from all rows."""
     generator = np.random.default_rng(seed)
     starts = np.cumsum([0, *(file.rows for file in files)])
-    population = first_rows or starts[-1]
+    population = starts[-1]
     drawn = np.sort(generator.choice(population, min(count, population), replace=False))
     found = [pa.array([], pa.large_string())]
     for file, start in zip(files, starts, strict=False):

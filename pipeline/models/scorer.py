@@ -1,4 +1,4 @@
-"""Everything that decides a document's result, resolved once on the driver and loaded wherever texts are."""
+"""Defines `Scorer`, which holds all that decides a document's result. The driver resolves it, and workers load it."""
 
 from __future__ import annotations
 

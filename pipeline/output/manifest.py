@@ -52,7 +52,7 @@ class ModelRecord(BaseModel):
 class InputRecord(BaseModel):
     """An input as the output last saw it."""
 
-    # What the file's parts are named after.
+    # The number in the names of the file's parts.
     number: int
     name: str
     # Where it was last seen. In any other place, the file is known by its content alone.
@@ -60,7 +60,7 @@ class InputRecord(BaseModel):
     size: int
     modified_ns: int
     rows: int
-    # Of its content; empty until some of it is to be scored.
+    # A hash of the content, which is empty until some of the file is to be scored.
     fingerprint: str = ""
     # The file is gone, and the user has said that its rows stay.
     kept: bool = False
@@ -74,9 +74,9 @@ class Snapshot(BaseModel):
     """The state of a Delta or Iceberg table that a run read."""
 
     table: str
-    # The table's own, since another may have its name.
+    # The table's own id, since another table may have the same name.
     id: str
-    # What names it as an input.
+    # The path or name by which the table can be given as an input again.
     reference: str
     # Delta's version, Iceberg's snapshot id or a Hub dataset's commit. None for an Iceberg table that never had rows.
     version: int | str | None

@@ -19,9 +19,9 @@ from pipeline.storage.path import StoragePath
 from pipeline.storage.retries import is_store_error, with_retries
 from tars_model.classifiers.tagger import TaggedChunk
 from tars_model.decisions.decider import PAIR_SCHEMA, Decider
+from tars_model.decisions.layouts import score_lists
 from tars_model.decisions.scores import STATUS_NAMES, Status
 from tars_model.decisions.tags import Tags
-from tars_model.decisions.wide import score_lists
 from tars_model.texts import DIGEST
 
 _NAME = re.compile(r"part-(\d{6,})-(\d{12})-(\d{12})\.parquet")

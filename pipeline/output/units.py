@@ -19,7 +19,7 @@ class Unit(NamedTuple):
         return self.stop - self.start
 
 
-# Its part gives a corpus with no rows a schema that readers can find.
+# A corpus with no rows still gets one empty part, so that readers can find the schema.
 EMPTY_UNIT = Unit(0, 0, 0)
 
 

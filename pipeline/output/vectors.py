@@ -8,7 +8,6 @@ lock is needed.
 from __future__ import annotations
 
 import re
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
@@ -146,11 +145,10 @@ def _write(file: StoragePath, ids: pa.ChunkedArray, digests: np.ndarray, vectors
     }
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), sink, use_dictionary=False, compression="none", write_page_checksum=True)
-    partial = file.parent / f"_{uuid.uuid4().hex}.partial"
     with writing_to(file):
         file.parent.make()
-        partial.write(sink.getvalue())
-        partial.move_to(file)
+        with file.whole() as partial:
+            partial.write(sink.getvalue())
 
 
 def _as_binary(digests: np.ndarray) -> pa.Array:

@@ -18,7 +18,7 @@ from tars_model.tables.text_files import suffix_of
 class Plan:
     """A plan says which rows a run must score, and which parts it keeps, replaces or deletes."""
 
-    # What to write before any part changes.
+    # The manifest to write before any part changes.
     manifest: Manifest
     # How many rows of each present file belong in the output.
     wanted: dict[int, int]

@@ -1,7 +1,5 @@
 """Read an output folder back, a part at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -17,8 +15,8 @@ from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog, DecisionRule, InputError
 from tars_model.decisions.decider import Decider
+from tars_model.decisions.layouts import widen
 from tars_model.decisions.tags import Tags
-from tars_model.decisions.wide import widen
 from tars_model.errors import first_line
 
 WIDE_CELLS_AT_ONCE = 1 << 23

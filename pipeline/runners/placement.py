@@ -1,4 +1,4 @@
-"""Whether a piece of work is done in this process or on Ray."""
+"""Decides whether a piece of work is done in this process or on Ray."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from pipeline.messages import flag
 from pipeline.settings.conversions import OptionalText
 from pipeline.storage.copies import local_copy
-from pipeline.storage.errors import unreachable
+from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath
 from tars_model import InputError
 from tars_model.catalog.files import local_file
@@ -148,11 +148,8 @@ class Settings(BaseSettings):
 
 def read_config(file: StoragePath) -> dict[str, Any]:
     """Read a YAML file of settings. Values stay text, for their settings to interpret."""
-    with local_copy(file) as path:
-        try:
-            stored = read_yaml(local_file(path).in_encoding(None)) or {}
-        except OSError as error:
-            raise unreachable(path, error) from error
+    with local_copy(file) as path, reading_from(path):
+        stored = read_yaml(local_file(path).in_encoding(None)) or {}
     if not isinstance(stored, dict) or "config" in stored:
         raise InputError(f"{file} is not a mapping of settings. Write one a line, as in 'labels: labels.csv'.")
     return setting_names(stored)

@@ -9,8 +9,7 @@ from pipeline.planning.matching import PlanSettings
 from pipeline.settings.base import REQUIRED, Settings, setting
 from pipeline.settings.conversions import AnyPath, Documents, Names, OptionalPath, OptionalText
 from pipeline.settings.shared import CorpusSettings, ExampleSettings, RunnerSettings, ScorerSettings, VectorSettings
-from tars_model.decisions.layouts import Layout
-from tars_model.decisions.wide import MOST_WIDE_LABELS
+from tars_model.decisions.layouts import MOST_WIDE_LABELS, Layout
 
 
 class _TextsFirst(Settings):
@@ -106,21 +105,13 @@ class ScoreSettings(_AdaptingSettings, _RowLabelSettings, VectorSettings, Corpus
     """Log the run to MLflow."""
 
     @model_validator(mode="after")
-    def _prunes_or_keeps(self) -> Self:
+    def _has_flags_that_go_together(self) -> Self:
         if self.prune and self.keep_missing:
             raise ValueError("--prune and --keep-missing contradict each other. Give one.")
-        return self
-
-    @model_validator(mode="after")
-    def _uses_its_flags(self) -> Self:
         if not self.adapt:
             self.refuse_ignored("relearn", because="the run does not adapt. Add --adapt")
         if self.runner == "local":
             self.refuse_ignored("max_wait", because="a local run waits for no worker. Choose another --runner")
-        return self
-
-    @model_validator(mode="after")
-    def _keeps_vectors_apart(self) -> Self:
         if self.vectors and self.output.holds(self.vectors):
             raise ValueError("--vectors is inside --output, where readers would take it for scores. Put it beside it.")
         return self

@@ -127,21 +127,13 @@ class FinetuneSettings(TrainingSettings, LabelledSettings):
         return value
 
     @model_validator(mode="after")
-    def _trains_in_floats(self) -> Self:
+    def _can_train(self) -> Self:
         if self.dtype == "int8":
             raise ValueError("--dtype int8 is for scoring. Train without it, and give it to `tars score`.")
-        return self
-
-    @model_validator(mode="after")
-    def _has_data(self) -> Self:
         if not self.data and not self.datasets:
             raise ValueError("DATA is missing. Give it, or set 'data' or 'datasets' in a --config file.")
         if any(dataset.labels is None for dataset in self.all_datasets):
             raise ValueError("--labels is missing. Give it, or set 'labels' for each dataset in a --config file.")
-        return self
-
-    @model_validator(mode="after")
-    def _has_patience_only_with_validation(self) -> Self:
         if all(dataset.shots and not dataset.validation for dataset in self.all_datasets):
             self.refuse_ignored("patience", because="--shots holds no rows out. Add --validation")
         return self

@@ -84,7 +84,7 @@ def _lease(lock: StoragePath, guarded: object) -> Iterator[StoragePath]:
     renewing.start()
     try:
         leases = [entry for entry in lock.parent.entries() if is_unique_name(entry.location.name, f"{lock.name}-")]
-        # By the storage's clock, since those of the machines may differ. It counts whole seconds.
+        # The time is read from the storage, in whole seconds, since the machines' clocks may differ.
         now = max((lease.modified_ns for lease in leases), default=0)
         for lease in leases:
             if lease.location != own:

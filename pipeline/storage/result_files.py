@@ -33,11 +33,6 @@ def check_result_file(file: StoragePath, kind: str | None = None, inputs: Iterab
         file.parent.make()
 
 
-def check_page_file(file: StoragePath) -> None:
-    """Refuse a place for a report that holds anything but an earlier report."""
-    check_result_file(file, "report")
-
-
 def write_result_file(file: StoragePath, data: bytes) -> None:
     """Write a file so that it appears whole or not at all."""
     with writing_to(file), file.whole() as partial:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import tars_model
 from pipeline.messages import without_password
@@ -35,45 +35,18 @@ _MODEL_REQUIREMENTS = (
     *("model2vec-rs", "safetensors", "scipy", "tokenizers", "torch", "transformers", "lxml", "mail-parser-reply"),
 )
 
+# Where tracking is optional, MLflow's first failure is a warning, and turns it off.
+Tracking = Literal["required", "optional", "off"]
+
 log = logging.getLogger("tars")
-
-
-class TrainingLog:
-    """The log that a training run reports to. This base class keeps nothing, and serves runs that are not tracked."""
-
-    id = ""
-
-    def check_artifact_store(self) -> None:
-        """Write a small artifact, so that a missing package or permission shows before training starts."""
-
-    def describe_sources(self, **names: str) -> None:
-        """Record the names of the run's base model, teacher and data."""
-
-    def add(self, step: int, metrics: dict[str, float], steps: int = 1) -> None:
-        """Queue the metrics of one step out of `steps`."""
-
-    def flush(self, now: bool = True) -> None:
-        """Send the queued metrics: at once, or else if some seconds have passed since the last were sent."""
-
-    def log_pages(self, pages: Iterable[tuple[str, str]]) -> None:
-        """Attach pages, each given as its file name and its HTML."""
-
-    def log_model(self, folder: Path, files: list[str]) -> None:
-        """Upload these files of a model's folder as a model that MLflow can serve."""
-
-    def register(self, name: str) -> int | None:
-        """Register the logged model under a name, and return its version."""
 
 
 @contextmanager
 def training_log(
-    run_id: str | None, name: str, settings: dict[str, Any], required: bool = True
+    run_id: str | None, name: str, settings: dict[str, Any], tracking: Tracking = "required"
 ) -> Iterator[TrainingLog]:
-    """Resume the MLflow run `run_id` if the store has it, or start a new one, and end it with the block.
-
-    Unless the log is `required`, MLflow's first failure is a warning, and nothing more is logged after it.
-    """
-    run = MlflowTrainingLog(required)
+    """Resume the MLflow run `run_id` if the store has it, or start a new one, and end it with the block."""
+    run = TrainingLog(tracking)
     run.start(run_id, name, settings)
     try:
         yield run
@@ -85,32 +58,32 @@ def training_log(
 
 
 def _connected(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a method its `self.client`, and turn its failure into a warning where the log is not required."""
+    """Give a method its `self.client`, or skip it with tracking off. Where that is optional, a failure is a warning."""
 
-    def call(run: MlflowTrainingLog, *args: Any, **kwargs: Any) -> Any:
-        if run.has_given_up:
+    def call(run: TrainingLog, *args: Any, **kwargs: Any) -> Any:
+        if run.tracking == "off":
             return None
         try:
-            with mlflow_client(retry=run.required) as run.client:
+            with mlflow_client(retry=run.tracking == "required") as run.client:
                 return method(run, *args, **kwargs)
         except Exception as error:  # each artifact store has errors of its own
-            if run.required:
+            if run.tracking == "required":
                 raise
-            run.has_given_up = True
+            run.tracking = "off"
             cause = without_password(first_line(error.__cause__ or error))[:300]
             log.warning("Learning goes on, but is not logged to MLflow: %s", cause)
 
     return call
 
 
-class MlflowTrainingLog(TrainingLog):
-    """A training log that writes to one MLflow run."""
+class TrainingLog:
+    """The log that a training run reports to, which is one MLflow run. With tracking off, it keeps nothing."""
 
     client: MlflowClient
 
-    def __init__(self, required: bool) -> None:
-        self.required = required
-        self.has_given_up = False
+    def __init__(self, tracking: Tracking = "off") -> None:
+        self.tracking = tracking
+        self.id = ""
         self.has_warned = False
         self.last_steps: dict[str, int] = {}
         # Each is a metric's name, value, time in milliseconds and step.

@@ -20,7 +20,7 @@ class Tags:
     scored: Cells
     # In older parts a chosen label's score may not be among those kept; its value is then NaN.
     chosen: Cells
-    # For each of `scored`.
+    # Whether each cell of `scored` was chosen.
     is_chosen: np.ndarray
 
     def __len__(self) -> int:

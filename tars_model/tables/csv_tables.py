@@ -43,7 +43,7 @@ def open_csv(file: TableFile, request: TableRequest) -> Table:
 
 
 class _CsvBatches:
-    """This is one pass over the rows under a header, a block at a time."""
+    """An iterable that makes one pass over the rows under a header, a block at a time."""
 
     def __init__(self, file: TableFile, header: Header, delimiter: str, leading_lines: int, standard: set[int]) -> None:
         self.file = file

@@ -19,7 +19,7 @@ _Record = dict[str, Any]
 
 
 class Records:
-    """This is a batch of a file's records, whose keys may vary in spelling from one to the next."""
+    """A batch of a file's records, whose keys may vary in spelling from one to the next."""
 
     def __init__(self, rows: list[_Record]) -> None:
         self.rows = rows

@@ -88,8 +88,3 @@ def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
             figures.append([score, pc.mean(own["loss"]).as_py(), metrics.accuracy, metrics.micro_f1, metrics.macro_f1])
     names = ["score", "loss", "accuracy", "micro_f1", "macro_f1"]
     return dict(zip(names, np.mean(figures, axis=0).tolist(), strict=True)) | {"documents": len(answers)}
-
-
-def validate(objective: Objective, batches: Iterable[Sequence[Example]]) -> dict[str, float]:
-    """Score the examples, and return their figures."""
-    return summarise(answer(objective, batches), objective.space)

@@ -1,7 +1,5 @@
 """`tars score --dry-run`: times a sample in this process, and says what the run would cost."""
 
-from __future__ import annotations
-
 import logging
 import math
 import shlex

@@ -38,7 +38,7 @@ def check_precision(scorer: Scorer, run: PlannedRun) -> None:
         log.info("Checking --dtype %s against float32 on a sample.", scorer.dtype)
         (folder / "check.json").write_text(json.dumps(_compare(scorer, sample)))
 
-    # With the sample's size, so that a trial on a few rows does not stand for the corpus.
+    # The key has the sample's size, so that a trial on a few rows does not stand for the corpus.
     key = fingerprint_json([run.plan.manifest.fingerprint, scorer.dtype, len(sample), platform.node()])
     try:
         folder = cached_folder(f"check-{key}", measure)

@@ -30,7 +30,7 @@ class ScoreResult(Result):
     """The result of `tars score`: counts for the whole output, and this run's share of the work."""
 
     output: str
-    # The first five are of the whole output; `scored` and `pairs` are this run's share.
+    # The next five fields count the whole output. `scored` and `pairs` count only this run's work.
     documents: int
     labels: dict[str, int]
     never_chosen: list[str]
@@ -39,7 +39,7 @@ class ScoreResult(Result):
     scored: int
     pairs: int
     seconds: float
-    # Over all workers, each from the start of its first unit to the end of the run's last.
+    # The sum of the workers' rates. Each is timed from the start of its first unit to the end of the run.
     documents_per_second: float
     workers: list[dict[str, Any]]
     model: dict[str, Any]

@@ -1,4 +1,4 @@
-"""The one way to run a model over texts in memory: in this process, or on a pool of Ray actors."""
+"""Runs a model over texts in memory, in this process or on a pool of Ray actors."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Reads a run's documents in packs: one unit, or the units of many small files, which are scored together."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -57,7 +55,7 @@ class Pack:
     """Some tasks with their documents, as they are handed to a worker."""
 
     tasks: list[UnitTask]
-    # Those of each task in turn.
+    # The tasks' documents, in the order of the tasks.
     documents: pa.Table
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -4,8 +4,6 @@ On CPUs a `UnitScorer` does everything. On GPUs it is given padded batches by a 
 and writes. A pack on which anything goes wrong stays whole with the `UnitScorer`, which finds the document at fault.
 """
 
-from __future__ import annotations
-
 import os
 import time
 import traceback
@@ -35,7 +33,7 @@ class Padded(NamedTuple):
     """A pack with its network inputs, on the way to a GPU."""
 
     pack: Pack
-    # For each call of the engine.
+    # A list of batches for each call of the engine.
     batches: list[list[Batch]]
 
 

@@ -1,7 +1,5 @@
 """Turns each unit's documents into a part, in an actor or in the driver."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -38,7 +36,7 @@ class ScoringJob:
 
     staging: Staging
     recipe: ScoringRecipe
-    # Those whose stored scores still hold, by fingerprint.
+    # The recipes whose stored scores still hold, by fingerprint.
     reusable: dict[str, ScoringRecipe]
     most_failures: int
     attempt_store: AttemptStore

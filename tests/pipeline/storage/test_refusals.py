@@ -23,7 +23,7 @@ from pipeline.settings.training import ModelOutputSettings
 from pipeline.storage.locks import exclusive
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.store import mlflow_client
-from pipeline.tracking.training_log import MlflowTrainingLog
+from pipeline.tracking.training_log import TrainingLog
 from tars_model import InputError, TarsError
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.decisions.decider import RESULT_SCHEMA
@@ -124,7 +124,7 @@ def test_a_run_that_has_lost_its_lease_saves_and_registers_nothing_more(
         return nli_model, {}
 
     monkeypatch.setenv("TARS_LEASE_SECONDS", "600")
-    monkeypatch.setattr(MlflowTrainingLog, "log_model", lose_lease)
+    monkeypatch.setattr(TrainingLog, "log_model", lose_lease)
     ModelFolder(folder).install(dual_model, {})
     (folder / "tars.json").write(b'{"format_version": 1, "kind": "dual"}')
     before = (folder / "model.safetensors").read()

@@ -29,7 +29,7 @@ def test_an_optional_log_warns_once_without_waiting_for_a_store_that_is_down(sch
     waits = []
     monkeypatch.setattr("time.sleep", waits.append)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"{scheme}://me:secret@127.0.0.1:{free_port()}")
-    with training_log(None, "night", {}, required=False) as run:
+    with training_log(None, "night", {}, "optional") as run:
         report_everything(run, folder)
     assert run.id == ""
     assert waits == []
@@ -41,7 +41,7 @@ def test_an_optional_log_warns_once_without_waiting_for_a_store_that_is_down(sch
 def test_a_failure_partway_through_is_an_error_only_where_the_log_is_required(folder, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", tmp_path.name)
     monkeypatch.setenv("TARS_MLFLOW_ARTIFACTS", str(artifacts := tmp_path / "artifacts"))
-    with training_log(None, "night", {}, required=False) as run:
+    with training_log(None, "night", {}, "optional") as run:
         run.check_artifact_store()
         shutil.rmtree(artifacts)
         artifacts.touch()

@@ -17,7 +17,7 @@ from tars_model.training.learner import Learner
 from tars_model.training.methods import PairTraining
 from tars_model.training.negatives import SimilarLabels
 from tars_model.training.pair import PairObjective
-from tars_model.training.validation import validate
+from tars_model.training.validation import answer, summarise
 from tests.learners import EXAMPLES, learner_for, trained
 from tests.tiny import LABELS, tiny_model, toy_rows
 
@@ -67,7 +67,8 @@ def test_a_trained_model_learns_and_scores_as_validation_saw(tmp_path, encoder, 
     scores = np.asarray(trained(tmp_path / "model", learner, EXAMPLES[:36]).score(UNSEEN, LABELS), np.float64)
     truth = np.eye(3)[np.arange(60) % 3]
     assert ((scores >= 0.5) == truth).mean() > 0.9
-    seen = validate(learner.objective, [[Example(row, 0, text, [row % 3], [1.0]) for row, text in enumerate(UNSEEN)]])
+    unseen = [Example(row, 0, text, [row % 3], [1.0]) for row, text in enumerate(UNSEEN)]
+    seen = summarise(answer(learner.objective, [unseen]), learner.objective.space)
     assert seen["accuracy"] == (scores.argmax(1) == truth.argmax(1)).mean()
     assert seen["loss"] == pytest.approx(-np.log(np.where(truth, scores, 1 - scores)).mean(), abs=1e-5)
 
