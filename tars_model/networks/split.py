@@ -30,7 +30,7 @@ class SplitNetwork(DualNetwork):
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
         super().__init__(checkpoint, layers)
         # Triton needs a C compiler. The variable that `engines.runtime` sets is too late if torch was imported first.
-        python_native.triton.enabled = False
+        python_native.triton.enabled = False  # type: ignore[attr-defined]
         self.heads = self.model.config.num_attention_heads
         self.correction = nn.Linear(self.model.config.hidden_size, 1, bias=False)
         nn.init.zeros_(self.correction.weight)

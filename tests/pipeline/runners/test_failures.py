@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-import ray
 from safetensors.numpy import load_file, save_file
 
 import pipeline
-from benchmarks.services import local_cluster, wait_for
+from benchmarks.services import wait_for
 from pipeline.models.scorer import Scorer
 from tars_model import Classifier, InputError, TarsError
 from tars_model.engines.runtime import has_cuda
@@ -51,15 +50,6 @@ class Fragile(Scorer):
 def score_fragile(folder, model, rows, **given):
     corpus = write_parquet(folder / "a.parquet", rows)
     return score_with(Fragile, corpus, LABELS, folder / "out", model=model, **given)
-
-
-@pytest.fixture
-def bare_head():
-    """A cluster that has only a head, which takes no work."""
-    with local_cluster(nodes=1, cpus=0) as running:
-        ray.init(address=running.address, log_to_driver=False)
-        yield running
-        ray.shutdown()
 
 
 def test_a_document_that_raises_or_kills_its_worker_fails_alone(cluster, tmp_path, nli_model, caplog):

@@ -31,16 +31,14 @@ class InFloat16(OnLogicalGpus):
         return classifier
 
 
-def test_a_gpu_run_keeps_off_a_node_without_cpus_and_says_when_it_leaves_float16(cluster, tmp_path, caplog):
+def test_a_gpu_run_keeps_off_the_head_and_says_when_it_leaves_float16(bare_head, tmp_path, caplog):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(40))
     model = overflowing_model(tmp_path / "model")
-    # It has the most free memory, which is all that the helpers ask for.
-    idle = cluster.add_node(num_cpus=0, memory=1 << 40)
-    cluster.add_node(num_cpus=0, num_gpus=1)
+    gpu_node = bare_head.add_node(num_cpus=0, num_gpus=1)
     score_with(InFloat16, corpus, LABELS, tmp_path / "out", model=model, workers=1)
     helpers = [actor for actor in actors_of_this_job() if "MapWorker" in actor["ActorClassName"]]
     assert len(helpers) >= 3
-    assert idle.node_id not in {actor["Address"]["NodeID"] for actor in helpers}
+    assert {actor["Address"]["NodeID"] for actor in helpers} == {gpu_node.node_id}
     assert caplog.messages.count("The model overflows in float16, so it runs in bfloat16 from here on.") == 1
     manifest = Manifest.read(StoragePath.of(tmp_path / "out/_manifest.json"))
     assert manifest.runtimes == [{"device": "cpu", "dtype": "bfloat16"}]
