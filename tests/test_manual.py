@@ -72,7 +72,8 @@ def printed_by_python(code):
 
 
 def words_in(text):
-    return set(re.findall("[A-Za-z_]{4,}", text))
+    """The words that do not depend on which labels a tiny model happens to choose."""
+    return set(re.findall("[A-Za-z_]{4,}", text)) - {"account", "billing", "defect", "delivery", "orders"}
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

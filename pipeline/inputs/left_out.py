@@ -12,6 +12,10 @@ from tars_model.tables.text_files import suffix_of
 _NOTE = re.compile(r"(.*/)?(read_?me|licen[cs]e|copying|notice|notes?|changelog|requirements)\.\w+", re.IGNORECASE)
 # Workbooks, tables in formats that cannot be read, and tables in archives.
 _PLAINLY_A_TABLE = re.compile(r".*\.(xls[xmb]?|ods|avro|orc|feather|mbox|(csv|tsv|jsonl?|parquet)\.(zip|xz|7z|lz4))")
+_TABLE_SUFFIXES = re.compile(
+    r"(\.(csv|tsv|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods|avro|orc|feather|mbox|zip|xz|7z|lz4|gz|zst|bz2))+$",
+    re.IGNORECASE,
+)
 
 
 class WrittenByTars(InputError):
@@ -61,4 +65,4 @@ def _series(name: str) -> str:
 
 
 def _stem(name: str) -> str:
-    return re.sub(r"(\.[a-zA-Z7]\w*)+$", "", name)
+    return _TABLE_SUFFIXES.sub("", name)

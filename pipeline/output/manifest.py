@@ -24,6 +24,7 @@ from tars_model.tables.text_files import suffix_of
 
 # Version 2 has the status `unreadable` and the setting `raw_text`, which a reader of version 1 would misread.
 FORMAT_VERSION = 2
+MODELS_FOLDER = "_models"
 START_AGAIN = "Use another --output, or --overwrite to score everything again."
 # What a manifest means by leaving a setting out. Format version 1 read every text as it was stored.
 _UNSTATED_SETTINGS: dict[str, Any] = {"raw_text": True}
@@ -42,6 +43,11 @@ class ModelRecord(BaseModel):
     cache_entry: str | None = None
     # Settings such as max_length, where they differ from the model's own. They are part of its fingerprint.
     overrides: dict[str, str | int] | None = None
+
+    @property
+    def was_adapted(self) -> bool:
+        """Whether `score --adapt` learnt the model, and keeps it in an output."""
+        return f"/{MODELS_FOLDER}/" in self.name
 
     def __str__(self) -> str:
         which = f"version {self.version}" if self.version else self.fingerprint[:8]

@@ -19,7 +19,7 @@ from pipeline.runners.placement import Placement
 from pipeline.runners.scoring.in_memory import Job, run_job
 from pipeline.storage.errors import cleaning_up, reading_from, writing_to
 from pipeline.storage.path import Entry, StoragePath
-from tars_model.cache import CacheEntry, entries_to_drop
+from tars_model.cache import IN_USE_SECONDS, CacheEntry, entries_to_drop
 from tars_model.fingerprints import fingerprint_json
 
 VECTORS = "vectors"
@@ -30,6 +30,9 @@ SECTIONS = (VECTORS, TEACHER_SCORES, TEACHER_REPLIES, STUDENTS)
 MOST_SECTION_BYTES = 2 << 30
 # Only entries with such a name are ever deleted. The last form is a training run's folder of checkpoints.
 _OUR_NAME = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}(\.parquet|\.json|\.safetensors)?|[0-9a-f]{16}-[0-9a-f]{8}")
+# The folder for the runs that make one model, and a file of texts that one of them trains on.
+_RUNS_NAME = re.compile(r".+-[0-9a-f]{8}")
+_TRAINING_TEXTS = re.compile(r"(/[0-9a-f]{16,32})+/(train|validation)/[^/]+\.parquet")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Cache:
             return pa.concat_tables(pq.read_table(pa.BufferReader(file.read())) for file in files)
 
     def trim(self) -> None:
-        """Bring each section within its bound."""
+        """Bring each section within its bound, and delete any texts that were left in the storage."""
         with cleaning_up(self.storage):
             # Format 1 kept the teacher's scores in folders, together with the sampled texts.
             for entry in own_entries(self.storage / TEACHER_SCORES):
@@ -70,19 +73,25 @@ class Cache:
                     entry.location.delete_folder()
             for section in SECTIONS:
                 trim_folder(self.storage / section)
+            for entry in self.storage.entries():
+                if entry.is_folder and _RUNS_NAME.fullmatch(entry.location.name):
+                    _drop_abandoned_texts(entry.location)
 
     def clear(self) -> None:
         """Delete all that tars put in the storage, which must be one run's own, and then any empty folders."""
         with cleaning_up(self.storage):
             for folder in [*(self.storage / section for section in SECTIONS), self.storage]:
                 for entry in own_entries(folder):
-                    delete_entry(entry)
-                delete_if_empty(folder)
+                    _delete(entry)
+                if not folder.entries():
+                    folder.delete_folder()
 
 
 def own_entries(folder: StoragePath) -> list[Entry]:
     """Return the folder's entries that are named after a hash, as tars names them."""
-    return [entry for entry in folder.entries() if _OUR_NAME.fullmatch(entry.location.name)]
+    entries = [entry for entry in folder.entries() if _OUR_NAME.fullmatch(entry.location.name)]
+    # A folder among the vectors is a store that the user filled with --vectors.
+    return [entry for entry in entries if not (entry.is_folder and folder.name == VECTORS)]
 
 
 def trim_folder(folder: StoragePath) -> None:
@@ -93,21 +102,24 @@ def trim_folder(folder: StoragePath) -> None:
         last_used = max(file.modified_ns for file in files) / 1e9
         entries.append(CacheEntry(entry, sum(file.size for file in files), last_used))
     for entry in entries_to_drop(entries, MOST_SECTION_BYTES):
-        delete_entry(entry)
+        _delete(entry)
 
 
-def delete_if_empty(folder: StoragePath) -> None:
-    """Delete a folder that holds nothing."""
-    if not folder.entries():
-        folder.delete_folder()
-
-
-def delete_entry(entry: Entry) -> None:
+def _delete(entry: Entry) -> None:
     """Delete a file, or a folder with all that it holds."""
     if entry.is_folder:
         entry.location.delete_folder()
     else:
         entry.location.delete()
+
+
+def _drop_abandoned_texts(runs: StoragePath) -> None:
+    """Delete the texts of a training that was killed. Its checkpoints stay, and a rerun writes the texts again."""
+    files = [entry for entry in runs.entries(recursive=True) if not entry.is_folder]
+    if all(time.time() - file.modified_ns / 1e9 > IN_USE_SECONDS for file in files):
+        for file in files:
+            if _TRAINING_TEXTS.fullmatch(file.location.path.removeprefix(runs.path)):
+                file.location.delete()
 
 
 def _write_table(file: StoragePath, table: pa.Table) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pipeline.commands.adapt.cache import delete_entry, delete_if_empty, own_entries
+from pipeline.commands.adapt.cache import own_entries
 from pipeline.commands.adapt.sample import read_examples
 from pipeline.models.folder import RECORD_FILE, ModelFolder
 from pipeline.models.language_model import PREFIX
@@ -68,14 +68,18 @@ def adapted_scorer(settings: ScoreSettings | TagSettings, model: str, catalog: C
 
 
 def delete_other_models(kept: StoragePath) -> None:
-    """Delete the files of the models that earlier runs kept beside this one. Anything else there stays."""
+    """Delete the models that earlier runs kept beside this one, unless someone has put a file of their own in one."""
     with cleaning_up(kept.parent):
         for entry in own_entries(kept.parent):
-            if not entry.is_folder or entry.location == kept:
+            folder = entry.location
+            if not entry.is_folder or folder == kept:
                 continue
-            ours = ModelFolder(entry.location).record().get("files", [])
-            # The record goes last, so that a run which is stopped here can be finished.
-            for inner in sorted(entry.location.entries(), key=lambda inner: inner.location.name == RECORD_FILE):
-                if inner.location.name in ours:
-                    delete_entry(inner)
-            delete_if_empty(entry.location)
+            ours = set(ModelFolder(folder).record().get("files", []))
+            files = [inner.location for inner in folder.entries(recursive=True) if not inner.is_folder]
+            names = [file.path.removeprefix(f"{folder.path}/") for file in files]
+            # An older record names a subfolder in place of its files.
+            if all(ours & {name, name.partition("/")[0]} for name in names):
+                # The record goes last, so that a run which is stopped here can be finished.
+                for name in sorted(names, key=RECORD_FILE.__eq__):
+                    (folder / name).delete()
+                folder.delete_folder()

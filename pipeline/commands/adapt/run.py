@@ -70,8 +70,9 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
     """Make a student from the teacher's answers alone."""
     settings = with_model_rules(settings)
     student = {name: getattr(settings, name) for name in ("student", "sample")}
+    student |= {"static_sample": None, "encoder": None}
     if not settings.names_encoder_as_student:
-        student["static_sample"] = settings.static_sample
+        student |= {"static_sample": settings.static_sample, "encoder": settings.encoder}
     adapting = AdaptSettings.sharing(settings, rely_on="teacher", teacher_sample=settings.sample, **student)
     lesson = Lesson.prepare(adapting, settings.plain_catalog(), find_corpus(adapting), USUAL_RECIPE)
     return make_student(lesson, "required", trains_on_sample=True)

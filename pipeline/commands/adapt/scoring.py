@@ -14,6 +14,7 @@ from pipeline.commands.adapt.run import AdaptResult, adapt_to, prepare_lesson
 from pipeline.commands.adapt.sample import draw_sample
 from pipeline.commands.adapt.teachers import ModelTeacher
 from pipeline.commands.score.estimate import Estimate
+from pipeline.commands.score.gathering import plan_run
 from pipeline.commands.score.inventory import Inventory
 from pipeline.commands.score.kept_columns import with_kept_columns
 from pipeline.commands.score.result import ScoreResult
@@ -23,7 +24,7 @@ from pipeline.models.folder import ModelFolder
 from pipeline.models.scorer import Scorer
 from pipeline.models.timing import time_scorer
 from pipeline.output.folder import OutputFolder
-from pipeline.output.manifest import Manifest
+from pipeline.output.manifest import MODELS_FOLDER, Manifest
 from pipeline.planning.matching import reconcile
 from pipeline.settings.scoring import ScoreSettings
 from pipeline.settings.training import AdaptSettings
@@ -31,7 +32,6 @@ from pipeline.storage.locks import exclusive
 from tars_model import Catalog, InputError
 from tars_model.adapt.plan import total_cost
 
-MODELS_FOLDER = "_models"
 # It holds the teacher's answers, vectors and checkpoints, until the model is made.
 LEARNING_FOLDER = "_learning"
 # Training on a text costs as much as embedding so many.
@@ -65,6 +65,8 @@ def run_adapted_scoring(settings: ScoreSettings) -> AdaptedScoreResult | Estimat
         lesson = prepare_lesson(learning, inventory.sound_files)
         if settings.dry_run:
             return _estimate_with_learning(settings, lesson)
+        if stored:
+            _check_run_is_allowed(inventory, lesson, catalog, stored)
         # The model is replaced where it lies, so no other run may be scoring with it.
         with exclusive(folder.lock, folder.path):
             notes = {"replaces": stored.model.fingerprint if stored else ""}
@@ -72,6 +74,8 @@ def run_adapted_scoring(settings: ScoreSettings) -> AdaptedScoreResult | Estimat
 
     scorer = kept_model.adapted_scorer(settings, learning.output.uri, catalog)
     if stored and _only_needs_relearnt_model(settings, scorer, learning, stored):
+        if not adapted:
+            log.warning("An earlier run learnt a new model. This run scores every document with it.")
         settings = settings.model_copy(update={"on_change": "rescore"})
     result = run_scoring(settings, scorer)
     if isinstance(result, Estimate):
@@ -100,7 +104,7 @@ def _learning_settings(settings: ScoreSettings, catalog: Catalog, stored: Manife
 
 def _require_rescoring(settings: ScoreSettings, stored: Manifest) -> None:
     """Refuse a changed command now, so that it is not refused only after minutes of learning."""
-    was_adapted = f"/{MODELS_FOLDER}/" in stored.model.name
+    was_adapted = stored.model.was_adapted
     if settings.on_change == "refuse" and not (settings.relearn and was_adapted):
         change = "they were made without --adapt"
         if was_adapted:
@@ -145,10 +149,25 @@ def _only_needs_relearnt_model(
     settings: ScoreSettings, scorer: Scorer, learning: AdaptSettings, stored: Manifest
 ) -> bool:
     """Return whether the kept model was learnt to replace the output's, and nothing else has changed."""
-    if ModelFolder(learning.output).record()["settings"].get("replaces") != stored.model.fingerprint:
-        return False
+    replaces = ModelFolder(learning.output).record()["settings"].get("replaces")
+    is_pending = replaces == stored.model.fingerprint != scorer.model.checkpoint.fingerprint
+    return is_pending and not _changes_beside_model(settings, scorer, stored)
+
+
+def _changes_beside_model(settings: ScoreSettings, scorer: Scorer, stored: Manifest) -> list[str]:
     recipe = scorer.recipe(settings.row_options(settings.id_column or stored.settings["id_column"]))
-    return not stored.changes(recipe.model_copy(update={"model": stored.model}))
+    return stored.changes(recipe.model_copy(update={"model": stored.model}))
+
+
+def _check_run_is_allowed(inventory: Inventory, lesson: Lesson, catalog: Catalog, stored: Manifest) -> None:
+    """Plan the scoring with the encoder in place of the student, so that a refused run never replaces the model."""
+    settings = inventory.settings
+    folder = OutputFolder(settings.output)
+    stand_in = kept_model.adapted_scorer(settings, lesson.base.name, catalog)
+    if settings.on_change == "rescore" or not _changes_beside_model(settings, stand_in, stored):
+        settings = settings.model_copy(update={"on_change": "rescore"})
+    # As a dry run, the plan reads no new file through.
+    plan_run(settings.model_copy(update={"dry_run": True, "vectors": None}), stand_in, inventory, stored, folder)
 
 
 def _check_candidates(inventory: Inventory, catalog: Catalog) -> None:

@@ -7,9 +7,10 @@ from pipeline.commands.score.inventory import Inventory
 from pipeline.models.languages import TEXTS_TO_CHOOSE_MODEL, with_default_model, with_multilingual_model
 from pipeline.models.scorer import ScorerOptions
 from pipeline.output.folder import OutputFolder
+from pipeline.output.manifest import Manifest
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import Catalog
-from tars_model.checkpoints.checkpoint import MULTILINGUAL_DUAL_MODEL
+from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL, MULTILINGUAL_DUAL_MODEL
 
 log = logging.getLogger("tars")
 
@@ -25,7 +26,8 @@ def with_output_rules(settings: ScoreSettings) -> ScoreSettings:
         stored = OutputFolder(settings.reuse).manifest() if settings.reuse else None
     if stored is None:
         return settings
-    settings = settings.following(stored)
+    if _keeps_default_model(settings, stored):
+        settings = settings.following(stored)
     if "raw_text" in settings.model_fields_set or not stored.settings.get("raw_text", True):
         return settings
     if stored.format_version == 1:
@@ -35,6 +37,13 @@ def with_output_rules(settings: ScoreSettings) -> ScoreSettings:
             "also suits the default model to the corpus's languages."
         )
     return settings.model_copy(update={"raw_text": True})
+
+
+def _keeps_default_model(settings: ScoreSettings, stored: Manifest) -> bool:
+    """Return whether the stored rule for default models still bears on this run, whose model may be another."""
+    if settings.adapt:
+        return stored.model.was_adapted
+    return stored.model.name in (DEFAULT_PAIR_MODEL, MULTILINGUAL_DUAL_MODEL)
 
 
 def options_for_corpus(

@@ -187,8 +187,8 @@ class ScoringRun:
             yield RayRunner
 
     def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
-        """Record where the inputs are now, so that a corpus which was copied is compared by content only once."""
-        changes = {name: getattr(plan.manifest, name) for name in ("format_version", "inputs", "snapshots")}
+        """Record where the model and inputs are now, so that a copied corpus is compared by content only once."""
+        changes = {name: getattr(plan.manifest, name) for name in ("format_version", "model", "inputs", "snapshots")}
         if self.stored and (refreshed := self.stored.model_copy(update=changes)) != self.stored:
             with Staging.open(self.folder.path) as staging:
                 check_lock()

@@ -153,9 +153,11 @@ def test_a_plain_run_names_what_it_leaves_unused(dual_model):
 
 def test_the_cache_drops_its_least_recently_used_entries_and_stored_texts_but_no_file_of_the_users(tmp_path):
     cache = Cache(StoragePath.of(tmp_path))
-    (tmp_path / "vectors").mkdir()
     days_old = {cache.place("vectors", age, ".parquet").path: age for age in (1, 2, 3)}
-    for path, age in (days_old | {tmp_path / "vectors/mine.parquet": 9}).items():
+    theirs = [tmp_path / "vectors/mine.parquet", tmp_path / "vectors" / ("0" * 32) / "rows.parquet"]
+    left_by_a_kill = tmp_path / "model-01234567/0123456789abcdef/train/0.parquet"
+    for path, age in (days_old | dict.fromkeys([*theirs, left_by_a_kill], 9)).items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
             file.truncate(MOST_SECTION_BYTES // 2)
         os.utime(path, (time.time() - age * 86400,) * 2)
@@ -163,4 +165,4 @@ def test_the_cache_drops_its_least_recently_used_entries_and_stored_texts_but_no
     used_again = cache.place("vectors", 3, ".parquet")
     cache.trim()
     left = {str(path) for path in tmp_path.rglob("*.parquet")}
-    assert left == {used_again.path, next(iter(days_old)), str(tmp_path / "vectors/mine.parquet")}
+    assert left == {used_again.path, next(iter(days_old)), *map(str, theirs)}

@@ -142,6 +142,18 @@ def test_naming_the_model_that_an_output_chose_changes_nothing(night):
     assert night(model=MULTILINGUAL_DUAL_MODEL).scored == 0
 
 
+def test_the_default_is_chosen_afresh_after_a_named_model(night, nli_model):
+    night(GERMAN, model=nli_model)
+    assert night(on_change="rescore").model["name"] == MULTILINGUAL_DUAL_MODEL
+    assert night().scored == 0
+
+
+def test_an_output_that_changes_to_a_named_encoder_is_settled_after_one_run(night, dual_model):
+    night(ENGLISH)
+    assert night(adapt=True, encoder=dual_model, dtype="float32", on_change="rescore").scored == 30
+    assert night(adapt=True, encoder=dual_model, dtype="float32").scored == 0
+
+
 def test_an_empty_first_night_settles_nothing(night):
     night(pa.array([], "string"))
     assert night(GERMAN).model["name"] == MULTILINGUAL_DUAL_MODEL

@@ -34,7 +34,7 @@ def lesson(tmp_path_factory, toy_teacher):
 @pytest.fixture(scope="module")
 def students(tmp_path_factory, lesson, dual_model):
     folder = tmp_path_factory.mktemp("students")
-    dual = pipeline.distill(**lesson, student=dual_model, layers=1, output=folder / "dual")
+    dual = pipeline.distill(**lesson, student=dual_model, layers=1, output=folder / "dual", static_sample=50_000)
     teachers_scores = {file: file.stat().st_ino for file in lesson["storage"].glob("teacher-scores/*")}
     static = pipeline.distill(**lesson, student="static", encoder=dual_model, output=folder / "static", register="fast")
     assert teachers_scores

@@ -19,9 +19,9 @@ from tests.tiny import TOPICS, toy_rows, write_parquet
 
 @pytest.fixture
 def score(tmp_path, clustering_encoder):
-    def run(labels=NAMED, output="out", **options):
+    def run(labels=NAMED, output="out", inputs=tmp_path / "corpus", **options):
         usual = {"model": "none", "encoder": clustering_encoder, "adapt": True, "track": False, "dtype": "float32"}
-        return pipeline.score(tmp_path / "corpus", labels, tmp_path / output, keep="label", **usual | options)
+        return pipeline.score(inputs, labels, tmp_path / output, keep="label", **usual | options)
 
     return run
 
@@ -43,7 +43,7 @@ def test_it_learns_once_follows_a_changed_catalog_and_deletes_only_its_own_files
 
     write_parquet(tmp_path / "corpus/b.parquet", UNSEEN)
     output = shutil.move(tmp_path / "out", tmp_path / "moved")
-    theirs = ["_models/my-bert/weights.bin", "_models/a.txt", f"_models/{model.name}/a.txt", "_learning/vectors/a.npy"]
+    theirs = ["_models/my-bert/weights.bin", "_models/a.txt", "_learning/vectors/a.npy"]
     left_by_a_kill = f"_learning/{model.name}-01234567/train/shard.parquet"
     for name in [*theirs, left_by_a_kill]:
         (output / name).parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +58,12 @@ def test_it_learns_once_follows_a_changed_catalog_and_deletes_only_its_own_files
         score(described, "moved")
     assert score(described, "moved", on_change="rescore").scored == 690
     assert [(output / name).read_text() for name in theirs] == theirs
-    assert [path.name for path in (output / "_models" / model.name).iterdir()] == ["a.txt"]
+    assert not (output / "_models" / model.name).exists()
+
+    [with_notes] = output.glob("_models/*/training.json")
+    with_notes.with_name("notes.txt").write_text("mine")
+    assert score(NAMED, "moved", on_change="rescore").scored == 690
+    assert with_notes.with_name("notes.txt").read_text() == "mine"
 
 
 def test_a_corpus_that_outgrows_a_short_sample_is_learnt_again_even_through_a_stop(score, tmp_path, monkeypatch):
@@ -67,6 +72,15 @@ def test_a_corpus_that_outgrows_a_short_sample_is_learnt_again_even_through_a_st
     first = score()
     write_parquet(tmp_path / "corpus/b.parquet", toy_rows(11, seed=1))
     assert score().adapted is None
+
+    [record] = tmp_path.glob("out/_models/*/training.json")
+    learnt = record.read_text()
+    wrong = write_parquet(tmp_path / "other/x.parquet", toy_rows(90, seed=9))
+    with pytest.raises(InputError, match="input files that are missing"):
+        score(inputs=wrong)
+    with pytest.raises(InputError, match="--layout was"):
+        score(relearn=True, layout="wide")
+    assert record.read_text() == learnt
 
     write_parquet(tmp_path / "corpus/c.parquet", toy_rows(300, seed=2))
     with monkeypatch.context() as patch:
@@ -77,6 +91,7 @@ def test_a_corpus_that_outgrows_a_short_sample_is_learnt_again_even_through_a_st
         score(layout="wide")
     resumed = score()
     assert resumed.adapted is None
+    assert resumed.warnings == ["An earlier run learnt a new model. This run scores every document with it."]
     assert resumed.scored == 323
     assert resumed.model["fingerprint"] != first.model["fingerprint"]
     assert share_right(tmp_path / "out") > 0.9

@@ -189,7 +189,7 @@ def test_text_documents_beside_a_table_are_read_and_notes_are_not(score):
     assert ids() == ["1.txt", "2.txt", "3.txt", "a1", "a2"]
 
 
-@pytest.mark.parametrize("name", ["b.xls", "b.csv.zip", "b.xlsx"])
+@pytest.mark.parametrize("name", ["b.xls", "a.feb.xls", "b.csv.zip", "b.xlsx"])
 def test_a_table_that_cannot_be_read_is_a_bad_file_unless_it_has_a_readable_copy(score, name):
     if name == "b.xlsx":
         workbook = openpyxl.Workbook()
@@ -202,7 +202,7 @@ def test_a_table_that_cannot_be_read_is_a_bad_file_unless_it_has_a_readable_copy
         score()
     assert ids() == ["a1", "a2"]
     assert not os.path.exists("out/_SUCCESS")
-    write("corpus/b.csv", "id,text\nb1,moon\n")
+    write("corpus/a.feb.csv" if "feb" in name else "corpus/b.csv", "id,text\nb1,moon\n")
     assert score().documents == 3
 
 
