@@ -24,7 +24,8 @@ class Progress:
         self.done = done
         self.done_before = done
         self.began: float | None = None
-        self.latest = time.monotonic()
+        self.opened = time.monotonic()
+        self.latest = self.opened
         self.next_line = self.latest + SECONDS_BETWEEN_LINES / 3
         self.on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
         self.bar = Bar(
@@ -57,11 +58,11 @@ class Progress:
         self.done_before = done
         self.began = None
 
-    def advance(self, count: int, took: float) -> None:
-        """Add a piece of work that did `count` things in `took` seconds."""
+    def advance(self, count: int, took: float | None = None) -> None:
+        """Add a piece of work that did `count` things in `took` seconds, or by default since the display opened."""
         self.done = self.done + count
         self.latest = time.monotonic()
-        self.began = min(self.began or self.latest, self.latest - took)
+        self.began = min(self.began or self.latest, self.opened if took is None else self.latest - took)
         line = f"{self.done:,}/{self.total:,} {self.noun}"
         if self.rate > 0:
             speed = f"{self.rate:,.1f} a second" if self.rate >= 1 else f"{duration(1 / self.rate)} each"

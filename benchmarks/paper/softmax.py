@@ -62,7 +62,7 @@ class SoftmaxObjective(Objective):
         return nn.functional.nll_loss(self._log_probabilities([example.text for example in batch]), true)
 
     def _log_probabilities(self, texts: Sequence[str]) -> Tensor:
-        return self.head(self.run(self.tokeniser.singles(self.tokeniser.encode(texts))[0])).float().log_softmax(1)
+        return self.head(self.run(self.tokeniser.singles(self.tokeniser.encode(texts)))).float().log_softmax(1)
 
     def scorer(self, dataset: int) -> Callable[[Sequence[str]], Tensor]:
         return self._log_probabilities

@@ -1,7 +1,6 @@
 """Measure models on labelled rows, with the scorer that production uses and in memory that does not grow."""
 
 import logging
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -137,12 +136,11 @@ class EvaluationSet:
         log.info("Scoring %s with %s.", counted(self.rows, "document"), scorer.model.checkpoint.name)
         session = nullcontext() if placement.is_local(is_small=True) else ray_session()
         with session, Progress("documents", self.rows) as progress:
-            began = time.monotonic()
             for batch in self._batches():
                 pieces = []
                 for piece in tag_texts(scorer, pa.table({"text": batch.texts}), placement):
                     pieces.append(piece if whole else best_per_task(piece, scorer.decider))
-                    progress.advance(len(piece), time.monotonic() - began)
+                    progress.advance(len(piece))
                 yield batch, pa.concat_tables(pieces).sort_by("row")
 
     def evaluate(

@@ -1,7 +1,6 @@
 """`tars export` writes an output folder as one file, a part at a time."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,11 +47,10 @@ def run_export(settings: ExportSettings) -> ExportResult:
 
     def tables() -> Iterator[pa.Table]:
         with Progress("documents", output.documents) as progress:
-            began = time.monotonic()
             for unit in output.units:
                 for rows in output.wide_rows(unit):
                     yield pa.Table.from_arrays(rows.select(list(fields)).columns, schema=schema)
-                progress.advance(unit.rows, time.monotonic() - began)
+                progress.advance(unit.rows)
 
     with writing_to(file), tempfile.TemporaryDirectory() as folder:
         WRITERS[suffix](Path(folder, "export"), schema, tables())

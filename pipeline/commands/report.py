@@ -1,7 +1,6 @@
 """`tars report` describes an output folder on one page, and picks documents for a person to review."""
 
 import logging
-import time
 from dataclasses import dataclass
 
 from pipeline.messages import counted
@@ -55,12 +54,11 @@ def run_report(settings: ReportSettings) -> ReportResult:
     statistics = ScoreStatistics(output.decider, choice.picker if choice else None)
     comparison = Comparison(output, other) if other else None
     with Progress("documents", output.documents) as progress:
-        began = time.monotonic()
         for unit, tags in output:
             statistics.add(tags, unit.file, unit.start)
             if comparison:
                 comparison.add(unit, tags)
-            progress.advance(unit.rows, time.monotonic() - began)
+            progress.advance(unit.rows)
 
     shown = [statistics.surest, statistics.doubtful] if settings.output else []
     lengths = {key: EXAMPLE_CHARACTERS + 1 for picks in shown for key in keys_of(picks.kept)}

@@ -109,13 +109,12 @@ class _Session:
         """Ask about a few texts, and then about the rest unless no reply was usable."""
         log.info("Asking %s at %s about %s.", self.model.name, self.server, counted(len(texts), "text"))
         replies = []
-        began = time.monotonic()
         # When a call fails, `map` cancels those that have not started.
         with ThreadPoolExecutor(CALLS_AT_ONCE) as threads, Progress("answers", len(texts)) as progress:
             for rows in (slice(CALLS_AT_ONCE), slice(CALLS_AT_ONCE, None)):
                 for reply in threads.map(self._reply, texts[rows], offered[rows]):
                     replies.append(reply)
-                    progress.advance(1, time.monotonic() - began)
+                    progress.advance(1)
                 if len(self.problems) == len(replies):
                     break
         return replies

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline.environment import environment
+from pipeline.environment import environment, quiet_loggers
 from pipeline.runners.ray_internals import (
     WITHOUT_METRICS,
     forget_token,
@@ -59,7 +59,9 @@ def ray_session() -> Iterator[None]:
         import ray.data
 
         if not verbose:
-            stack.enter_context(_muted())
+            stack.enter_context(quiet_loggers(*_RAY_LOGGERS))
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", module=r"ray(\.|$)")
         if not ray.is_initialized():
             stack.enter_context(settings_read_at_import(is_embedded=not has_cluster()))
             options = {"address": _checked_address()} if has_cluster() else stack.enter_context(_embedded(verbose))
@@ -173,16 +175,6 @@ def _no_native_output() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-
-
-@contextlib.contextmanager
-def _muted() -> Iterator[None]:
-    with contextlib.ExitStack() as undo, warnings.catch_warnings():
-        for logger in map(logging.getLogger, _RAY_LOGGERS):
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-        warnings.filterwarnings("ignore", module=r"ray(\.|$)")
-        yield
 
 
 def is_on_loopback() -> bool:

@@ -55,5 +55,5 @@ class PairClassifier(TransformerClassifier):
         # Cut for each label on its own, so that a score does not depend on the rest of the catalog.
         windows = Windows.of(texts, self.tokeniser.room_beside(asked), self.windows)
         head = self.checkpoint.card.pair
-        pairs, _ = self.tokeniser.pairs(windows.tokens, asked.take(windows.owners), bool(head and head.label_first))
+        pairs = self.tokeniser.pairs(windows.tokens, asked.take(windows.owners), bool(head and head.label_first))
         return windows.pool(sigmoid(self.engine.run(pairs)))

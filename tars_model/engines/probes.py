@@ -25,7 +25,7 @@ def probe_batch(checkpoint: Checkpoint, tokeniser: Tokeniser, lengths: list[int]
     texts = TokenLists.of([np.roll(words, row)[:length].tolist() for row, length in enumerate(lengths)])
     if checkpoint.card.pair:
         labels = TokenLists.of([words[:2].tolist()] * len(lengths))
-        sequences, _ = tokeniser.pairs(texts, labels, checkpoint.card.pair.label_first)
+        sequences = tokeniser.pairs(texts, labels, checkpoint.card.pair.label_first)
     else:
-        sequences, _ = tokeniser.singles(texts)
+        sequences = tokeniser.singles(texts)
     return sequences.batch(np.arange(len(lengths)))

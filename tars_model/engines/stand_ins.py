@@ -22,7 +22,7 @@ class RecordingEngine:
 
     max_length: int
     output_shape: tuple[int, ...]
-    # For each call.
+    # A list of batches for each call of `run`.
     batches: list[list[Batch]] = field(default_factory=list)
 
     def run(self, sequences: Sequences) -> np.ndarray:

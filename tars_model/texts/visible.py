@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from tars_model.texts.markup import HtmlReader
 from tars_model.texts.quotes import without_quoted_mail
+from tars_model.tokens.wordpiece import string_bytes
 
 _ENTITY = r"&(?:[a-zA-Z][a-zA-Z0-9]+|#[0-9]{1,7}|#[xX][0-9a-fA-F]+);"
 _TEXT_TAG = r"(?:a|b|blockquote|div|em|font|h[1-6]|i|li|p|pre|span|strong|td|u)"
@@ -49,14 +50,6 @@ def visible_texts(strings: pa.Array) -> pa.Array:
     # Some exports escape their HTML, so it is looked for again once the entities are decoded.
     strings = _rewrite(strings, is_html | _is_html(strings, is_escaped), HtmlReader().read)
     return _rewrite(strings, _matches(strings, _may_quote(strings), _QUOTED_MAIL), without_quoted_mail)
-
-
-def string_bytes(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bytes of some strings, without a copy, and the offsets between the strings."""
-    strings = strings.cast(pa.large_string())
-    _, offsets, content = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[strings.offset :][: len(strings) + 1]
-    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
 def _holding(is_marked: np.ndarray, bounds: np.ndarray) -> np.ndarray:

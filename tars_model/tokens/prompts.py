@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 
 from tars_model.checkpoints.card import DualHead
@@ -20,8 +19,8 @@ class Prompter:
     tokeniser: Tokeniser
     head: DualHead
 
-    def texts(self, texts: Sequence[str]) -> tuple[Sequences, np.ndarray]:
-        """Return an input for each text, and whether each was cut."""
+    def texts(self, texts: Sequence[str]) -> Sequences:
+        """Return an input for each text."""
         return self._inputs(self.tokens(pa.array(texts, pa.large_string())), self.head.text_prompt)
 
     def tokens(self, texts: pa.Array, windows: int = 1) -> TokenLists:
@@ -40,19 +39,19 @@ class Prompter:
         prompts = tokens.cut(self.prompt_length)
         bodies = TokenLists(tokens.ids, tokens.starts + prompts.lengths, tokens.lengths - prompts.lengths)
         windows = Windows.of(bodies, self.tokeniser.room_alone - self.prompt_length, most)
-        inputs = self._inputs(tokens, self.head.text_prompt)[0]
+        inputs = self._inputs(tokens, self.head.text_prompt)
         layout = [same for slot in inputs.layout for same in [slot] * (2 if slot.token is None else 1)]
         return windows, replace(inputs, layout=layout, parts=[prompts.take(windows.owners), windows.tokens])
 
     def labels(self, wordings: Sequence[str]) -> Sequences:
         """Return an input for each label's wording."""
         tokens = self.tokeniser.encode_labels(self._prompted(self.head.label_prompt, wordings), in_pairs=False)
-        return self._inputs(tokens, self.head.label_prompt)[0]
+        return self._inputs(tokens, self.head.label_prompt)
 
     def _prompted(self, prompt: str, texts: Sequence[str]) -> list[str]:
         return [(prompt + text).lower() if self.head.lower_case else prompt + text for text in texts]
 
-    def _inputs(self, tokens: TokenLists, prompt: str) -> tuple[Sequences, np.ndarray]:
+    def _inputs(self, tokens: TokenLists, prompt: str) -> Sequences:
         skip = 0
         if prompt and not self.head.pool_prompt:
             leading = [slot.token for slot in self.tokeniser.single].index(None)

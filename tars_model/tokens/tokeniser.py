@@ -110,16 +110,15 @@ class Tokeniser:
         """Return how many of a text's tokens fit in an input beside each label."""
         return self.max_length - (len(self.pair) - 2) - labels.lengths
 
-    def singles(self, texts: TokenLists, skip: int = 0) -> tuple[Sequences, np.ndarray]:
-        """Return an input for each text, and whether each was cut."""
-        room = self.room_alone
-        return Sequences(self.single, [texts.cut(room)], self.pad_id, skip), texts.lengths > room
+    def singles(self, texts: TokenLists, skip: int = 0) -> Sequences:
+        """Return an input for each text, which is cut to fit."""
+        return Sequences(self.single, [texts.cut(self.room_alone)], self.pad_id, skip)
 
-    def pairs(self, texts: TokenLists, labels: TokenLists, label_first: bool) -> tuple[Sequences, np.ndarray]:
-        """Return an input for each text and the label beside it, and whether each text was cut."""
+    def pairs(self, texts: TokenLists, labels: TokenLists, label_first: bool) -> Sequences:
+        """Return an input for each text and the label beside it. The text is cut to fit."""
         room = self.room_beside(labels)
         parts = [labels, texts.cut(room)] if label_first else [texts.cut(room), labels]
-        return Sequences(self.pair, parts, self.pad_id), texts.lengths > room
+        return Sequences(self.pair, parts, self.pad_id)
 
 
 # A run asks for its model's several times, and a large vocabulary takes half a second to read.

@@ -84,12 +84,18 @@ class FastWordPiece:
         return TokenLists(ids, offsets[:-1], np.diff(offsets))
 
 
+def string_bytes(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bytes of some strings, without a copy, and the offsets between the strings."""
+    strings = strings.cast(pa.large_string())
+    _, offsets, content = strings.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[strings.offset :][: len(strings) + 1]
+    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
 def _doubtful_rows(texts: pa.Array) -> np.ndarray:
     """Return the rows that have anything but printable ASCII, or a whole block with no space."""
-    _, offsets, content = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
-    data = np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]]
+    data, bounds = string_bytes(texts)
     unusual = np.flatnonzero(data - np.uint8(32) > 94)
     spaces = (data[: len(data) // BLOCK_BYTES * BLOCK_BYTES] == ord(" ")).view(np.uint64).reshape(-1, BLOCK_BYTES // 8)
     unbroken = BLOCK_BYTES * np.flatnonzero(reduce(np.bitwise_or, spaces.T) == 0)
-    return np.unique(np.searchsorted(bounds - bounds[0], np.concatenate([unusual, unbroken]), "right") - 1)
+    return np.unique(np.searchsorted(bounds, np.concatenate([unusual, unbroken]), "right") - 1)

@@ -92,7 +92,7 @@ class DualObjective(Objective):
         indices = list(range(len(micro_batch.batch))[rank::workers]) or [0]
         share = float(rank < len(micro_batch.batch))
         mine = [micro_batch.batch[index] for index in indices]
-        texts = self.prompter.texts([example.text for example in mine])[0]
+        texts = self.prompter.texts([example.text for example in mine])
         texts_BD, cosines = self.compare(texts, self.labels.take(micro_batch.candidates))
 
         targets, weights = np.zeros((2, len(mine), len(micro_batch.candidates)), np.float32)
@@ -161,7 +161,7 @@ class DualObjective(Objective):
         rows, vectors = self.label_vectors()
         own = self.space.of_dataset(dataset)
         learnt = vectors[[rows[self.space.wordings[label]] for label in own]]
-        return lambda texts: self.head(self.compare(self.prompter.texts(texts)[0], self.labels.take(own), learnt)[1])
+        return lambda texts: self.head(self.compare(self.prompter.texts(texts), self.labels.take(own), learnt)[1])
 
     def card(self) -> ModelCard:
         """Return the model's card, with the learnt head and the taught wordings."""

@@ -36,7 +36,7 @@ class NeighbourObjective(DualObjective):
         texts = [example.text for example in examples]
         texts += [self.neighbour_of[example.text] for example in examples]
         shortened = [with_words_dropped(text, generator) for text in texts]
-        texts_BD, neighbours_BD = self.run(self.prompter.texts(shortened)[0]).chunk(2)
+        texts_BD, neighbours_BD = self.run(self.prompter.texts(shortened)).chunk(2)
 
         is_alike = [[one is not other and one.labels == other.labels for other in examples] for one in examples]
         with torch.autocast(self.device.type, enabled=False):

@@ -83,7 +83,7 @@ class PairObjective(Objective):
 
     def _sequences(self, texts: Sequence[str], owners: np.ndarray, labels: np.ndarray) -> Sequences:
         tokens = self.tokeniser.encode(texts).take(owners)
-        return self.tokeniser.pairs(tokens, self.labels.take(labels), self.network.head.label_first)[0]
+        return self.tokeniser.pairs(tokens, self.labels.take(labels), self.network.head.label_first)
 
     def forward(self, micro_batch: PairMicroBatch) -> Tensor:
         """Return the pairs' share of the batch's binary cross-entropy."""

@@ -98,7 +98,7 @@ def _token_vectors(dual: DualTeacher, corpus: TokenLists) -> torch.Tensor:
     """Return the dual model's vector for each token alone, centred, and weighted down for common tokens."""
     size = dual.tokeniser.backend.get_vocab_size()
     every = np.arange(size)
-    vectors = dual.engine.run(dual.tokeniser.singles(TokenLists(every, every, np.ones(size, np.int64)))[0])
+    vectors = dual.engine.run(dual.tokeniser.singles(TokenLists(every, every, np.ones(size, np.int64))))
     shares = np.bincount(corpus.flat(), minlength=size) / max(1, corpus.lengths.sum())
     weights = 1e-3 / (1e-3 + shares)
     centre = np.average(vectors, axis=0, weights=shares * weights + 1e-12)

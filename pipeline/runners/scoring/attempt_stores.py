@@ -6,19 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from pipeline.runners.session import beside_driver
-
-
-class AttemptStore(Protocol):
-    """A small key-value store that all of a run's workers can reach."""
-
-    def get(self, key: str) -> Any:
-        """Return the value of a key, or None."""
-
-    def put(self, key: str, value: Any) -> None:
-        """Store a value, or delete the key if the value is None."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +47,10 @@ class ActorStore:
         import ray
 
         ray.get(self.actor.put.remote(key, value))
+
+
+# A small key-value store that all of a run's workers can reach.
+AttemptStore = FolderStore | ActorStore
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 from pipeline.runners.scoring.attempt_stores import AttemptStore
@@ -66,6 +67,7 @@ class Failure(NamedTuple):
     details: str = ""
 
 
+@dataclass(frozen=True)
 class FailureIsolator(Generic[Output]):
     """A search for the rows at fault, which splits a range whenever it fails.
 
@@ -73,19 +75,11 @@ class FailureIsolator(Generic[Output]):
     anything.
     """
 
-    def __init__(
-        self,
-        attempts: AttemptCounter,
-        score: Callable[[int, int], list[Output]],
-        fail: Callable[[Failure], Output],
-        check: Callable[[], object],
-        give_up: Callable[[str], NoReturn],
-    ) -> None:
-        self.attempts = attempts
-        self.score = score
-        self.fail = fail
-        self.check = check
-        self.give_up = give_up
+    attempts: AttemptCounter
+    score: Callable[[int, int], list[Output]]
+    fail: Callable[[Failure], Output]
+    check: Callable[[], object]
+    give_up: Callable[[str], NoReturn]
 
     def run(self, start: int, stop: int, is_whole: bool = True) -> list[Output]:
         """Return the outputs for a range of rows, with that of `fail` for each row at fault."""

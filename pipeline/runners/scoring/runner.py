@@ -143,7 +143,7 @@ class ScoringRunner(ABC):
                     log.warning("%s", failure)
                     log.debug("%s", details)
                 if self.work.tally.statuses["failed"] > job.most_failures:
-                    raise TooManyFailures(job.most_failures, shown[0])
+                    raise TooManyFailures.beyond(job.most_failures, shown[0])
                 if report.runtime not in self.work.runtimes:
                     self.work.runtimes.append(report.runtime)
                     self._write_manifest(self.staging, running=True)

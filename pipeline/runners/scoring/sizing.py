@@ -22,9 +22,9 @@ from pipeline.runners.scoring.work import PlannedRun
 from pipeline.runners.session import is_embedded
 from tars_model.engines.runtime import Device, no_gpu
 
-# Of one worker. Below this, sharing the work out would gain less than Ray's start costs.
+# If one worker would finish sooner than this, sharing the work out gains less than Ray's start costs.
 SMALL_RUN_SECONDS = 60
-# To read, decide and write a row, however cheap the model.
+# The time to read, decide and write a row, however cheap the model.
 ROW_SECONDS = 2e-5
 SCORE_SECONDS = 1e-7
 UNIT_SECONDS = 30

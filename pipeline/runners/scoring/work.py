@@ -31,7 +31,7 @@ class PlannedRun:
     # By number, the files that have work left.
     files: dict[int, DescribedInput]
     row_sizes: dict[int, RowSizes]
-    # Of the parts that stay as they are.
+    # The counts of the parts that stay as they are.
     kept_tally: Tally
     vectors: VectorStore | None = None
 
@@ -68,7 +68,7 @@ class UnitReport:
     seconds: float
     runtime: dict[str, str]
     worker: WorkerId
-    # The first few, each with its traceback or nothing.
+    # The first few failures, each with its traceback or nothing.
     failures: list[tuple[str, str]]
     # Whether the worker has left float16.
     has_overflowed: bool = False

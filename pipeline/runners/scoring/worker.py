@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -64,14 +64,11 @@ def candidates_of(documents: pa.Table) -> pa.ChunkedArray | None:
 class TooManyFailures(TarsError):
     """The model failed on more documents than --max-failures allows."""
 
-    def __init__(self, most: int, example: str) -> None:
-        self.most = most
-        self.example = example
-        super().__init__(most, example)
-
-    def __str__(self) -> str:
-        return (
-            f"The model failed on more than {self.most:,} documents, so the run was stopped. {self.example} "
+    @classmethod
+    def beyond(cls, most: int, example: str) -> Self:
+        """Return the error for a limit that was passed, with a sentence on one of the failures."""
+        return cls(
+            f"The model failed on more than {most:,} documents, so the run was stopped. {example} "
             "Try it with `tars predict`, or allow more with --max-failures. Finished work is kept, and failures are "
             "tried again."
         )
@@ -176,7 +173,7 @@ class Worker:
         def fail(failure: Failure) -> OutputRows:
             failures.add(failure)
             if len({each.row for each in failures}) > self.job.most_failures:
-                raise TooManyFailures(self.job.most_failures, task.describe(failure))
+                raise TooManyFailures.beyond(self.job.most_failures, task.describe(failure))
             scores = self.tagger.classifier.unscored(self.tagger.encoded.catalog, np.array([Status.FAILED], np.int8))
             return output_rows(carried.slice(failure.row, 1), decide_chunk(self.tagger.decider, scores, self.layout))
 

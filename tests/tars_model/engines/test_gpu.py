@@ -156,7 +156,7 @@ def test_a_dual_step_that_is_short_of_memory_keeps_far_less_for_its_backward_pas
         learner, batch = learner_and_batch(encoder, "dual", "cpu")
         learner.objective.halvings, sizes = halvings, []
         with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.nbytes), lambda _: None):
-            learner.objective.run(learner.objective.prompter.texts([example.text for example in batch])[0])
+            learner.objective.run(learner.objective.prompter.texts([example.text for example in batch]))
         return sum(sizes)
 
     assert bytes_kept(halvings=1) < bytes_kept(halvings=0) / 10
