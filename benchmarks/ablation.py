@@ -36,14 +36,15 @@ from tars_model.vectors import TextVectors
 
 # Fewer answers than usual to distil from, so that the first run takes minutes and not hours.
 FROZEN = Recipe(trains_encoder="never", static="never", questions_to_distil=500)
+# The ablations rely on the corpus whatever the check says, so that each measures label propagation alone.
+CORPUS = {"rely_on": "corpus"}
 CHANGES: dict[str, dict[str, Any]] = {
     "usual": {},
-    "fixed-centroids": {"rounds": 0, "tree_rounds": 0},
-    "no-smoothing": {"neighbours": 0},
-    "no-vote": {"neighbours_vote": 0},
-    "no-balancing": {"balancing_steps": 0},
-    "no-teacher-evidence": {"teacher_weight": 0, "teacher_doubt": 1e6},
-    "always-corpus": {"rely_on": "corpus"},
+    "corpus": CORPUS,
+    "fixed-centroids": CORPUS | {"rounds": 0, "tree_rounds": 0},
+    "no-smoothing": CORPUS | {"neighbours": 0},
+    "no-balancing": CORPUS | {"balancing_steps": 0},
+    "no-teacher-evidence": CORPUS | {"teacher_weight": 0, "teacher_doubt": 1e6},
 }
 
 

@@ -11,7 +11,6 @@ from pipeline.commands.model_run import ModelResult, make_and_register, with_mod
 from pipeline.inputs.catalogs import load_catalog
 from pipeline.inputs.labelled import LabelledData, LabelledOptions
 from pipeline.inputs.selection import Selection, choose_held_out, choose_shots, read_labels_and_fingerprint
-from pipeline.models.folder import ModelFolder
 from pipeline.models.model import Model
 from pipeline.reports.training import ON_TRAINING_ROWS, training_pages
 from pipeline.runners.training.spec import Examples, TrainingSpec
@@ -129,9 +128,8 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
     check_trainable(base, space, method, settings.worker_options)
 
     trained_rows, held_out_rows = zip(*(dataset.split(method, settings.seed) for dataset in datasets), strict=True)
-    raw_text = settings.raw_text or _was_trained_on_raw_text(settings)
-    trained = _examples(trained_rows, raw_text)
-    held_out = _examples(held_out_rows, raw_text)
+    trained = _examples(trained_rows, settings.raw_text)
+    held_out = _examples(held_out_rows, settings.raw_text)
     chosen = settings.model_dump(include={"seed", "epochs", "batch_size", "learning_rate", "negatives", "layers"})
     hyperparameters = method.choose_hyperparameters(base, trained.rows, **chosen)
     spec = TrainingSpec(
@@ -151,7 +149,7 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
         "validation_examples": held_out.rows,
     }
     # Recorded only if cleaning changes some text, so that stored runs on plain texts keep their fingerprints.
-    if not raw_text and any(dataset.has_hidden_text for dataset in datasets):
+    if not settings.raw_text and any(dataset.has_hidden_text for dataset in datasets):
         description["raw_text"] = False
     for dataset in datasets:
         prefix = f"dataset{dataset.number + 1}." if len(datasets) > 1 else ""
@@ -178,14 +176,6 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
 
     made, report = make_and_register(settings, description, make, origin, settings.storage)
     return FinetuneResult(**vars(made), **report)
-
-
-def _was_trained_on_raw_text(settings: FinetuneSettings) -> bool:
-    """Tell whether the output's model read its texts as they are stored, so that a rerun finds its work done."""
-    if settings.overwrite or "raw_text" in settings.model_fields_set:
-        return False
-    record = ModelFolder(settings.output).record()
-    return bool(record) and "raw_text" not in record["settings"]
 
 
 def _examples(selections: tuple[Selection, ...], raw_text: bool) -> Examples:

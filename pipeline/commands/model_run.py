@@ -52,14 +52,14 @@ def open_storage(given: StoragePath | None) -> StoragePath:
 
 
 def with_model_rules(settings: Training) -> Training:
-    """Return the settings with `--raw-text` if the output holds a model from before texts were cleaned.
+    """Return the settings with `--raw-text` if the output holds a model that read its texts as they are stored.
 
-    The command that made the model then still finds its work done.
+    The command that made the model then finds its work done. An older record has no such key, and means raw texts.
     """
     if settings.overwrite or "raw_text" in settings.model_fields_set:
         return settings
     record = ModelFolder(settings.output).record()
-    if record and "raw_text" not in record:
+    if record and record.get("raw_text", True):
         return settings.model_copy(update={"raw_text": True})
     return settings
 

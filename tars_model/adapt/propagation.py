@@ -51,8 +51,8 @@ def propagate(embedding: Embedding, known: Evidence, recipe: Recipe) -> np.ndarr
     """
     vectors_ND, names_CD, graph_NN = embedding
 
-    def assign(texts_ND: np.ndarray, centroids_CD: np.ndarray, votes_NC: np.ndarray | float = 0) -> np.ndarray:
-        logits_NC = recipe.sharpness * texts_ND @ centroids_CD.T + votes_NC
+    def assign(texts_ND: np.ndarray, centroids_CD: np.ndarray) -> np.ndarray:
+        logits_NC = recipe.sharpness * texts_ND @ centroids_CD.T
         logits_NC[known.rows_K] += known.logits_KC
         return softmax(logits_NC, axis=1)
 
@@ -63,10 +63,9 @@ def propagate(embedding: Embedding, known: Evidence, recipe: Recipe) -> np.ndarr
     anchors_CD = unit(labels_CD + recipe.known_weight * known_means_CD)
     probabilities_NC = graph_NN @ assign(texts_ND, anchors_CD)
     shares_C = _shares_to_hold(_sharpened(probabilities_NC, recipe).mean(0), recipe)
-    for number in range(1, recipe.rounds + 1):
+    for _ in range(recipe.rounds):
         centroids_CD = unit(anchors_CD + unit(probabilities_NC.T @ texts_ND))
-        votes_NC = recipe.neighbours_vote * number / recipe.rounds * probabilities_NC
-        probabilities_NC = assign(texts_ND, centroids_CD, votes_NC)
+        probabilities_NC = assign(texts_ND, centroids_CD)
         if shares_C is not None:
             probabilities_NC = _balanced(probabilities_NC, shares_C, recipe)
         probabilities_NC = graph_NN @ probabilities_NC

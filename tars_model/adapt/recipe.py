@@ -46,8 +46,6 @@ class Recipe:
     sharpness: float = 20
     neighbours: int = 15
     rounds: int = 15
-    # By the last round, a label that all of a text's neighbours have gains this much in its logit.
-    neighbours_vote: float = 3
     # Known texts move a centroid from its label's name by this weight, and this many of them move it half as far.
     known_weight: float = 2
     known_halfway: float = 2

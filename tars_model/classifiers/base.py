@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
@@ -34,7 +33,6 @@ from tars_model.languages import is_foreign
 from tars_model.texts import Texts, clean_texts
 from tars_model.tokens.tokeniser import MOST_CHARACTERS, Tokeniser
 from tars_model.tokens.windows import MOST_WINDOWS, LongText
-from tars_model.training.examples import Example, LabelSpace
 from tars_model.training.hyperparameters import TrainingMethod
 from tars_model.vectors import TextVectors
 
@@ -75,8 +73,6 @@ class Classifier(ABC):
     training: ClassVar[TrainingMethod | None] = None
     # The kind that `distill` can teach to do its work faster.
     faster_kind: ClassVar[str | None] = None
-    # Whether `distill` makes it by way of a dual student, through `fit_to_dual`.
-    is_fitted_to_dual: ClassVar[bool] = False
 
     # A chunk is what is tokenised and sorted at once; these bound its texts, and its texts × labels.
     chunk_rows = 2048
@@ -340,13 +336,6 @@ class Classifier(ABC):
     def unscorable(self, wordings: Sequence[str]) -> list[str]:
         """Return the wordings that the model cannot judge."""
         return []
-
-    @classmethod
-    def fit_to_dual(
-        cls, dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path
-    ) -> None:
-        """Save in `folder` a student of this kind, fitted to a dual student and its examples."""
-        raise NotImplementedError
 
     def _chunk_rows_for(self, catalog: Catalog) -> int:
         return self.chunk_cells // len(catalog)

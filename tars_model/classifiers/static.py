@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +10,12 @@ from safetensors.numpy import load_file
 
 from tars_model.checkpoints.card import TABLE_NAME, WEIGHTS_FILE
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.classifiers.base import Classifier
 from tars_model.classifiers.dual import DualClassifier
 from tars_model.engines.runtime import Runtime
 from tars_model.errors import InputError, listing
 from tars_model.languages import evenly_spaced, is_foreign
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
-from tars_model.training.examples import Example, LabelSpace
 
 
 class StaticClassifier(DualClassifier):
@@ -28,7 +25,6 @@ class StaticClassifier(DualClassifier):
     uses_threads = False
     training = None
     faster_kind = None
-    is_fitted_to_dual = True
     chunk_rows = 16_384
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, windows: int = 1) -> None:
@@ -63,17 +59,6 @@ class StaticClassifier(DualClassifier):
         card = self.checkpoint.card
         taught = set(card.taught)
         return [wording for wording in wordings if card.student and wording not in taught]
-
-    @classmethod
-    def fit_to_dual(
-        cls, dual: Classifier, examples: Sequence[Example], space: LabelSpace, seed: int, folder: Path
-    ) -> None:
-        """Save in `folder` a static student, fitted to a dual student and its examples."""
-        from tars_model.training.static import DualTeacher, fit_static  # it needs torch
-
-        vectors = dual.encode_catalog(space.catalogs[0]).labels
-        teacher = DualTeacher(dual.tokeniser, dual.engine, dual.checkpoint.card.taught, vectors)
-        fit_static(teacher, examples, space, seed, folder)
 
     def _may_be_foreign(self, strings: pa.Array) -> bool:
         """Judge by a sample, since telling a text's language takes longer than this model takes to score it."""

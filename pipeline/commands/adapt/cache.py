@@ -56,11 +56,10 @@ class Cache:
         files = [self.place(section, [request, piece.to_pydict()], ".parquet") for piece in pieces]
         with reading_from(self.storage):
             missing = [number for number, file in enumerate(files) if not file.exists()]
-        began = time.monotonic()
         with Progress("texts", sum(len(pieces[number]) for number in missing)) as progress:
             for number, results in run_job(scorer, job, [pieces[number] for number in missing], placement):
                 _write_table(files[missing[number]], results)
-                progress.advance(len(results), time.monotonic() - began)
+                progress.advance(len(results))
         with reading_from(self.storage):
             return pa.concat_tables(pq.read_table(pa.BufferReader(file.read())) for file in files)
 

@@ -17,13 +17,13 @@ from pipeline.messages import counted
 from pipeline.models.model import Model
 from pipeline.models.scorer import Scorer
 from pipeline.settings.training import AUTO_STUDENT, STATIC_STUDENT, AdaptSettings
-from tars_model import Catalog, Classifier, DecisionRule, InputError
+from tars_model import Catalog, DecisionRule, InputError
 from tars_model.adapt.plan import tries_corpus, tries_static
 from tars_model.adapt.recipe import Recipe
 from tars_model.adapt.state import State, with_examples
 from tars_model.adapt.tasks import tasks_of
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, Checkpoint
-from tars_model.classifiers.kinds import kind_named, training_method_for
+from tars_model.classifiers.kinds import training_method_for
 from tars_model.fingerprints import fingerprint_json
 from tars_model.languages import ENGLISH, language_of
 from tars_model.training.examples import Example, LabelSpace
@@ -149,9 +149,9 @@ class Lesson:
         return sum(file.rows for file in self.files)
 
     @property
-    def static_kind(self) -> type[Classifier] | None:
-        """Return the kind of static student that the plan fits, if it fits one."""
-        return kind_named(STATIC_STUDENT) if tries_static(self.documents, self.recipe) else None
+    def fits_static(self) -> bool:
+        """Return whether the plan fits a static student."""
+        return tries_static(self.documents, self.recipe)
 
     @cached_property
     def first_state(self) -> State:
@@ -163,7 +163,7 @@ class Lesson:
             multi_label=self.settings.multi_label,
             texts=texts,
             examples=examples,
-            further_texts=draw_further(self.settings, self.files, self.sample.texts) if self.static_kind else [],
+            further_texts=draw_further(self.settings, self.files, self.sample.texts) if self.fits_static else [],
             documents=self.documents,
             teacher_passes=self.teacher.passes_per_text if self.teacher else 0,
             model=self.base,
@@ -197,7 +197,7 @@ class Lesson:
             "sample": len(self.sample.texts),
             "sample_fingerprint": fingerprint_json(self.sample.texts),
             "catalog_fingerprint": self.catalog.fingerprint,
-            "student": settings.student if self.static_kind else self.method.architecture,
+            "student": settings.student if self.fits_static else self.method.architecture,
             "model_fingerprint": self.base.fingerprint,
             "static_sample_fingerprint": fingerprint_json(self.first_state.further_texts),
         }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.commands.adapt.answers import answers_in, on_driver, tag_on_driver, text_table
+from pipeline.commands.adapt.answers import answers_in, tag_on_driver, text_table
 from pipeline.commands.adapt.cache import STUDENTS, VECTORS, Cache
 from pipeline.commands.adapt.lesson import Lesson
 from pipeline.messages import counted
@@ -125,11 +125,14 @@ class CachedServices:
 
     def fit_static(self, dual: Checkpoint, examples: Sequence[Example]) -> Checkpoint:
         """Return a static student of the dual one, fitted in this process."""
+        from tars_model.training.static import DualTeacher, fit_static  # it needs torch
+
         lesson = self.lesson
-        assert lesson.static_kind
         folder = self._new_folder() / "static"
-        classifier = on_driver(lesson.scorer(dual)).load().classifier
-        lesson.static_kind.fit_to_dual(classifier, examples, lesson.space, lesson.recipe.seed, folder)
+        classifier = lesson.scorer(dual).load_on_driver().classifier
+        vectors = classifier.encode_catalog(lesson.catalog).labels
+        teacher = DualTeacher(classifier.tokeniser, classifier.engine, dual.card.taught, vectors)
+        fit_static(teacher, examples, lesson.space, lesson.recipe.seed, folder)
         return Checkpoint.open(folder)
 
     def _new_folder(self) -> Path:

@@ -23,7 +23,6 @@ from pipeline.results import Result
 from pipeline.runners.scoring.work import PlannedRun
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import Scores, Status
-from tars_model.classifiers.kinds import kind_named
 from tars_model.classifiers.tagger import decide_chunk
 from tars_model.decisions.calibration_context import as_flags
 from tars_model.tables.base import BadFile
@@ -159,7 +158,7 @@ def _suggest(settings: ScoreSettings, scorer: Scorer) -> tuple[str, ...]:
         flags = {name: given[name] for name in _DISTILL_SETTINGS if name in given}
         teacher = given.get("model") if kind.cost_grows_with_labels else scorer.model.checkpoint.name
         flags |= {"teacher": teacher, "shortlist": shortlist, "output": "student"}
-        flags["student"] = kind.faster_kind if kind_named(kind.faster_kind).is_fitted_to_dual else None
+        flags["student"] = "static" if kind.faster_kind == "static" else None
         commands.append(("distill", flags))
     inputs = [each if isinstance(each, str) else "INPUT" for each in settings.inputs]
     return tuple(_command(name, inputs, flags) for name, flags in commands)
