@@ -188,7 +188,9 @@ class ScoringRun:
 
     def _refresh_manifest(self, plan: Plan, check_lock: Callable[[], None]) -> None:
         """Record where the model and inputs are now, so that a copied corpus is compared by content only once."""
-        changes = {name: getattr(plan.manifest, name) for name in ("format_version", "model", "inputs", "snapshots")}
+        changes = {name: getattr(plan.manifest, name) for name in ("format_version", "inputs", "snapshots")}
+        if plan.manifest.model.was_adapted:  # learning again may have given the same weights, in another folder
+            changes["model"] = plan.manifest.model
         if self.stored and (refreshed := self.stored.model_copy(update=changes)) != self.stored:
             with Staging.open(self.folder.path) as staging:
                 check_lock()

@@ -14,7 +14,7 @@ def test_the_figures_and_the_page_are_the_same_in_many_batches(tmp_path, nli_mod
         write_parquet(tmp_path / f"rows/{start}.parquet", {name: own[start : start + 30] for name, own in ROWS.items()})
     options = options | {
         "model": nli_model,
-        "shortlist_model": dual_model,
+        "shortlist_model": dual_model if "shortlist" in options else None,
         "by": "source",
         "report": tmp_path / "a.html",
     }

@@ -59,7 +59,9 @@ def test_both_names_offer_the_same():
     assert [getattr(tars, name) for name in pipeline.__all__] == [getattr(pipeline, name) for name in pipeline.__all__]
 
 
-@pytest.mark.parametrize(("first", "runner"), [("import pipeline", "ray"), ("", "local")])
+@pytest.mark.parametrize(
+    ("first", "runner"), [pytest.param("import pipeline", "ray", marks=pytest.mark.slow), ("", "local")]
+)
 def test_a_users_own_pipeline_module_and_ours_both_work(tmp_path, nli_model, first, runner):
     write_parquet(tmp_path / "a.parquet", ROWS)
     (tmp_path / "pipeline.py").write_text("settings = 'theirs'\ndef score(): return settings\n")

@@ -32,7 +32,7 @@ def multilingual(tmp_path_factory):
 def test_short_questions_odd_characters_and_a_stray_text_are_no_other_language():
     texts = ["who won", "ok", "C3PO?", "\x00\x7f\ufffe 🙂", "", *ENGLISH[:8], GERMAN[0]]
     assert other_than_english(count_languages([*["x1"] * 90, *ENGLISH[:6], *GERMAN[:4]])) is None
-    assert defaults.CorpusLanguages(pa.array(ENGLISH), Catalog.load("résumé,pizza,tiramisu,panna cotta")).others is None
+    assert defaults.CorpusLanguages(ENGLISH, Catalog.load("résumé,pizza,tiramisu,panna cotta")).others is None
     assert other_than_english(count_languages(texts)) is None
     assert other_than_english(count_languages([*ENGLISH, *GERMAN, *HINDI])) == SHARES
 

@@ -52,6 +52,7 @@ def score_fragile(folder, model, rows, **given):
     return score_with(Fragile, corpus, LABELS, folder / "out", model=model, **given)
 
 
+@pytest.mark.slow
 def test_a_document_that_raises_or_kills_its_worker_fails_alone(cluster, tmp_path, nli_model, caplog):
     rows = toy_rows(40)
     rows["text"][3], rows["text"][4], rows["text"][35] = "raises", "kills", "raises"

@@ -31,6 +31,7 @@ class InFloat16(OnLogicalGpus):
         return classifier
 
 
+@pytest.mark.slow
 def test_a_gpu_run_keeps_off_the_head_and_says_when_it_leaves_float16(bare_head, tmp_path, caplog):
     corpus = write_parquet(tmp_path / "a.parquet", toy_rows(40))
     model = overflowing_model(tmp_path / "model")

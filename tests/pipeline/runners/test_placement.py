@@ -56,6 +56,7 @@ def test_both_runners_write_the_same_parts(corpus, tmp_path, nli_model):
     assert_same_rows(pq.read_table(tmp_path / "local"), pq.read_table(tmp_path / "ray"))
 
 
+@pytest.mark.slow
 def test_a_stopped_run_is_carried_on_by_workers_that_can_die_alone(corpus, tmp_path, nli_model, monkeypatch, caplog):
     def interrupt(*_):
         raise KeyboardInterrupt
