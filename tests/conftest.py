@@ -13,7 +13,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     RAY_ENABLE_AUTO_CONNECT="0",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
-    # Two test processes share the cores: spinning threads, and workers that give way to all else, would crawl.
+    # The test processes share the cores: spinning threads, and workers that give way to all else, would crawl.
     OMP_NUM_THREADS="1",
     GOMP_SPINCOUNT="0",
     RAY_worker_niceness="0",

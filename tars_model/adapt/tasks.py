@@ -44,7 +44,7 @@ class Task(ABC):
 
 
 class ExclusiveTask(Task):
-    """In an exclusive task, each text has exactly one of the labels."""
+    """A task in which each text has exactly one of the labels."""
 
     def infer(
         self, embedding: Embedding, examples: Sequence[Example], answers: Sequence[Example], recipe: Recipe
@@ -61,7 +61,7 @@ class ExclusiveTask(Task):
 
 
 class TreeTask(Task):
-    """In a tree, each text has one leaf and all the nodes above it."""
+    """A task in which each text has one leaf of a tree, and all the nodes above it."""
 
     # A tree has far more leaves than the teacher gives answers, and few texts for each.
     learns_from_answers = False
