@@ -166,7 +166,10 @@ def _show_learning(result: AdaptResult, with_shares: bool) -> None:
         say(f"The corpus alone agreed with {result.corpus_agreement:.0%} of the teacher's confident answers.")
     _show_agreement(result)
     for id_, share in list(result.shares.items())[:MOST_ROWS]:
-        say(f"{id_}: {share:.1%}" if with_shares else f"{id_}:")
+        if with_shares:
+            say(f"{id_}: {share:.1%}")
+        elif share:
+            say(f"{id_}:")
         for text in result.typical_texts[id_]:
             say(f"    {text[:110]}")
     _more(len(result.shares))

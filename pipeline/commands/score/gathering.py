@@ -64,8 +64,6 @@ def plan_run(
         if (new := plan.records.get(old.number)) and new.fingerprint == old.fingerprint != "" and new.rows != old.rows:
             message = "%s has not changed, but is now read as %s and not %s. It is scored again."
             log.warning(message, new.name, counted(new.rows, "row"), f"{old.rows:,}")
-    if plan.changes:
-        log.info("Bringing the output up to date: %s.", "; ".join(plan.changes))
     if summary and is_summarised and len(plan.kept) == len(entries):
         kept_tally = summary.tally
     else:

@@ -130,6 +130,8 @@ class ScoringRun:
         if run.plan.is_done and folder.success.exists() == may_succeed:
             self._refresh_manifest(run.plan, check_lock)
             return ScoreResult.of(folder.path, run.plan, run.kept_tally, WorkDone(), self.began)
+        if run.plan.changes:
+            log.info("Bringing the output up to date: %s.", "; ".join(run.plan.changes))
         warn_if_temporary(folder.path)
         if run.plan.work:
             self.encoded = self.encoded or prepare_labels(scorer)
