@@ -76,7 +76,7 @@ def test_a_model_goes_from_a_job_to_tonights_scores_and_back(tmp_path, monkeypat
         assert Manifest.read(StoragePath.of(tmp_path / "out/_manifest.json")).model.version == 1
         assert pq.read_table(tmp_path / "out")["label"].to_pylist()[:3] == LABELS
         pipeline.finetune(bad, LABELS, tmp_path / "bad", model=dual_model, register="topics")
-        refusal = promote(2, expect=3)
+        refusal = promote(2, "--attach-report", expect=3)
         assert refusal["candidate"] < 0.5 < refusal["holder"]
         assert {worse["label"] for worse in refusal["worse_labels"]} >= {"sport", "food"}
         with mlflow_client() as client:
