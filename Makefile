@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Three processes, since the tests of Ray spend much of their time waiting.
 # Whole files, so that their fixtures are made once, in the order that tests/conftest.py gives.
-PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 20
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 20
 
 .PHONY: setup demo test test-all lint
 
