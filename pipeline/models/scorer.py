@@ -217,6 +217,11 @@ class Scorer(_SharedOptions):
         classifier = self.classifier(device or self.device)
         return Tagger(classifier, classifier.encode_catalog(self.catalog, self.template), self.rule)
 
+    @property
+    def on_driver(self) -> Scorer:
+        """The scorer for this process. `--device cuda` speaks of the workers, and the driver may have no GPU."""
+        return replace(self, device="auto") if self.device == "cuda" else self
+
     def load_on_driver(self) -> Tagger:
-        """Return a tagger for the driver, which may have no GPU even where `--device cuda` gives the workers one."""
-        return self.load("cpu" if self.device == "cpu" else "auto")
+        """Load the model in this process, on a GPU only if it has one."""
+        return self.on_driver.load()

@@ -29,14 +29,9 @@ def keeping_scores(scorer: Scorer) -> Scorer:
     return replace(scorer, rule=replace(scorer.rule, top_k=top_k))
 
 
-def on_driver(scorer: Scorer) -> Scorer:
-    """Return the scorer for this process. `--device cuda` speaks of the workers, and the driver may have no GPU."""
-    return replace(scorer, device="auto") if scorer.device == "cuda" else scorer
-
-
 def tag_on_driver(scorer: Scorer, texts: Sequence[str]) -> pa.Table:
     """Return the columns of a scoring run for the texts, from this process."""
-    pieces = tag_texts(keeping_scores(on_driver(scorer)), text_table(texts), Placement("local", None))
+    pieces = tag_texts(keeping_scores(scorer.on_driver), text_table(texts), Placement("local", None))
     return pa.concat_tables(pieces).drop_columns("row")
 
 

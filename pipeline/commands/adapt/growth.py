@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.commands.adapt.answers import on_driver
 from pipeline.models.scorer import Scorer
 
 PROFILED_TEXTS = 1000
@@ -24,7 +23,7 @@ class CorpusProfile(NamedTuple):
 
 def centroid_of(student: Scorer, texts: Sequence[str]) -> list[float]:
     """Return the mean of the student's vectors for some texts, which are in a random order."""
-    vectors = on_driver(student).load().classifier.embed(texts[:PROFILED_TEXTS])
+    vectors = student.load_on_driver().classifier.embed(texts[:PROFILED_TEXTS])
     return np.nan_to_num(vectors).mean(0).astype(float).round(5).tolist()
 
 
