@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from tars_model import Catalog
 
 warnings.filterwarnings("ignore", category=DeprecationWarning)
 
+CHECKOUT = Path(__file__).parents[1]
 BART = "facebook/bart-large-mnli"
 
 
@@ -52,11 +54,13 @@ def remembered(file: Path, measure: Callable[[], Any]) -> Any:
 
 
 def tars_command(*arguments: object) -> list[str]:
-    return [sys.executable, "-m", "pipeline", *map(str, arguments), "--json"]
+    return [sys.executable, "-P", "-m", "pipeline", *map(str, arguments), "--json"]
 
 
-def tars(*arguments: object) -> dict[str, Any]:
-    finished = subprocess.run(tars_command(*arguments), capture_output=True, text=True)
+def tars(*arguments: object, checkout: Path = CHECKOUT) -> dict[str, Any]:
+    """Run a command of this checkout or of another, and return its result."""
+    environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+    finished = subprocess.run(tars_command(*arguments), capture_output=True, text=True, env=environment)
     if finished.returncode:
         raise SystemExit(finished.stderr)
     return json.loads(finished.stdout)

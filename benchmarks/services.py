@@ -19,10 +19,10 @@ from typing import Any
 
 import psutil
 
+from benchmarks.common import CHECKOUT as CHECKOUT
 from pipeline.environment import environment
 from pipeline.runners.ray_internals import WITHOUT_METRICS, forget_token, settings_read_at_import
 
-CHECKOUT = Path(__file__).parents[1]
 Variables = dict[str, str]
 
 
