@@ -2,7 +2,7 @@
 
 from tars_model.catalog import Catalog, Label
 from tars_model.classifiers.base import Classifier, EncodedCatalog
-from tars_model.decisions.decider import DecisionRule
+from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.scores import Scores, Status
 from tars_model.errors import InputError, TarsError
 

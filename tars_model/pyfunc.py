@@ -44,6 +44,7 @@ class TarsPyfunc:
             catalog,
             template=params.get("template") or None,
             multi_label=bool(params.get("multi_label")),
+            force_label=bool(params.get("force_label")),
         )
         # In pandas' usual types a missing value is NaN, which MLflow would send as it is, though JSON has none.
         columns = [*RESULT_SCHEMA.names, "path"] if self.trained.tree else RESULT_SCHEMA.names

@@ -20,7 +20,9 @@ HELP_GROUPS = {
         "tokenizer dry_run"
     ),
     "Reading the input": "id_column label_column none_label keep_all limit encoding raw_text long_text max_length",
-    "Choosing labels": "threshold template tree shortlist shortlist_model candidates_column text_prompt label_prompt",
+    "Choosing labels": (
+        "threshold force_label template tree shortlist shortlist_model candidates_column text_prompt label_prompt"
+    ),
     "Learning from the corpus": "examples relearn student encoder sample teacher_sample static_sample rely_on",
     "Training": "architecture shots validation epochs batch_size learning_rate negatives layers patience seed",
     "Measuring and comparing": "by report against require_target metric margin floor compare_origin",

@@ -87,6 +87,10 @@ class Scorer(_SharedOptions):
     template: str
     rule: DecisionRule
 
+    def __post_init__(self) -> None:
+        # Here, so that the rule follows the model and the catalog through every `replace`.
+        object.__setattr__(self, "rule", self.rule.for_model(self.model.checkpoint.card, self.catalog, self.template))
+
     @classmethod
     def resolve(cls, options: ScorerOptions, catalog: Catalog, as_in: Manifest | None = None) -> Scorer:
         """Look up the models. With `as_in`, an alias or a branch means what it did when that manifest was written."""
@@ -144,10 +148,13 @@ class Scorer(_SharedOptions):
             "encoding": rows.encoding,
             "candidates_column": rows.candidates_column,
             "marks_unreadable": self.marks_unreadable,
+            "model_rule": self.rule.model_rule,
         }
         effective |= {name: value for name, value in optional.items() if value}
         if not self.raw_text:
             effective["raw_text"] = False
+        if not self.rule.force_label:
+            effective["force_label"] = False
         return ScoringRecipe(
             model=self.model.record,
             shortlist_model=self.picker.record if self.picker else None,

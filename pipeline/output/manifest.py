@@ -22,12 +22,14 @@ from tars_model.errors import InputError, first_line, listing
 from tars_model.fingerprints import fingerprint_json
 from tars_model.tables.text_files import suffix_of
 
-# Version 2 has the status `unreadable` and the setting `raw_text`, which a reader of version 1 would misread.
+# Version 2 has the status `unreadable` and the settings `raw_text` and `model_rule`, which version 1 would misread.
 FORMAT_VERSION = 2
 MODELS_FOLDER = "_models"
 START_AGAIN = "Use another --output, or --overwrite to score everything again."
-# What a manifest means by leaving a setting out. Format version 1 read every text as it was stored.
-_UNSTATED_SETTINGS: dict[str, Any] = {"raw_text": True}
+# What a manifest means by leaving a setting out. Format version 1 read every text as it was stored, and labelled each.
+UNSTATED_SETTINGS: dict[str, Any] = {"raw_text": True, "force_label": True}
+# These settings are no flags. They follow from the model, the catalog and the other settings.
+_DERIVED_SETTINGS = ("marks_unreadable", "model_rule")
 
 
 class ModelRecord(BaseModel):
@@ -119,12 +121,12 @@ class ScoringRecipe(BaseModel):
     def changes(self, new: ScoringRecipe) -> list[str]:
         """Describe each change that would make the new run's rows differ from these."""
         found = _model_change("model", self.model, new.model)
-        # This setting is no flag. It says that the model is a default one, so it changes with the model.
-        names = [name for name in new.settings | self.settings if name != "marks_unreadable" or not found]
         found += _model_change("shortlist model", self.shortlist_model, new.shortlist_model)
         if self.catalog_fingerprint != new.catalog_fingerprint:
             found.append(f"the label catalog changed ({_catalog_changes(self.catalog, new.catalog)})")
-        return found + self._setting_changes(new, *names)
+        flags = [name for name in new.settings | self.settings if name not in _DERIVED_SETTINGS]
+        found += self._setting_changes(new, *flags)
+        return found or self._setting_changes(new, *_DERIVED_SETTINGS)
 
     def obstacles_to_reuse(self, new: ScoringRecipe) -> list[str]:
         """Describe each change that would give the same wording another score on the same document."""
@@ -132,8 +134,8 @@ class ScoringRecipe(BaseModel):
         return _model_change("model", self.model, new.model) + settings
 
     def _setting_changes(self, new: ScoringRecipe, *names: str) -> list[str]:
-        before = _UNSTATED_SETTINGS | self.settings
-        now = _UNSTATED_SETTINGS | new.settings
+        before = UNSTATED_SETTINGS | self.settings
+        now = UNSTATED_SETTINGS | new.settings
         return [
             f"{flag(name)} was {before.get(name)!r} and is now {now.get(name)!r}"
             for name in names

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -17,7 +17,7 @@ from pipeline.output.units import Unit, overlapping
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog, DecisionRule, InputError
 from tars_model.decisions.decider import Cells, Decider
-from tars_model.decisions.reuse import LabelMapping, ReusableScores, StoredScores
+from tars_model.decisions.reuse import LabelMapping, ReusableScores, StoredScores, label_keys
 from tars_model.tokens.sequences import spans
 
 log = logging.getLogger("tars")
@@ -107,15 +107,11 @@ class StoredScoreReader:
             old = self.recipes[fingerprint]
             new = self.new
             catalog = Catalog.from_records(old.catalog)
-            rule = DecisionRule(
-                multi_label=old.settings["multi_label"],
-                threshold=old.settings["threshold"] or 0,
-                top_k=old.settings["top_k"] or len(catalog),
-            )
+            rule = replace(DecisionRule.from_settings(old.settings), top_k=old.settings["top_k"] or len(catalog))
             self.mappings[fingerprint] = LabelMapping.between(
                 Decider(catalog, rule),
-                catalog.wordings(old.settings["template"]),
-                self.decider.catalog.wordings(new.settings["template"]),
+                label_keys(catalog, old.settings["template"]),
+                label_keys(self.decider.catalog, new.settings["template"]),
                 is_complete=_scored_all_that_is_asked(old, new),
             )
         return self.mappings[fingerprint]

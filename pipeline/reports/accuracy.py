@@ -74,7 +74,7 @@ class AccuracyCounts:
                 self.cells[cell] += 1
                 if self.cells[cell] <= EXAMPLES_EACH:
                     self.examples[cell].append(texts[row].as_py().strip()[:KEPT_CHARACTERS])
-        candidates = Candidates.of(tags.as_rivals(self.decider).scored, true, catalog, self.decider.rule.multi_label)
+        candidates = Candidates.of(tags.as_rivals(self.decider).scored, true, catalog, self.decider.multi_label)
         bins = ((LARGEST_LOGIT - candidates.logits.clip(-LARGEST_LOGIT)) * BINS_PER_LOGIT).astype(int)
         np.add.at(self.passed, bins, 1)
         np.add.at(self.right, bins[candidates.right], 1)

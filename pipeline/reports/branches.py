@@ -29,8 +29,8 @@ def count_branches(decider: Decider, counts: np.ndarray) -> list[Branch]:
     if not tree:
         return []
     # With several labels a document, the ancestors are among the chosen ones already.
-    totals = counts if decider.rule.multi_label else tree.descendants.astype(np.int64) @ counts
-    stopped = np.zeros_like(counts) if decider.rule.multi_label else counts
+    totals = counts if decider.multi_label else tree.descendants.astype(np.int64) @ counts
+    stopped = np.zeros_like(counts) if decider.multi_label else counts
     roots: list[Branch] = []
     branches: dict[int, Branch] = {}
     for node in np.lexsort((tree.depths, -totals))[: min(MOST_BRANCHES, np.count_nonzero(totals))].tolist():

@@ -22,7 +22,7 @@ def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[DocumentK
     chosen = dict(zip(keys_of(by_label), by_label, strict=True))
     decider = output.decider
     ids = output.decider.catalog.ids
-    has_lists = decider.rule.multi_label or len(decider.catalog.tasks) > 1
+    has_lists = decider.multi_label or len(decider.catalog.tasks) > 1
     captions = [label.caption for label in decider.catalog]
     stored = dict(_stored(output, sorted(chosen)))
     header = ["id", "text", "labels" if has_lists else "label", REVIEW_MARK, "score", "runner_up"]
@@ -32,7 +32,7 @@ def encode_review(output: StoredOutput, picks: np.ndarray, texts: dict[DocumentK
     for key, pick in chosen.items():
         carried, labels = stored[key]
         label = int(pick["label"])
-        if not decider.rule.multi_label and label not in labels:
+        if not decider.multi_label and label not in labels:
             labels = [*labels, label]  # it missed its threshold, and is still the best guess
         filled = join_ids([ids[position] for position in labels]) if has_lists else ids[label]
         rival = captions[pick["rival"]] if pick["rival"] >= 0 else ""

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csr_matrix, triu
 
 from pipeline.reports.picks import PICK, ExamplePicker, RandomPicker
-from tars_model.decisions.decider import MULTI_LABEL_THRESHOLD, Decider
+from tars_model.decisions.decider import Decider
+from tars_model.decisions.rule import MULTI_LABEL_THRESHOLD
 from tars_model.decisions.scores import Status
 from tars_model.decisions.tags import Tags
 
@@ -93,11 +94,11 @@ class ScoreStatistics:
         groups = rows * len(decider.catalog.tasks) + decider.task_numbers[labels]
         order = np.argsort(groups, kind="stable")
         goes_on = np.diff(groups[order], append=-1) == 0
-        indices = np.arange(len(order)) if decider.rule.multi_label else np.flatnonzero(~np.roll(goes_on, 1))
+        indices = np.arange(len(order)) if decider.multi_label else np.flatnonzero(~np.roll(goes_on, 1))
         cells = order[indices]
         following = order[np.minimum(indices + 1, len(order) - 1)]
         picks = np.zeros(len(cells), PICK)
-        has_rival = goes_on[indices] & (not decider.rule.multi_label)
+        has_rival = goes_on[indices] & (not decider.multi_label)
         picks["label"] = labels[cells]
         picks["score"] = scores[cells]
         picks["file"] = file
@@ -105,7 +106,7 @@ class ScoreStatistics:
         picks["rival"] = np.where(has_rival, labels[following], -1)
         picks["rival_score"] = has_rival * scores[following]
         picks["key"] = np.abs(
-            picks["score"] - (decider.thresholds[labels[cells]] if decider.rule.multi_label else picks["rival_score"])
+            picks["score"] - (decider.thresholds[labels[cells]] if decider.multi_label else picks["rival_score"])
         )
         if self.for_review:
             self.for_review.add(picks)

@@ -47,7 +47,7 @@ class StoredOutput:
         is_tree = any("parent" in label for label in manifest.catalog)
         cleared = {"parent": None, "task": manifest.catalog[0].get("task")} if is_tree else {"parent": None}
         labels |= {label["id"]: label | cleared for label in lost}
-        rule = DecisionRule(multi_label=manifest.settings["multi_label"], threshold=manifest.settings["threshold"] or 0)
+        rule = DecisionRule.from_settings(manifest.settings)
         self.decider = Decider(Catalog.from_records(labels.values()), rule)
 
     def __iter__(self) -> Iterator[tuple[Unit, Tags]]:

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.reports.page import EvaluationPage, describe_scoring
-from tars_model.decisions.decider import Decider, DecisionRule
+from tars_model.decisions.decider import Decider
+from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.tags import Tags
 from tars_model.training.examples import LabelSpace
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -34,7 +35,7 @@ class CatalogSettings(Settings):
     template: str | None = setting("T", default=None)
     """Wraps each label's name, which takes the place of {}. By default the model's own."""
     multi_label: bool = False
-    """Choose every label that reaches its threshold, not only the best."""
+    """Choose every label that reaches its threshold, not only the best, in each task that has no task_type."""
     tree: bool = False
     """Read the catalog as a tree: from its column parent or path, or from its nesting."""
     device: Device = "auto"
@@ -65,7 +66,9 @@ class DecisionSettings(CatalogSettings):
     """The settings for which labels are scored and chosen."""
 
     threshold: float | None = setting("P", default=None, ge=0, le=1)
-    """For labels without their own. By default none, or 0.5 with --multi-label."""
+    """For labels without their own. By default the model's own rule, or 0.5 with --multi-label."""
+    force_label: bool = False
+    """Give every text its best label, even where none fits."""
     shortlist: int | None = setting("K", default=None, ge=1)
     """Have a pair model score only the K labels that a dual model picks for each text. In a tree, 40."""
     shortlist_model: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
@@ -80,6 +83,18 @@ class DecisionSettings(CatalogSettings):
         if not (self.shortlist or self.tree or has_teacher):
             self.refuse_ignored("shortlist_model", because="the run has no shortlist. Add --shortlist")
         return self
+
+    @model_validator(mode="after")
+    def _can_force_a_label(self) -> Self:
+        if self.force_label and (self.multi_label or self.threshold):
+            other = "--multi-label" if self.multi_label else "--threshold"
+            raise ValueError(f"--force-label and {other} contradict each other. Give one.")
+        return self
+
+    @property
+    def rule(self) -> DecisionRule:
+        """What these settings say about choosing labels."""
+        return DecisionRule(multi_label=self.multi_label, threshold=self.threshold, force_label=self.force_label)
 
     @property
     def marks_unreadable(self) -> bool:
@@ -111,7 +126,7 @@ class DecisionSettings(CatalogSettings):
             shortlist=self.shortlist,
             shortlist_model=self.shortlist_model,
             template=self.template,
-            rule=DecisionRule(multi_label=self.multi_label, threshold=self.threshold, top_k=top_k),
+            rule=replace(self.rule, top_k=top_k),
             device=self.device,
             dtype=self.dtype,
             long_text=self.long_text,

@@ -173,6 +173,7 @@ class _StudentSettings(TrainingSettings, DecisionSettings, CorpusSettings):
         if self.names_encoder_as_student:
             because = "--student names the encoder of a dual student. Give --student static"
             self.refuse_ignored("encoder", "static_sample", because=because)
+        self.refuse_ignored("force_label", because="it decides how a model scores. Give it to `tars score`")
         if self.teacher.startswith("openai:"):
             self.refuse_ignored("template", because="a language model reads the labels as they are. Change --teacher")
         return self
@@ -225,7 +226,8 @@ class AdaptSettings(ExampleSettings, _StudentSettings, VectorSettings):
         """Return these settings with those that another command was given too, and with its `own`."""
         shared = {}
         for name, field in cls.model_fields.items():
-            if name in other.model_fields_set and name != "config":
+            # A student always learns where no label fits. Forcing one is a matter for scoring.
+            if name in other.model_fields_set and name not in ("config", "force_label"):
                 value = getattr(other, name)
                 # A list of one table would be read as a list of rows.
                 is_one_table = name in ("inputs", "examples") and len(value) == 1

@@ -225,6 +225,7 @@ def _signature(is_tree: bool) -> Any:
         ParamSpec("template", DataType.string, ""),
         ParamSpec("multi_label", DataType.boolean, False),
         ParamSpec("raw_text", DataType.boolean, False),
+        ParamSpec("force_label", DataType.boolean, False),
     ]
     # With a named input, MLflow would drop a lone column of another name; with an unnamed one, all but the first.
     return ModelSignature(inputs=None, outputs=Schema(columns), params=ParamSchema(params))

@@ -12,7 +12,7 @@ from tars_model.errors import InputError
 from tars_model.tables.base import column_key
 from tars_model.tables.frames import is_missing
 
-FIELDS = ("id", "name", "threshold", "task", "calibrated_for")
+FIELDS = ("id", "name", "threshold", "task", "calibrated_for", "task_type", "catch_all")
 # Only adapting reads these, so they are no part of a catalog's records or its fingerprint.
 HINT_FIELDS = ("description", "examples")
 # Only labelled rows are read through it, so it too is no part of the records or the fingerprint.

@@ -24,6 +24,7 @@ from tars_model.catalog.fields import (
 from tars_model.catalog.files import keyed_entries, numbered_entries, read_entries
 from tars_model.catalog.nesting import unnest
 from tars_model.catalog.parents import check_distinct_paths, trace_paths, with_parents
+from tars_model.catalog.task_types import TaskType, parse_catch_all, parse_task_type, shared_type, sounds_like_catch_all
 from tars_model.catalog.tree import Tree
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
@@ -52,8 +53,13 @@ class Label:
     parent: str | None = None
     # Ids under which labelled rows may still name it.
     former_ids: tuple[str, ...] = field(default=(), compare=False)
+    # How its task chooses. One label of a task can say it for all.
+    task_type: TaskType | None = None
+    # Whether it takes the texts that no other label of its task fits. None leaves that to its name.
+    catch_all: bool | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "task_type", parse_task_type(self.task_type or ""))
         if not self.id.strip():
             raise InputError("a label has no id. Give it one, or remove it.")
         if max(len(self.id), len(self.name)) > MOST_LABEL_CHARACTERS:
@@ -81,6 +87,39 @@ class Catalog:
         self.labels = _checked(entries, source)
         # None unless some label has a parent.
         self.tree = _tree_of(self.labels, [where for where, _ in entries], source)
+        self._stated_types = {task: self._stated_type(task, source) for task in self.tasks}
+        # The position of each task's catch-all label, for the tasks that have one.
+        self.catch_alls = {task: at for task in self.tasks if (at := self._catch_all(task, source)) is not None}
+
+    def _stated_type(self, task: str | None, source: str) -> TaskType | None:
+        owner = f"{source}'s task {task!r}" if task else source
+        stated = shared_type((self.labels[position].task_type for position in self.tasks[task]), owner)
+        if stated == "scale" and self.tree:
+            raise InputError(f"{owner} is both a scale and a tree. Remove its task_type, or leave out --tree.")
+        return stated
+
+    def _catch_all(self, task: str | None, source: str) -> int | None:
+        members = self.tasks[task]
+        marked = [position for position in members if self.labels[position].catch_all]
+        can_have_one = len(members) > 1 and not self.tree and self._stated_types[task] != "scale"
+        if len(marked) > 1 or (marked and not can_have_one):
+            raise InputError(
+                f"{source} marks {listing(self.ids[at] for at in marked)} as catch_all. A task can have one, beside "
+                "other labels, and a scale or a tree has none. Clear the others' catch_all."
+            )
+        unstated = (position for position in members if self.labels[position].catch_all is None)
+        named = (position for position in unstated if sounds_like_catch_all(self.labels[position].name))
+        found = marked or sorted(named, key=self.ids.__getitem__)
+        return found[0] if found and can_have_one else None
+
+    def task_types(self, multi_label: bool = False) -> dict[str | None, TaskType]:
+        """Map each task to its type. `multi_label` decides for the tasks that state none."""
+        return {task: stated or ("multi" if multi_label else "single") for task, stated in self._stated_types.items()}
+
+    @cached_property
+    def scales(self) -> dict[str | None, list[int]]:
+        """Map each task that is a scale to the positions of its grades, from the lowest up."""
+        return {task: members for task, members in self.tasks.items() if self._stated_types[task] == "scale"}
 
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, Any]]) -> Catalog:
@@ -106,7 +145,7 @@ class Catalog:
             written = entries = unnest(items, name)
         else:
             written = entries = numbered_entries(keyed_entries(given, name) if isinstance(given, Mapping) else given)
-        catalog = cls(_tree_labels(written, name) if tree else _checked(entries, name))
+        catalog = cls(_tree_labels(written, name) if tree else _checked(entries, name), name)
         warn_of_unused_fields([entry for _, entry in written], name, tree)
         return catalog
 
@@ -205,7 +244,9 @@ class Catalog:
         if not unwanted:
             return self
         dropped = set(self.tree.descendants[unwanted].indices.tolist() if self.tree else unwanted)
-        return Catalog(label for position, label in enumerate(self.labels) if position not in dropped)
+        kept = (label for position, label in enumerate(self.labels) if position not in dropped)
+        # A label that goes may be the one that stated its task's type.
+        return Catalog(replace(label, task_type=self._stated_types[label.task]) for label in kept)
 
     def uncalibrated(self) -> Catalog:
         """Return the catalog without the thresholds that were fitted to some model's scores."""
@@ -227,8 +268,9 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Return a hash of the records. It ignores the labels' order, which changes no result."""
-        return fingerprint_json(sorted(self.records(), key=lambda record: record["id"]))
+        """Return a hash of the records. It ignores the labels' order, which matters only among a scale's grades."""
+        grades = [[self.ids[position] for position in members] for members in self.scales.values()]
+        return fingerprint_json([*sorted(self.records(), key=lambda record: record["id"]), *grades])
 
 
 CatalogSource: TypeAlias = (
@@ -291,7 +333,8 @@ def _label(entry: Any, parent: str | None = None) -> Label:
     for key in FIELDS:
         if isinstance(fields.get(key), list | tuple | Mapping):
             raise InputError(f"the {key} is a list or a mapping. Give each label one id, and optionally a name.")
-    id_, name, threshold, task, mark = ("" if is_missing(fields.get(key)) else str(fields[key]) for key in FIELDS)
+    cells = ("" if is_missing(fields.get(key)) else str(fields[key]) for key in FIELDS)
+    id_, name, threshold, task, mark, task_type, catch_all = cells
     id_ = id_ if "id" in fields else name
     return Label(
         id=id_,
@@ -303,6 +346,8 @@ def _label(entry: Any, parent: str | None = None) -> Label:
         examples=_texts(fields.get("examples")),
         parent=parent,
         former_ids=_former_ids(fields.get(FORMER_IDS)),
+        task_type=parse_task_type(task_type),
+        catch_all=parse_catch_all(catch_all),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ LABEL_VECTORS_FILE = "labels.safetensors"
 WEIGHTS_FILE = "model.safetensors"
 # A static model's token vectors, in WEIGHTS_FILE.
 TABLE_NAME = "embedding.weight"
-FORMAT_VERSION = 1
+# Version 2 has `head`, which a reader of version 1 would ignore. A card without one is still written as version 1.
+FORMAT_VERSION = 2
 
 POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
@@ -69,10 +71,43 @@ class DualHead:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TaughtLabel:
+    """A label that a student's head gives a probability for, with the one at which the student chooses it."""
+
+    wording: str
+    task: str | None
+    task_type: str
+    threshold: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudentHead:
+    """What a card says of the head that adapting fits. Its weights are in LABEL_VECTORS_FILE, a column a label."""
+
+    labels: tuple[TaughtLabel, ...]
+    # In a cascade, a text goes on to the encoder if the static stage's doubt is above this.
+    most_doubt: float = 0
+    # The coarse types of arithmetic in which the student kept its decisions, the fastest first.
+    dtypes: tuple[str, ...] = ()
+
+    @cached_property
+    def columns(self) -> dict[str | tuple[str, str | None], int]:
+        """Map each label's wording to its column, and also its wording and task, since tasks may share a wording."""
+        columns: dict[str | tuple[str, str | None], int] = {}
+        for column, label in enumerate(self.labels):
+            columns.setdefault(label.wording, column)
+            columns.setdefault((label.wording, label.task), column)
+        return columns
+
+    def column_of(self, wording: str, task: str | None) -> int | None:
+        """Return a label's column, or None if the head was not taught it."""
+        return self.columns.get((wording, task), self.columns.get(wording))
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelCard:
     """A model's kind and settings. A checkpoint that tars did not write gets a card from `foreign.infer_card`."""
 
-    format_version: int = FORMAT_VERSION
     # One of `classifiers.kinds.KINDS`.
     kind: str
     template: str = "{}"
@@ -83,6 +118,7 @@ class ModelCard:
     student: bool = False
     # The wordings that it was trained on, in the order of the rows of LABEL_VECTORS_FILE where there is one.
     taught: tuple[str, ...] = ()
+    head: StudentHead | None = None
 
     def __post_init__(self) -> None:
         if (self.kind == "pair") != (self.pair is not None):
@@ -100,9 +136,19 @@ class ModelCard:
             "dual": DualHead(**dual | {"pooling": tuple(dual.get("pooling", ["mean"])), "projections": steps}),
             "taught": tuple(stored.get("taught", ())),
         }
-        return cls(**stored | nested)
+        if head := stored.get("head"):
+            labels = tuple(TaughtLabel(**label) for label in head["labels"])
+            nested["head"] = StudentHead(**head | {"labels": labels, "dtypes": tuple(head["dtypes"])})
+        return cls(**{key: value for key, value in stored.items() if key != "format_version"} | nested)
+
+    def taught_label(self, wording: str, task: str | None) -> TaughtLabel | None:
+        """Return what a student's head knows of a label, if it was taught it."""
+        column = self.head.column_of(wording, task) if self.head else None
+        return self.head.labels[column] if self.head and column is not None else None
 
     def save(self, folder: Path) -> None:
         """Write the card to a model's folder, without the head that its kind does not use."""
-        stored = {key: value for key, value in asdict(self).items() if key != ("dual" if self.pair else "pair")}
+        unused = ["dual" if self.pair else "pair"] + ([] if self.head else ["head"])
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION if self.head else 1}
+        stored |= {key: value for key, value in asdict(self).items() if key not in unused}
         (folder / CARD_FILE).write_text(json.dumps(stored, indent=1), encoding="utf-8")

@@ -23,8 +23,9 @@ from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, DEFAULT_PAIR_M
 from tars_model.classifiers.kinds import SHORTLIST, kind_of
 from tars_model.classifiers.overrides import ModelOverrides
 from tars_model.decisions.calibration_context import CalibrationContext
-from tars_model.decisions.decider import Decider, DecisionRule
+from tars_model.decisions.decider import Decider
 from tars_model.decisions.reuse import ReusableScores
+from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.scores import Scores, Status
 from tars_model.engines.runtime import Device, Dtype, Engine, EngineName, Runtime
 from tars_model.engines.start import start_engine
@@ -172,12 +173,14 @@ class Classifier(ABC):
         threshold: float | None = None,
         top_k: int | None = None,
         candidates: IdLists | None = None,
+        force_label: bool = False,
     ) -> list[dict[str, Any]]:
         """Return each text's `label`, `score`, `labels`, `scores` and `status`, as a scoring run writes them."""
         encoded = self.encode_catalog(labels, template)
         context = CalibrationContext(self.checkpoint, encoded.template, multi_label, self.windows > 1)
         context.check(encoded.catalog, labels)
-        decider = Decider(encoded.catalog, DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k))
+        rule = DecisionRule(multi_label=multi_label, threshold=threshold, top_k=top_k, force_label=force_label)
+        decider = Decider(encoded.catalog, rule.for_model(self.checkpoint.card, encoded.catalog, encoded.template))
         chunks = self.stream(texts, encoded, candidates=candidates)
         return [row for scores in chunks for row in decider.decide(scores).to_pylist()]
 

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from tars_model.catalog.row_labels import IdLists
 from tars_model.classifiers.base import Classifier, EncodedCatalog
-from tars_model.decisions.decider import Decider, DecisionRule
+from tars_model.decisions.decider import Decider
 from tars_model.decisions.layouts import widen
 from tars_model.decisions.reuse import ReusableScores
+from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.scores import Scores
 from tars_model.texts import Texts
 from tars_model.vectors import TextVectors

@@ -29,7 +29,7 @@ def scores_needed(catalog: Catalog, multi_label: bool) -> int:
 
 def best_per_task(results: pa.Table, decider: Decider) -> pa.Table:
     """Keep only the best few scores of each task. With several tasks, all scores were needed to find those."""
-    if decider.rule.multi_label or len(decider.catalog.tasks) == 1:
+    if decider.multi_label or len(decider.catalog.tasks) == 1:
         return results
     rows, positions, _ = Tags.of_documents(results, decider).scored
     groups = rows * len(decider.catalog.tasks) + decider.task_numbers[positions]

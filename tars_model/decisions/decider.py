@@ -1,6 +1,6 @@
 """Decide each text's labels from its scores."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from tars_model.catalog import Catalog
 from tars_model.catalog.tree import Tree
 from tars_model.decisions.branches import choose_every_path, choose_one_path
+from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.scores import STATUS_NAMES, Scores
-from tars_model.errors import InputError
 
-MULTI_LABEL_THRESHOLD = 0.5
-LARGE_CATALOG = 200
-LARGE_CATALOG_TOP_K = 20
+# What stands for a score that a text lacks. It is below every score and every threshold.
+MISSING = -1
+# This is added to a scale's scores, so that grades which all score 0 count alike.
+TINY_SCORE = 1e-30
 
 SCORE_TYPE = pa.struct([("label", pa.string()), ("score", pa.float32())])
 RESULT_SCHEMA = pa.schema(
@@ -35,7 +36,13 @@ def result_schema(catalog: Catalog) -> pa.Schema:
     """Return the columns of the layout `documents`, with those that the catalog's tasks or tree add."""
     tasks = [(f"label_{task}", pa.string()) for task in catalog.tasks if task is not None]
     path = [("path", pa.list_(pa.string()))] if catalog.tree else []
-    return pa.schema([*RESULT_SCHEMA, *tasks, *path])
+    values = [(value_column(task), pa.float32()) for task in catalog.scales]
+    return pa.schema([*RESULT_SCHEMA, *tasks, *values, *path])
+
+
+def value_column(task: str | None) -> str:
+    """Return the name of the column with a scale's expected grade."""
+    return "value" if task is None else f"value_{task}"
 
 
 class Cells(NamedTuple):
@@ -44,36 +51,6 @@ class Cells(NamedTuple):
     rows: np.ndarray
     positions: np.ndarray
     values: np.ndarray
-
-
-@dataclass(frozen=True, kw_only=True)
-class DecisionRule:
-    """The rule that turns scores into labels.
-
-    `threshold` applies to labels that have none of their own. `top_k` limits the scores that are kept beside those of
-    the chosen labels.
-    """
-
-    multi_label: bool = False
-    threshold: float | None = None
-    top_k: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.threshold is not None and not 0 <= self.threshold <= 1:
-            raise InputError(f"The threshold is {self.threshold}. Give a number from 0 to 1.")
-        if self.top_k is not None and self.top_k < 1:
-            raise InputError(f"top_k is {self.top_k}. Keep at least one score.")
-
-    @property
-    def default_threshold(self) -> float:
-        """Return the threshold of a label that has none of its own."""
-        if self.threshold is None:
-            return MULTI_LABEL_THRESHOLD if self.multi_label else 0.0
-        return self.threshold
-
-    def scores_kept(self, labels: int) -> int:
-        """Return how many of a text's best scores the output has, for a catalog of that size."""
-        return min(labels, self.top_k or (LARGE_CATALOG_TOP_K if labels > LARGE_CATALOG else labels))
 
 
 class Decider:
@@ -88,17 +65,22 @@ class Decider:
         self.id_order = pc.sort_indices(self.ids).to_numpy().astype(np.int64)
         self.id_ranks = np.argsort(self.id_order)
         self.task_numbers = catalog.task_numbers
+        self.task_types = catalog.task_types(rule.multi_label)
+        # Whether each label is chosen by its threshold alone, and whether all are.
+        self.is_multi = np.array([self.task_types[label.task] == "multi" for label in catalog])
+        self.multi_label = bool(self.is_multi.all())
+        self.catch_alls = [catalog.positions[id_] for id_ in rule.catch_alls if id_ in catalog.positions]
         # In float32 like the scores, so that a score shown as 0.7 passes a threshold of 0.7.
-        self.thresholds = np.array(
-            [rule.default_threshold if label.threshold is None else label.threshold for label in catalog], np.float32
-        )
+        thresholds = [rule.threshold_of(label, self.task_types[label.task]) for label in catalog]
+        self.thresholds = np.array(thresholds, np.float32)
 
     def decide(self, scores: Scores) -> pa.Table:
         """Return a row of `schema` for each text."""
-        return self.results(scores.status, *self._kept_and_chosen(scores))
+        values = [expected_grades(np.asarray(scores)[:, grades]) for grades in self.catalog.scales.values()]
+        return self.results(scores.status, *self._kept_and_chosen(scores), values)
 
-    def results(self, status: np.ndarray, best: Cells, chosen: Cells) -> pa.Table:
-        """Build the table of results from the scores to keep and the chosen labels."""
+    def results(self, status: np.ndarray, best: Cells, chosen: Cells, values: Sequence[np.ndarray] = ()) -> pa.Table:
+        """Build the table of results from the scores to keep, the chosen labels, and each scale's expected grades."""
         starts = _offsets(chosen.rows, len(status))
         first = _firsts(starts)
         labels = self.ids.take(chosen.positions)
@@ -114,6 +96,7 @@ class Decider:
             if task is not None:
                 own = self.task_numbers[chosen.positions] == number
                 columns.append(labels.filter(own).take(_firsts(_offsets(chosen.rows[own], len(status)))))
+        columns += [pa.array(grades, pa.float32(), from_pandas=True) for grades in values]
         if self.catalog.tree:
             columns.append(self._paths.take(pa.array(chosen.positions).take(first).fill_null(len(self.ids))))
         return pa.Table.from_arrays(columns, schema=self.schema)
@@ -149,18 +132,56 @@ class Decider:
         order = np.argsort(rows, kind="stable")
         return rows[order], pa.Table.from_arrays(columns, schema=PAIR_SCHEMA).take(order)
 
+    def choose(self, scores: Scores) -> Cells:
+        """Return the chosen labels alone."""
+        return self._kept_and_chosen(scores)[1]
+
     def _kept_and_chosen(self, scores: Scores) -> tuple[Cells, Cells]:
-        best, chosen = self._rank(scores)
+        scored = np.flatnonzero(scores.scored)
+        values = scores.values if len(scored) == len(scores) else scores.values[scored]
+        if scores.has_gaps:
+            values = np.nan_to_num(values, nan=MISSING)
+        positions = np.arange(len(self.ids))[None] if scores.positions is None else scores.positions[scored]
+        top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
+        top = self.id_order[ranks]
+        best = Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
+        if scores.has_gaps:
+            best = Cells(*(column[best.values != MISSING] for column in best))
         if self.catalog.tree:
             chosen, shown = self._choose_in_tree(self.catalog.tree, np.asarray(scores))
             return self._also_keeping(best, shown), chosen
-        if not self.rule.multi_label and len(self.catalog.tasks) == 1:  # the one winner is among the best already
-            return best, chosen
+        has_one_winner = list(self.task_types.values()) == ["single"] and not self.catch_alls
+        if has_one_winner or not len(scored):  # the winner is among the best already
+            rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
+            return best, Cells(scored[rows], top[rows, 0], top_values[rows, 0])
+        positions = np.broadcast_to(positions, values.shape)
+        rows, columns = np.nonzero(self._is_chosen(values, positions))
+        order = np.lexsort((self.id_ranks[positions[rows, columns]], -values[rows, columns], rows))
+        rows, columns = rows[order], columns[order]
+        chosen = Cells(scored[rows], positions[rows, columns], values[rows, columns])
         return self._also_keeping(best, chosen), chosen
+
+    def _is_chosen(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Mark the cells that each task chooses by its type, and its catch-all where it chooses no other."""
+        is_chosen = values >= self.thresholds[positions]
+        for columns in self.task_columns(positions):
+            own_values = values[:, columns]
+            own_positions = positions[:, columns]
+            task_type = self.task_types[self.catalog.labels[own_positions[0, 0]].task]
+            if task_type == "single":
+                _, ranks = best_first(own_values, self.id_ranks[own_positions], 1)
+                is_chosen[:, columns] &= own_positions == self.id_order[ranks]
+            elif task_type == "scale":
+                is_chosen[:, columns] &= own_positions == _median_grades(own_values, own_positions)
+            if self.catch_alls:
+                is_catch_all = np.isin(own_positions, self.catch_alls) & (own_values != MISSING)
+                has_other = (is_chosen[:, columns] & ~is_catch_all).any(1, keepdims=True)
+                is_chosen[:, columns] = np.where(is_catch_all, ~has_other, is_chosen[:, columns])
+        return is_chosen
 
     def _choose_in_tree(self, tree: Tree, values: np.ndarray) -> tuple[Cells, Cells]:
         """Return the chosen labels, with those that others imply last, and the labels whose scores explain them."""
-        if self.rule.multi_label:
+        if self.multi_label:
             choice = choose_every_path(tree, values, self.thresholds)
         else:
             choice = choose_one_path(tree, values, self.thresholds, self.id_ranks)
@@ -183,33 +204,21 @@ class Decider:
     def _keys(self, cells: Cells) -> np.ndarray:
         return cells.rows * len(self.ids) + cells.positions
 
-    def _rank(self, scores: Scores) -> tuple[Cells, Cells]:
-        """Return the scores to keep, and the labels that pass their thresholds."""
-        scored = np.flatnonzero(scores.scored)
-        values = scores.values if len(scored) == len(scores) else scores.values[scored]
-        if scores.has_gaps:
-            values = np.nan_to_num(values, nan=-1)  # below every score and every threshold
-        positions = np.arange(len(self.ids))[None] if scores.positions is None else scores.positions[scored]
-        top_values, ranks = best_first(values, self.id_ranks[positions], min(self.kept, values.shape[1]))
-        top = self.id_order[ranks]
-        best = Cells(np.repeat(scored, top.shape[1]), top.ravel(), top_values.ravel())
-        if scores.has_gaps:
-            best = Cells(*(column[best.values >= 0] for column in best))
-        if not self.rule.multi_label and (len(self.catalog.tasks) == 1 or not len(scored)):
-            rows = np.flatnonzero(top_values[:, 0] >= self.thresholds[top[:, 0]])
-            return best, Cells(scored[rows], top[rows, 0], top_values[rows, 0])
-        if not self.rule.multi_label:
-            winners = [
-                best_first(values[:, columns], self.id_ranks[positions[:, columns]], 1)
-                for columns in self.task_columns(positions)
-            ]
-            values, ranks = (np.hstack(each) for each in zip(*winners, strict=True))
-            positions = self.id_order[ranks]
-        rows, columns = np.nonzero(values >= self.thresholds[positions])
-        chosen = np.broadcast_to(positions, values.shape)[rows, columns]
-        chosen_values = values[rows, columns]
-        order = np.lexsort((self.id_ranks[chosen], -chosen_values, rows))
-        return best, Cells(scored[rows], chosen[order], chosen_values[order])
+
+def expected_grades(scores_NG: np.ndarray) -> np.ndarray:
+    """Return each text's mean grade, counted from 1, with its scores as weights. It is NaN for a text with none."""
+    weights_NG = np.nan_to_num(scores_NG + TINY_SCORE)
+    with np.errstate(invalid="ignore"):
+        return weights_NG @ np.arange(1, 1 + scores_NG.shape[1]) / weights_NG.sum(1)
+
+
+def _median_grades(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return a column with the position of each text's median grade, which has the least expected error."""
+    order = np.argsort(positions, axis=1)
+    weights = np.where(values == MISSING, 0, values.astype(float) + TINY_SCORE)
+    sums = np.take_along_axis(weights, order, 1).cumsum(1)
+    medians = (2 * sums >= sums[:, -1:]).argmax(1)
+    return np.take_along_axis(np.sort(positions, axis=1), medians[:, None], 1)
 
 
 def implied_last(chosen: Cells, tree: Tree | None) -> Cells:

@@ -6,16 +6,28 @@ that ceiling could get it kept or chosen now.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from tars_model.catalog import Catalog
 from tars_model.decisions.decider import Cells, Decider
 
 # A function from rows and catalog positions to their scores.
 Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+# What a score belongs to: the words that the model read, and the task where two tasks share those words.
+Key = str | tuple[str, str | None]
+
+
+def label_keys(catalog: Catalog, template: str) -> list[Key]:
+    """Return what each label's score belongs to. A student may give one wording another score in each task."""
+    wordings = catalog.wordings(template)
+    tasks = Counter(wording for wording, _ in set(zip(wordings, (label.task for label in catalog), strict=True)))
+    return [(words, label.task) if tasks[words] > 1 else words for words, label in zip(wordings, catalog, strict=True)]
 
 
 class LabelMapping(NamedTuple):
@@ -29,8 +41,8 @@ class LabelMapping(NamedTuple):
     indices: np.ndarray
 
     @classmethod
-    def between(cls, decider: Decider, earlier: list[str], now: list[str], is_complete: bool) -> LabelMapping:
-        """Match the wordings of an earlier catalog with the present ones."""
+    def between(cls, decider: Decider, earlier: list[Key], now: list[Key], is_complete: bool) -> LabelMapping:
+        """Match the labels of an earlier catalog with the present ones."""
         positions = {wording: position for position, wording in enumerate(earlier)}
         sources = np.array([positions.get(wording, -1) for wording in now])
         used = np.unique(sources[sources >= 0])
@@ -66,8 +78,10 @@ class StoredScores:
         if is_complete:
             limits = np.full((len(rows), len(used) + 1), np.inf, np.float32)
             limits[:, :-1] = scores.values[starts + np.minimum(counts, decider.kept) - 1, None]
-            if decider.rule.multi_label:
-                below = np.append(np.nextafter(decider.thresholds[used], np.float32(0)), np.inf)
+            if decider.is_multi.any():
+                is_bounded = decider.is_multi[used] & ~np.isin(used, decider.catch_alls)
+                below = np.where(is_bounded, np.nextafter(decider.thresholds[used], np.float32(0)), np.inf)
+                below = np.append(below, np.inf)
                 limits = np.where(np.isnan(spread(chosen, np.nan)), np.minimum(limits, below), limits)
             ceilings[rows - first] = limits[:, indices]
 
@@ -128,8 +142,11 @@ class ReusableScores:
             return np.ones(known.shape, bool)
         kept = min(self.decider.kept, known.shape[1])
         matters = ceilings > np.partition(known, -kept, axis=1)[:, [-kept]]
-        if self.decider.rule.multi_label:
-            return matters | (ceilings >= self.decider.thresholds[positions])
+        is_multi = self.decider.is_multi[positions]
+        matters |= is_multi & (ceilings >= self.decider.thresholds[positions])
         for columns in self.decider.task_columns(positions):
-            matters[:, columns] |= ceilings[:, columns] > known[:, columns].max(axis=1, keepdims=True)
-        return matters
+            could_win = ceilings[:, columns] > known[:, columns].max(axis=1, keepdims=True)
+            matters[:, columns] |= could_win & ~is_multi[:, columns]
+        # A catch-all may be chosen with any score, and every grade moves a scale's value.
+        grades = [position for members in self.decider.catalog.scales.values() for position in members]
+        return matters | np.isin(positions, [*self.decider.catch_alls, *grades])

@@ -54,7 +54,7 @@ class Tags:
     def as_rivals(self, decider: Decider) -> Tags:
         """Put a tree's chosen node first, and drop its ancestors and descendants, which do not compete with it."""
         tree = decider.catalog.tree
-        if not tree or decider.rule.multi_label:
+        if not tree or decider.multi_label:
             return self
         winners = self.best[self.scored.rows].tolist()
         pairs = zip(winners, self.scored.positions.tolist(), strict=True)

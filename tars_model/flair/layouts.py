@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from tars_model.catalog import Catalog, Label
-from tars_model.decisions.decider import MULTI_LABEL_THRESHOLD
+from tars_model.decisions.rule import MULTI_LABEL_THRESHOLD
 from tars_model.errors import InputError
 from tars_model.flair.unpickling import StandIn, damaged, not_tars, read_checkpoint
 

@@ -10,8 +10,9 @@ import torch
 import torch.distributed as dist
 
 from tars_model.decisions.candidates import best_per_task, scores_needed
-from tars_model.decisions.decider import RESULT_SCHEMA, Decider, DecisionRule
+from tars_model.decisions.decider import RESULT_SCHEMA, Decider
 from tars_model.decisions.metrics import measure_in
+from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.scores import Scores, sigmoid
 from tars_model.networks.attention import without_cudnn_attention
 from tars_model.training.examples import Example, LabelSpace

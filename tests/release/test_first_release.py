@@ -72,7 +72,7 @@ def test_a_finished_output_gives_the_same_report_and_review(stored):
 
 
 def test_a_review_file_is_labelled_data(stored):
-    result = tars("evaluate review.csv --labels labels.csv --model pair")
+    result = tars("evaluate review.csv --labels labels.csv --model pair --force-label")
     assert result["documents"] == 12
     assert result["accuracy"] == 1
 
@@ -92,7 +92,7 @@ def test_an_unfinished_output_is_resumed_and_keeps_its_parts(stored):
 def test_stored_scores_are_reused_and_equal_fresh_ones(stored):
     command = commands.FIRST["score"].replace("--output finished", "--output {}")
     assert tars(command.format("reused") + " --reuse finished")["pairs"] == 0
-    assert tars(command.format("fresh"))["pairs"] == 95 * 3
+    assert tars(command.format("fresh") + " --force-label")["pairs"] == 95 * 3
     for folder in ("reused", "fresh"):
         assert_same_rows(pq.read_table(folder), pq.read_table("finished"))
 

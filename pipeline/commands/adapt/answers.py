@@ -26,7 +26,7 @@ def keeping_scores(scorer: Scorer) -> Scorer:
     """Return the scorer with a rule that keeps enough scores to learn from."""
     # With several tasks, the best scores could all be of one.
     top_k = KEPT_SCORES if len(scorer.catalog.tasks) == 1 else scorer.scored_per_text
-    return replace(scorer, rule=replace(scorer.rule, top_k=top_k))
+    return replace(scorer, rule=replace(scorer.rule, top_k=top_k, force_label=True))
 
 
 def tag_on_driver(scorer: Scorer, texts: Sequence[str]) -> pa.Table:

@@ -4,14 +4,16 @@ import logging
 
 from pipeline.commands.score.estimate import sample_files
 from pipeline.commands.score.inventory import Inventory
+from pipeline.messages import flag
 from pipeline.models.languages import TEXTS_TO_CHOOSE_MODEL, with_default_model, with_multilingual_model
 from pipeline.models.scorer import ScorerOptions
 from pipeline.output.folder import OutputFolder
-from pipeline.output.manifest import Manifest
+from pipeline.output.manifest import UNSTATED_SETTINGS, Manifest
 from pipeline.settings.scoring import ScoreSettings
 from tars_model import Catalog
 from tars_model.checkpoints.checkpoint import DEFAULT_PAIR_MODEL, MULTILINGUAL_DUAL_MODEL
 
+_EARLIER_RULES = {"raw_text": "markup and quoted mail read as text", "force_label": "a label forced on every text"}
 log = logging.getLogger("tars")
 
 
@@ -28,15 +30,18 @@ def with_output_rules(settings: ScoreSettings) -> ScoreSettings:
         return settings
     if _keeps_default_model(settings, stored):
         settings = settings.following(stored)
-    if "raw_text" in settings.model_fields_set or not stored.settings.get("raw_text", True):
-        return settings
-    if stored.format_version == 1:
+    rules = [name for name in UNSTATED_SETTINGS if name not in stored.settings]
+    kept = {name: True for name in rules if name not in settings.model_fields_set}
+    # Under a threshold, no label was forced.
+    mentioned = [name for name in kept if name != "force_label" or not stored.settings["threshold"]]
+    if mentioned and stored.format_version == 1:
         log.warning(
-            "The stored scores were made with markup and quoted mail read as text, and later runs keep to that. "
-            "To leave those out, run once with --no-raw-text --on-change rescore. --overwrite does so too, and "
-            "also suits the default model to the corpus's languages."
+            "The stored scores were made with %s, and later runs keep to that. To change it, run once with %s "
+            "--on-change rescore. --overwrite does so too, and also suits the default model to the corpus's languages.",
+            " and ".join(_EARLIER_RULES[name] for name in mentioned),
+            " ".join(flag(f"no_{name}") for name in mentioned),
         )
-    return settings.model_copy(update={"raw_text": True})
+    return settings.model_copy(update=kept)
 
 
 def _keeps_default_model(settings: ScoreSettings, stored: Manifest) -> bool:
