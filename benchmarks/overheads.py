@@ -44,7 +44,7 @@ def demo(given: Namespace, scratch: Path) -> Iterator[Row]:
     arguments: list[object] = ["examples/tickets.parquet", "--labels", "examples/labels.csv", "--keep", "text"]
     _against_release("to warm the caches", given, arguments, rounds=1)
     yield _against_release("the demo's scoring", given, arguments, rounds=3)
-    yield _against_release("the same with --no-track", given, [*arguments, "--no-track"], rounds=1)
+    yield _against_release("the same with --no-track", given, [*arguments, "--no-track"], rounds=3)
 
 
 def files(given: Namespace, scratch: Path) -> Iterator[Row]:

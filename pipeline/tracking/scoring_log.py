@@ -1,4 +1,7 @@
-"""Log a scoring run from a child process, so that a slow or broken MLflow cannot delay the scoring."""
+"""Log a scoring run, so that a slow or broken MLflow cannot delay the scoring.
+
+A run goes straight into a SQLite database that is ready for it. For any other store, a child process runs MLflow.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pipeline.messages import without_password
-from pipeline.tracking.store import experiment_id, import_mlflow, log_values, mlflow_client, tracking_uri
+from pipeline.tracking.sqlite_runs import LABELS_FILE, add_run, find_experiment
+from pipeline.tracking.store import (
+    experiment_id,
+    experiment_name,
+    import_mlflow,
+    log_values,
+    mlflow_client,
+    tracking_uri,
+)
 from tars_model.errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -38,8 +49,13 @@ class ScoringLog:
         self.record: dict[str, Any] = {}
         self.child: subprocess.Popen[str] | None = None
 
-    def start_importing(self) -> subprocess.Popen[str]:
-        """Start the child early, since MLflow is slow to import. It leaves the store alone until `begin`."""
+    def start_importing(self) -> None:
+        """Start the child early if it will be needed, since MLflow is slow to import."""
+        if not find_experiment(experiment_name(EXPERIMENT)):
+            self._started_child()
+
+    def _started_child(self) -> subprocess.Popen[str]:
+        """Return the child, which leaves the store alone until it is told to connect."""
         # This package comes first, in case the user has another module named `pipeline`.
         search_path = [str(Path(__file__).parents[2]), *sys.path]
         self.child = self.child or subprocess.Popen(
@@ -63,7 +79,8 @@ class ScoringLog:
         }
         params |= {f"model_{key}": value for key, value in model.items()} | manifest.settings
         self.record = {"name": output.name, "began": time.time(), "params": params}
-        if pipe := self.start_importing().stdin:
+        self.start_importing()
+        if self.child and (pipe := self.child.stdin):
             with suppress(OSError):  # a child that has died is reported on exit
                 os.write(pipe.fileno(), b"\n")
 
@@ -80,19 +97,22 @@ class ScoringLog:
         }
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self.child is None:
-            return
         if not self.record:
-            with self.child:
-                return self.child.kill()
-        status = "KILLED" if kind is KeyboardInterrupt else "FAILED"
+            if self.child:
+                with self.child:
+                    self.child.kill()
+            return
+        record = {"status": "KILLED" if kind is KeyboardInterrupt else "FAILED"} | self.record
+        if not self.child and add_run(experiment_name(EXPERIMENT), record):
+            return
         seconds = SQLITE_SECONDS if tracking_uri().startswith("sqlite") else SERVER_SECONDS
-        with self.child:
+        with self._started_child() as child:
             try:
-                errors = self.child.communicate(json.dumps({"status": status} | self.record), seconds)[1]
-                problem = (errors.strip().splitlines() or ["no reason given"])[-1] if self.child.returncode else None
+                # A child that starts only now has not had its first line.
+                errors = child.communicate("\n" + json.dumps(record), seconds)[1]
+                problem = (errors.strip().splitlines() or ["no reason given"])[-1] if child.returncode else None
             except subprocess.TimeoutExpired:
-                self.child.kill()
+                child.kill()
                 problem = f"{tracking_uri()} gave no answer in {seconds} s"
         if problem and kind is None:
             log.warning("The scores are written, but the run was not logged to MLflow: %s", without_password(problem))
@@ -115,7 +135,7 @@ def _serve() -> None:
         log_values(client, run, record["params"], record.get("metrics", {}))
         client.set_terminated(run, record["status"])
         if "labels" in record:
-            client.log_dict(run, record["labels"], "label_counts.json")
+            client.log_dict(run, record["labels"], LABELS_FILE)
 
 
 if __name__ == "__main__":

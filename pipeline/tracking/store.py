@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import shlex
@@ -63,11 +64,17 @@ def _quiet_defaults() -> AbstractContextManager[None]:
 
 def import_mlflow() -> None:
     """Import MLflow ahead of its first use, without connecting to the store."""
-    with _quiet_defaults():
-        import mlflow
+    was_collecting = gc.isenabled()
+    gc.disable()  # the import makes little garbage, and looking for it would double the time
+    try:
+        with _quiet_defaults():
+            import mlflow
 
-        if not tracking_uri().startswith("http"):
-            import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+            if not tracking_uri().startswith("http"):
+                import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 @contextmanager
@@ -76,6 +83,7 @@ def mlflow_client(retry: bool = True) -> Iterator[MlflowClient]:
     uri = tracking_uri()
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     _check_supported(registry)
+    import_mlflow()
     with _quiet_defaults(), environment({} if retry else _WITHOUT_RETRIES):
         from mlflow import MlflowClient
         from mlflow.exceptions import MlflowException
@@ -148,9 +156,14 @@ def _local_artifacts() -> str:
     return (tars_home() / "artifacts").as_uri()
 
 
+def experiment_name(default: str) -> str:
+    """Return the name of the experiment to log to."""
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or default
+
+
 def experiment_id(client: MlflowClient, default_name: str) -> str:
     """Return the id of the experiment to log to, creating or restoring it if necessary."""
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_name
+    name = experiment_name(default_name)
     if client.get_experiment_by_name(name) is None:
         with ignoring("RESOURCE_ALREADY_EXISTS"):  # another run was faster
             return client.create_experiment(name, _artifact_location(name))
