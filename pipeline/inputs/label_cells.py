@@ -109,6 +109,8 @@ class LabelColumn:
         self.option = option
         self.file = file
         self.name = name
+        # The columns that `ids_in` reads.
+        self.names = [name]
         self.spellings = spellings
         self.class_names = class_names(file.table.stored_schema, name)
         kind = require_column(file, name, option)

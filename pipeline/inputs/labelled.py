@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.inputs.audit_cells import AUDIT_KEY, NO_ID, TRUE_LABEL, AuditColumn, is_audit
 from pipeline.inputs.base import DescribedInput, Scope
 from pipeline.inputs.columns import as_valid_utf8, require_text
 from pipeline.inputs.files import FileSource
@@ -66,7 +67,7 @@ class LabelledData:
         self.groups: list[str] = []
         first_text, *other_texts = options.text_columns
         others = (*other_texts, *filter(None, [options.label_column, options.group_column]), "text", "label", "labels")
-        request = TableRequest((first_text, REVIEW_MARK), others, options.encoding)
+        request = TableRequest((first_text, REVIEW_MARK), (*others, TRUE_LABEL, AUDIT_KEY), options.encoding)
         named = [with_hub_prefix(each) if isinstance(source_of(each), FileSource) else each for each in given]
         files = [file for each in named for file in find_inputs([each], request, Scope(split=split))]
         self.label_columns = [self._label_column(file) for file in files if file.table.schema]
@@ -79,6 +80,8 @@ class LabelledData:
         require_text(file, self._text_columns(file))
         if self.options.group_column:
             require_column(file, self.options.group_column, "--by")
+        if is_audit(file):
+            return AuditColumn(file, self.catalog, self.none_labels, bool(self.options.multi_label))
         is_review = REVIEW_MARK in file.schema.names
         usual = ["labels", "label"] if self.options.multi_label else ["label", "labels"]
         exact = [name for name in usual if name in file.table.stored_schema.names]
@@ -119,7 +122,8 @@ class LabelledData:
         # Among two labels, no single row shows that the column holds 0/1 vectors: each seems to have both labels.
         is_all_vectors = rows > 1
         group_column = self.options.group_column
-        for _, table in read_batches(column.file, [*text_columns, column.name, *filter(None, [group_column])], 0, rows):
+        wanted = [*text_columns, *column.names, *filter(None, [group_column])]
+        for _, table in read_batches(column.file, wanted, 0, rows):
             columns = [table[name] for name in text_columns]
             if column.file.table.is_spreadsheet:
                 columns = [pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1") for text in columns]
@@ -154,6 +158,8 @@ class LabelledData:
 
     def _keeps_empty_row(self, column: LabelColumn) -> bool:
         """Tell whether a row with an empty cell belongs to no label, as opposed to not having been labelled yet."""
+        if isinstance(column, AuditColumn):
+            return False
         if not column.has_lists or self.options.multi_label is False:
             self.empty += self.options.empty_is_none
             return self.options.empty_is_none
@@ -167,14 +173,14 @@ class LabelledData:
     def _has_several_anywhere(self) -> bool:
         """Look ahead, at the label columns alone, for a row with several labels."""
         for column, rows in self._rows_to_read():
-            for _, table in read_batches(column.file, [column.name], 0, rows):
+            for _, table in read_batches(column.file, column.names, 0, rows):
                 if any(self._are_several(self._own_labels(given)) for given in column.ids_in(table)):
                     return True
         return False
 
     def _own_labels(self, given: list[str]) -> list[str]:
         """Leave out the ids that mean no label, and in a tree those that a deeper one implies."""
-        ids = [id_ for id_ in given if id_ not in self.none_labels]
+        ids = [id_ for id_ in given if id_ != NO_ID and id_ not in self.none_labels]
         if self.catalog.tree and all(id_ in self.catalog.positions for id_ in ids):
             return [self.catalog.ids[tip] for tip in self.catalog.tips(self.catalog.positions[id_] for id_ in ids)]
         return ids
