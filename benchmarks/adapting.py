@@ -37,11 +37,7 @@ OUT_OF_SCOPE = "oos"
 # Model-written from the names alone: a line for each id, in alphabetical order.
 DESCRIPTIONS = Path(__file__).with_name("banking77_descriptions.txt")
 ABSENT_LABELS = 2
-ABLATIONS = {
-    "untrained": Recipe(trains_encoder="never"),
-    "examples-no-contest": Recipe(contest=False),
-    "examples-no-second-opinion": Recipe(second_opinion_examples=0),
-}
+ABLATIONS = {"untrained": Recipe(trains_encoder="never"), "examples-untrained": Recipe(trains_encoder="never")}
 MODES = ["names", "examples", "teacher", "descriptions", "uneven", "uneven-distill", *ABLATIONS]
 HEADINGS = ["Dataset", "Mode", "Accuracy", "By seed", "Relied on", "Agreement", "Seconds"]
 

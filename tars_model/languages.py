@@ -95,3 +95,8 @@ def other_than_english(counts: Counter[str], least_share: float = REAL_SHARE) ->
     shares = [(name, count / total) for name, count in commonest[:MOST_LANGUAGES_NAMED]]
     named = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.01 or name == shares[0][0])
     return f"about {others.total() / total:.0%} of the texts are in other languages ({named})"
+
+
+def has_foreign_sample(texts: pa.Array) -> bool:
+    """Tell whether any of a few texts is foreign. Checking all would take longer than a static model's scoring."""
+    return bool(is_foreign(evenly_spaced(texts)).any())

@@ -49,6 +49,8 @@ def show_scoring(result: Any) -> None:
         speed = f"{result.documents_per_second:,.1f} a second once started"
         work = f"{counted(result.scored, 'document')} ({counted(result.pairs, 'pair')} computed)"
         say(f"Scored {work} in {duration(result.seconds)}, {speed}.")
+        if result.passed_on is not None:
+            say(f"The static stage passed {result.passed_on / result.scored:.1%} of them on to the encoder.")
     else:
         say("Nothing to score: the output is complete.")
     if result.documents:
@@ -57,7 +59,7 @@ def show_scoring(result: Any) -> None:
         _more(len(result.labels))
         _name_never_chosen(result.never_chosen)
     if result.unlabelled:
-        say(f"No label passed for {counted(result.unlabelled, 'document')}.")
+        say(f"No label: {counted(result.unlabelled, 'document')} ({result.unlabelled / result.documents:.1%}).")
     if result.statuses:
         say("Status: " + ", ".join(f"{count:,} {status}" for status, count in result.statuses.items()))
     say(f"Output: {result.output} ({counted(result.documents, 'document')})")
@@ -74,7 +76,7 @@ def _show_estimate(result: Estimate) -> None:
             + f" documents a second in a sample of {result.sampled:,}."
         )
         if result.learning_seconds:
-            say(f"That includes {duration(result.learning_seconds)} of learning. A static student would score faster.")
+            say(f"That includes {duration(result.learning_seconds)} of learning. A cascade would score faster.")
         say(f"Expected output size: {decimal(result.output_bytes)}.")
     if result.suggestions:
         say("Faster, but approximate:")
@@ -179,20 +181,19 @@ def _show_learning(result: AdaptResult, with_shares: bool) -> None:
         pairs = "; ".join(f"{first!r} and {second!r}" for first, second in result.confused[:MOST_ROWS])
         say(f"Hard to tell apart: {pairs}. Put what differs in their names, add examples, or merge them.")
     if result.static_agreement is not None:
-        say(f"A static student gave the dual one's label on {result.static_agreement:.1%} of held-out texts.")
+        say(f"The static stage alone gave the encoder's labels on {result.static_agreement:.1%} of held-out texts.")
     _show_speed(result)
 
 
 def _show_agreement(result: DistillResult) -> None:
     if result.agreement is not None and result.held_out >= FEWEST_HELD_OUT:
         say(f"Agreement with the teacher on {counted(result.held_out, 'held-out document')}: {result.agreement:.1%}.")
-        if "corpus" in result.relied_on:
-            say("That is not accuracy: a student of the corpus is meant to correct its teacher.")
+        say("That is not accuracy: the teacher makes mistakes too.")
 
 
 def _show_speed(result: DistillResult) -> None:
     rate = f"{result.student_documents_per_second:,.1f} documents a second"
-    where = "on this machine" if result.dtype == "auto" else f"on this machine, with --dtype {result.dtype}"
+    where = "on this machine" if result.dtype in ("auto", "float32") else f"on this machine, in {result.dtype}"
     if result.speedup is None:
         return say(f"The {result.kind} student scores {rate} {where}.")
     say(

@@ -84,7 +84,7 @@ def _adapted_scorer(settings: TagSettings, table: pa.Table) -> Scorer:
     learning = learning.model_copy(update={"output": cache.place(ADAPTED_FOLDER, [corpus.input.fingerprint(), name])})
     if not ModelFolder(learning.output).record():
         if _is_watched(settings.progress):
-            print("Learning from the table, which takes a few minutes.", file=sys.stderr)
+            print("Learning from the table, which takes about a minute.", file=sys.stderr)
         adapt_to(prepare_lesson(learning, [corpus]), tracking="off")
         with cleaning_up(learning.output.parent):
             trim_folder(learning.output.parent)

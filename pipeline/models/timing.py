@@ -25,8 +25,8 @@ class Timing:
     scores: Scores
 
 
-def time_scorer(scorer: Scorer, texts: pa.Array) -> Timing:
-    """Score more and more of the texts until that takes some seconds, and return the speed."""
+def time_scorer(scorer: Scorer, texts: pa.Array, most_seconds: float = SAMPLE_SECONDS) -> Timing:
+    """Score more and more of the texts until that takes nearly `most_seconds`, and return the speed."""
     timed = scorer.catalog
     # Where each label takes a pass, a sample of a large catalog is timed and the result is scaled.
     if scorer.passes_per_text == len(timed) > SAMPLE_LABELS:
@@ -40,7 +40,7 @@ def time_scorer(scorer: Scorer, texts: pa.Array) -> Timing:
         began = time.perf_counter()
         [last] = deque(tagger.tag(texts[:count]), maxlen=1)
         seconds = time.perf_counter() - began
-        if seconds > SAMPLE_SECONDS / 2 or count == len(texts):
+        if seconds > most_seconds / 2 or count == len(texts):
             rate = count / seconds * len(timed) / len(scorer.catalog)
             return Timing(rate, tagger.classifier.runtime.device, count, last.scores)
-        count = min(len(texts), 8 * count, int(count * SAMPLE_SECONDS / seconds))
+        count = min(len(texts), 8 * count, int(count * most_seconds / seconds))

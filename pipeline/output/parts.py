@@ -48,6 +48,8 @@ class Tally(BaseModel):
     statuses: Counter[str] = Field(default_factory=Counter)
     # Documents that were scored, and got no label.
     unlabelled: int = 0
+    # Documents that a cascade's static stage passed on to its encoder.
+    passed_on: int = 0
     # Documents in each language, judged from a few. Counted only where the model reads nothing but English.
     languages: Counter[str] = Field(default_factory=Counter)
 
@@ -62,6 +64,7 @@ class Tally(BaseModel):
         self.labels.update(other.labels)
         self.statuses.update(other.statuses)
         self.unlabelled += other.unlabelled
+        self.passed_on += other.passed_on
         self.languages.update(other.languages)
 
     @classmethod
@@ -136,6 +139,7 @@ def output_rows(carried: pa.Table, chunk: TaggedChunk) -> OutputRows:
         document_rows = np.zeros(0, int)
     tally = Tally(
         pairs=scores.computed,
+        passed_on=scores.passed_on,
         labels=Counter({count["values"]: count["counts"] for count in pc.value_counts(chosen).to_pylist()}),
         statuses=Counter({STATUS_NAMES[code]: int(n) for code, n in enumerate(np.bincount(scores.status)) if n}),
         unlabelled=int((scores.status <= Status.TRUNCATED).sum() - labelled),

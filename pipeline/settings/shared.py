@@ -41,7 +41,7 @@ class CatalogSettings(Settings):
     device: Device = "auto"
     """auto uses GPUs where there are any."""
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
-    """auto is half precision on GPUs, and float32 on CPUs. There bfloat16 and int8 are coarser, and often faster."""
+    """auto is half precision on GPUs. On CPUs it is float32, or a coarser type that an adapted model has passed."""
     max_length: int | None = setting("N", default=None, ge=SHORTEST_MAX_LENGTH)
     """Read at most N tokens at a time. By default the model's own limit."""
     text_prompt: str | None = setting("P", default=None)

@@ -198,15 +198,15 @@ class AdaptSettings(ExampleSettings, _StudentSettings, VectorSettings):
     teacher: Text = setting("REF|openai:MODEL|none", default=DEFAULT_PAIR_MODEL)
     """The model that checks the corpus, named as for score. With openai:MODEL, texts are sent to OPENAI_BASE_URL."""
     student: Text = setting("REF|static|auto", default=AUTO_STUDENT)
-    """The dual model to start from; static for no transformer; auto for static where a large corpus allows it."""
+    """The dual model to start from; static for no transformer; auto for a cascade on a large corpus."""
     encoder: OptionalText = setting("REF", default=None)
     """The dual model to start from, where --student names none. By default English or multilingual, as needed."""
     sample: int | None = setting("N", default=None, ge=10)
-    """How many documents to learn from. By default 100 a label, from 4,000 to 10,000."""
+    """How many documents to learn from. By default 100 a label, from 2,500 to 10,000."""
     teacher_sample: int | None = setting("N", default=None, ge=10)
-    """The most texts that the teacher is asked about. By default 300 to 600, or 2,000 where it alone is relied on."""
+    """The most texts that the teacher is asked about. By default 240 to 600, or 2,000 with --rely-on teacher."""
     static_sample: int = setting("N", default=10_000, ge=0)
-    """How many more the dual model scores for a static student."""
+    """How many more documents the word models learn from."""
     rely_on: Literal["auto", "corpus", "teacher"] = "auto"
     """auto takes the corpus where it agrees with the teacher's confident answers, and otherwise the teacher."""
 

@@ -10,19 +10,6 @@ from tars_model.adapt.graph import centred, unit
 from tars_model.adapt.recipe import Recipe
 
 
-class Embedding(NamedTuple):
-    """An embedding holds the texts and the labels' names as one encoder sees them, with the texts' neighbour graph."""
-
-    vectors_ND: np.ndarray
-    names_CD: np.ndarray
-    graph_NN: csr_array
-
-    @classmethod
-    def empty(cls) -> "Embedding":
-        """Return the embedding of no texts."""
-        return cls(np.zeros((0, 0), np.float32), np.zeros((0, 0), np.float32), csr_array((0, 0)))
-
-
 class Evidence(NamedTuple):
     """Evidence is what a teacher or a person says about some texts, as logits that are added to those texts' own."""
 
@@ -42,14 +29,15 @@ def example_evidence(rows_K: np.ndarray, is_true_KC: np.ndarray, recipe: Recipe)
     return Evidence(rows_K, np.float32(3 * recipe.sharpness) * is_true_KC, np.ones(len(rows_K), np.float32))
 
 
-def propagate(embedding: Embedding, known: Evidence, recipe: Recipe) -> np.ndarray:
+def propagate(
+    vectors_ND: np.ndarray, names_CD: np.ndarray, graph_NN: csr_array, known: Evidence, recipe: Recipe
+) -> np.ndarray:
     """Return, for each text, the probability that each label is its one label.
 
     This is soft k-means with anchored centroids. A label's anchor is its name, moved toward its known texts. In each
     round its centroid lies between that anchor and the texts that it wins, and the probabilities are smoothed over
     the neighbour graph.
     """
-    vectors_ND, names_CD, graph_NN = embedding
 
     def assign(texts_ND: np.ndarray, centroids_CD: np.ndarray) -> np.ndarray:
         logits_NC = recipe.sharpness * texts_ND @ centroids_CD.T
@@ -70,6 +58,14 @@ def propagate(embedding: Embedding, known: Evidence, recipe: Recipe) -> np.ndarr
             probabilities_NC = _balanced(probabilities_NC, shares_C, recipe)
         probabilities_NC = graph_NN @ probabilities_NC
     return _sharpened(probabilities_NC, recipe)
+
+
+def whitening(texts_ND: np.ndarray, probabilities_NC: np.ndarray, shrinkage: float) -> np.ndarray:
+    """Return the matrix that shrinks the directions in which texts of one label differ, as in discriminant analysis."""
+    centroids_CD = probabilities_NC.T @ texts_ND / probabilities_NC.sum(0)[:, None].clip(1e-3)
+    residuals_ND = texts_ND - probabilities_NC @ centroids_CD
+    variances_D, axes_DD = np.linalg.eigh(residuals_ND.T @ residuals_ND)
+    return axes_DD / np.sqrt(variances_D / max(variances_D.mean(), 1e-9) + shrinkage) @ axes_DD.T
 
 
 def _mean_over_labels(vectors_ND: np.ndarray, probabilities_NC: np.ndarray, recipe: Recipe) -> np.ndarray:

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from tars_model.adapt.propagation import Embedding
+from tars_model.adapt.embedding import Embedding
 from tars_model.adapt.recipe import Recipe
-from tars_model.adapt.tasks import Task
+from tars_model.adapt.student import Student
+from tars_model.adapt.tasks.base import Inferred, Known, Task
 from tars_model.catalog import Catalog
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.training.examples import Example
+from tars_model.training.examples import Example, target_matrix
 
 
 class Answer(NamedTuple):
-    """An answer is what a model says of one text: its probabilities as an example, and the labels that it chose."""
+    """An answer is what a teacher says of one text: an example to learn from, the labels it chose, and its scores."""
 
     example: Example
     chosen: list[int]
-
-
-def examples_of(answers: Sequence[Answer]) -> list[Example]:
-    """Return the answers as examples to learn from."""
-    return [answer.example for answer in answers]
+    scores: Mapping[int, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,23 +30,25 @@ class Facts:
     """The facts are all that the plan and its cost depend on, beside the recipe."""
 
     documents: int
-    # Distinct texts of the corpus: those of the sample, and further ones for a static student.
+    # Distinct texts of the corpus: those that the encoder reads, and further ones for the word models.
     texts: int
     further_texts: int = 0
     examples: int = 0
+    # Whether half of the labels have a few examples, and these are not known to be only the hard cases.
     has_enough_examples: bool = False
     top_level_labels: int
     # How many labels a text chooses among, in the largest task.
     most_choices: int
-    # Clusters give a text exactly one label in each task. That does not suit several labels, or a task of one.
-    suits_clusters: bool = True
     has_close_neighbours: bool = True
-    learns_from_answers: bool = True
     # How often the teacher reads a text to score all labels. Without a teacher it is 0.
     teacher_passes: int = 0
-    # The outcomes of the check and of the contest, which are None until those steps have run.
-    corpus_agrees: bool | None = None
-    teacher_wins: bool | None = None
+    # Whether all tasks follow clusters by their type, and whether the check found that some do not.
+    follows_clusters: bool = True
+    corpus_disagrees: bool = False
+    # Whether only a trained encoder can learn from the teacher, as in a tree.
+    must_distil: bool = False
+    # Whether tasks take their labels from different encoders, so that training one would not serve all.
+    has_two_encoders: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,25 +64,28 @@ class State:
     further_texts: Sequence[str] = ()
     documents: int = 0
     teacher_passes: int = 0
-    # The latest model. It begins as the encoder that was given, and ends as the student.
+    teacher_refuses: bool = True
+    # The latest encoder. It begins as the one that was given.
     model: Checkpoint
 
-    # The texts as the given encoder sees them, and as the latest one does.
+    # The texts as the given encoder sees them, and as the latest one does. Some tasks may keep to the first.
     untrained: Embedding = field(default_factory=Embedding.empty)
     embedding: Embedding = field(default_factory=Embedding.empty)
-    probabilities_NC: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    keep_untrained: frozenset[Task] = frozenset()
 
-    # The rows that the teacher was asked about. Its answers are to learn from, to measure by, or for the contest.
+    # The rows that the teacher was asked about. Its answers are to learn from, or to measure by.
     asked: Sequence[int] = ()
     answers: Sequence[Answer] = ()
     held_out: Sequence[Answer] = ()
-    answers_on_examples: Sequence[Answer] = ()
     corpus_agreement: float | None = None
-    corpus_agrees: bool | None = None
-    teacher_wins: bool | None = None
+    # The tasks whose labels the corpus's clusters do not follow.
+    disagreeing: frozenset[Task] = frozenset()
 
-    # What the dual student learnt from, and the kinds of source behind that.
-    taught: Sequence[Example] = ()
+    inferred: Mapping[Task, Inferred] = field(default_factory=dict)
+    # It is None where training has made `model` the student.
+    student: Student | None = None
+    # The rows that the student learnt from, and the kinds of source behind that.
+    taught: Sequence[int] = ()
     relied_on: frozenset[str] = frozenset()
     static_agreement: float | None = None
     # How long the steps took, by their names.
@@ -95,44 +97,70 @@ class State:
         return len(self.texts) - len(self.examples)
 
     @property
+    def probabilities_NC(self) -> np.ndarray:
+        """Return each text's inferred probability for each label of the catalog. A catch-all has none yet."""
+        probabilities_NC = np.zeros((len(self.texts), len(self.catalog)), np.float32)
+        for task, inferred in self.inferred.items():
+            probabilities_NC[:, task.choices] = inferred.probabilities_NC
+        return probabilities_NC
+
+    @property
     def example_counts(self) -> dict[int, int]:
         """Return how many examples there are of each label that a text can choose."""
         labels = [label for example in self.examples for label in example.labels]
         counts_C = np.bincount(np.array(labels, np.int64), minlength=len(self.catalog))
-        return {label: int(counts_C[label]) for task in self.tasks for label in task.choices.tolist()}
+        choices = np.setdiff1d(np.concatenate(self.catalog.choices), [*self.catalog.catch_alls.values()])
+        return {label: int(counts_C[label]) for label in choices.tolist()}
+
+    def needs_teacher(self, task: Task, recipe: Recipe) -> bool:
+        """Return whether the task must be learnt from the teacher's answers."""
+        is_overruled = task in self.disagreeing and recipe.rely_on == "auto"
+        return bool(self.teacher_passes) and task.learns_from_answers and (is_overruled or not task.follows_clusters)
+
+    def known(self, task: Task, recipe: Recipe) -> Known:
+        """Return what the examples and the teacher say about one task."""
+        true_KC = target_matrix(self.examples, len(self.catalog))
+        # Among exclusive labels, an example that has only other tasks' labels says nothing about this one.
+        speaks_K = true_KC[:, task.labels].any(1) | ~true_KC.any(1) | (not task.is_exclusive)
+        scores_AC = np.full((len(self.answers), len(self.catalog)), np.nan, np.float32)
+        for scores_C, answer in zip(scores_AC, self.answers, strict=True):
+            scores_C[list(answer.scores)] = list(answer.scores.values())
+        is_answered_A = ~np.isnan(scores_AC[:, task.choices]).all(1)
+        return Known(
+            example_rows_K=np.array([example.row for example in self.examples], np.int64)[speaks_K],
+            true_KC=true_KC[speaks_K][:, task.choices],
+            answer_rows_A=np.array([answer.example.row for answer in self.answers], np.int64)[is_answered_A],
+            scores_AC=scores_AC[is_answered_A][:, task.choices],
+            teacher_refuses=self.teacher_refuses,
+            trusts_corpus=not self.needs_teacher(task, recipe),
+            untrained=self.untrained,
+        )
 
     def facts(self, recipe: Recipe) -> Facts:
         """Return what the plan needs to know of this state."""
         has_enough = [count >= recipe.fewest_examples for count in self.example_counts.values()]
-        choices = [len(task.choices) for task in self.tasks]
+        are_fair = all(inferred.has_fair_examples for inferred in self.inferred.values())
+        has_several_paths = bool(self.catalog.tree) and "multi" in self.catalog.task_types(self.multi_label).values()
         return Facts(
             documents=self.documents,
             texts=self.unlabelled,
             further_texts=len(self.further_texts),
             examples=len(self.examples),
-            has_enough_examples=2 * sum(has_enough) >= len(has_enough),
+            has_enough_examples=are_fair and 2 * sum(has_enough) >= len(has_enough),
             top_level_labels=len(self.catalog.roots),
-            most_choices=max(choices),
-            suits_clusters=not self.multi_label and min(choices) > 1,
+            most_choices=max(map(len, self.catalog.choices)),
             has_close_neighbours=all(task.has_close_neighbours for task in self.tasks),
-            learns_from_answers=all(task.learns_from_answers for task in self.tasks),
             teacher_passes=self.teacher_passes,
-            corpus_agrees=self.corpus_agrees,
-            teacher_wins=self.teacher_wins,
+            follows_clusters=all(task.follows_clusters for task in self.tasks),
+            corpus_disagrees=bool(self.disagreeing) and recipe.rely_on == "auto",
+            must_distil=has_several_paths or any(not task.learns_from_answers for task in self.disagreeing),
+            has_two_encoders=bool(self.keep_untrained),
         )
 
     def pseudo_label(self, row: int, labels: Sequence[int]) -> Example:
         """Return a text as an example of these labels, and in a tree of those above them."""
         implied = self.catalog.with_ancestors(labels)
         return Example(row, 0, self.texts[row], implied, [1.0] * len(implied))
-
-    def infer(self, embedding: Embedding, answers: Sequence[Answer], recipe: Recipe) -> np.ndarray:
-        """Return each text's probability for each label, given the examples and these answers."""
-        probabilities_NC = np.zeros((len(self.texts), len(self.catalog)), np.float32)
-        for task in self.tasks:
-            probabilities_NC[:, task.labels] = task.infer(embedding, self.examples, examples_of(answers), recipe)
-        probabilities_NC[[example.row for example in self.examples if not example.labels]] = 0
-        return probabilities_NC.clip(0, 1)
 
 
 def with_examples(sample: Sequence[str], examples: Sequence[Example]) -> tuple[list[str], list[Example]]:

@@ -6,8 +6,9 @@ Here C counts all nodes, and L the leaves.
 import numpy as np
 from scipy.special import softmax
 
+from tars_model.adapt.embedding import Embedding
 from tars_model.adapt.graph import centred, unit
-from tars_model.adapt.propagation import Embedding, Evidence
+from tars_model.adapt.propagation import Evidence
 from tars_model.adapt.recipe import Recipe
 from tars_model.catalog.tree import Tree
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,8 @@ class StudentHead:
     labels: tuple[TaughtLabel, ...]
     # In a cascade, a text goes on to the encoder if the static stage's doubt is above this.
     most_doubt: float = 0
+    # The share of the held-out texts that did.
+    passed_on: float = 0
     # The coarse types of arithmetic in which the student kept its decisions, the fastest first.
     dtypes: tuple[str, ...] = ()
 
@@ -140,6 +142,12 @@ class ModelCard:
             labels = tuple(TaughtLabel(**label) for label in head["labels"])
             nested["head"] = StudentHead(**head | {"labels": labels, "dtypes": tuple(head["dtypes"])})
         return cls(**{key: value for key, value in stored.items() if key != "format_version"} | nested)
+
+    def without_head(self) -> ModelCard:
+        """Return the card of a student's encoder alone, and any other card as it is."""
+        if not self.head or self.kind == "static":
+            return self
+        return replace(self, kind="dual", head=None, taught=(), student=False)
 
     def taught_label(self, wording: str, task: str | None) -> TaughtLabel | None:
         """Return what a student's head knows of a label, if it was taught it."""

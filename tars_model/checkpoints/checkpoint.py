@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from tars_model.checkpoints import hub
-from tars_model.checkpoints.card import CARD_FILE, FORMAT_VERSION, WEIGHTS_FILE, ModelCard
+from tars_model.checkpoints.card import CARD_FILE, FORMAT_VERSION, LABEL_VECTORS_FILE, WEIGHTS_FILE, ModelCard
 from tars_model.checkpoints.foreign import infer_card, read_json, was_misread
 from tars_model.errors import InputError, first_line
 from tars_model.fingerprints import fingerprint_file, fingerprint_json
@@ -37,6 +37,8 @@ class Checkpoint:
     files: tuple[str, ...]
     fingerprint: str
     revision: str | None = None
+    # The fingerprint of the files that say nothing about labels.
+    weights_fingerprint: str = ""
     # The settings that have changed its card and its fingerprint; see `tars_model.classifiers.overrides`.
     overrides: dict[str, str | int] = field(default_factory=dict, hash=False)
 
@@ -57,9 +59,10 @@ class Checkpoint:
         try:
             card = _read_card(folder)
             files = _model_files(folder, card)
-            fingerprint = fingerprint_json({file: fingerprint_file(folder / file) for file in files})
+            digests = {file: fingerprint_file(folder / file) for file in files}
+            fingerprint = fingerprint_json(digests)
             # Scores that were stored while a part of the model was ignored are wrong, and must not pass for its own.
-            if card.kind == "static" and _has_folded_table(folder / card.encoder_path):
+            if card.kind == "static" and not card.head and _has_folded_table(folder / card.encoder_path):
                 fingerprint = fingerprint_json([fingerprint, "folded"])
             if was_misread(folder, card):
                 fingerprint = fingerprint_json([fingerprint, "settings applied"])
@@ -67,7 +70,15 @@ class Checkpoint:
             raise InputError(
                 f"The model {name} has damaged weights ({first_line(error)}). Copy or download it again."
             ) from error
-        return cls(name, folder, card, files, fingerprint, revision)
+        weights = {file: digest for file, digest in digests.items() if file not in (CARD_FILE, LABEL_VECTORS_FILE)}
+        return cls(name, folder, card, files, fingerprint, revision, fingerprint_json(weights))
+
+    @property
+    def network_fingerprint(self) -> str:
+        """Return a fingerprint of the network and its tokenizer, which a student shares with its untrained encoder."""
+        card = self.card.without_head()
+        reading = replace(card, dual=replace(card.dual, scale=0, bias=0), template="", taught=(), student=False)
+        return fingerprint_json([self.weights_fingerprint, asdict(reading) | {"head": None}])
 
     @property
     def encoder_folder(self) -> Path:

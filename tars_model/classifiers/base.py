@@ -114,7 +114,8 @@ class Classifier(ABC):
             raise InputError(f"long_text cannot be {long_text!r}. Choose from {', '.join(MOST_WINDOWS)}.")
         overrides = ModelOverrides(max_length=max_length, text_prompt=text_prompt, label_prompt=label_prompt)
         checkpoint = _open(model, overrides if shortlist is None else overrides.without_prompts).require_head()
-        runtime = Runtime.choose(device, dtype, threads, engine)
+        harmless = checkpoint.card.head.dtypes if checkpoint.card.head else ()
+        runtime = Runtime.choose(device, dtype, threads, engine, harmless)
         classifier = kind_of(checkpoint)(checkpoint, runtime, windows)
         if shortlist is not None:
             opened = _open(shortlist_model, overrides)

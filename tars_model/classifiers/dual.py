@@ -66,13 +66,13 @@ class DualClassifier(TransformerClassifier):
         vectors = []
         truncated = []
         for start in range(0, len(strings), self.chunk_rows):
-            tokens = self._tokenise(strings.slice(start, self.chunk_rows))
+            tokens = self.tokens_of(strings.slice(start, self.chunk_rows))
             windows, of_windows = self._embed(tokens)
             vectors.append(of_windows[np.unique(windows.owners, return_index=True)[1]])
             truncated.append(self._is_cut(tokens))
         return TextVectors(np.concatenate(vectors), np.concatenate(truncated))
 
-    def _encode_labels(self, catalog: Catalog, template: str) -> np.ndarray:
+    def _encode_labels(self, catalog: Catalog, template: str) -> Any:
         """Return a unit vector for each label: the one learnt for its wording, or else the wording's embedding."""
         wordings = catalog.wordings(template)
         vectors = self._learnt_vectors()
@@ -88,7 +88,7 @@ class DualClassifier(TransformerClassifier):
 
     def _learnt_vectors(self) -> dict[str, np.ndarray]:
         file = self.checkpoint.folder / LABEL_VECTORS_FILE
-        if not file.exists():
+        if not (self.checkpoint.card.taught and file.exists()):
             return {}
         return dict(zip(self.checkpoint.card.taught, load_file(file)["vectors"], strict=True))
 
@@ -98,8 +98,12 @@ class DualClassifier(TransformerClassifier):
     def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
         return self.engine.run(self.prompter.labels(wordings))
 
-    def _tokenise(self, texts: pa.Array) -> TokenLists:
+    def tokens_of(self, texts: pa.Array) -> TokenLists:
+        """Return the tokens that the model reads of each text."""
         return self.prompter.tokens(texts, self.windows)
+
+    def _tokenise(self, texts: pa.Array) -> Any:
+        return self.tokens_of(texts)
 
     def _truncated(self, tokens: TokenLists | TextVectors, labels: Any, positions: np.ndarray | None) -> np.ndarray:
         return tokens.truncated if isinstance(tokens, TextVectors) else self._is_cut(tokens)

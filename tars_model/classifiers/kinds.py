@@ -13,8 +13,14 @@ KINDS = {
     "dual": "tars_model.classifiers.dual:DualClassifier",
     "split": "tars_model.classifiers.split:SplitClassifier",
     "static": "tars_model.classifiers.static:StaticClassifier",
+    "cascade": "tars_model.classifiers.students:CascadeClassifier",
     # It cannot score until training has given it a pair model's head.
     "encoder": "tars_model.classifiers.pair:PairClassifier",
+}
+# The classes for a card that has a student's head.
+STUDENT_KINDS = {
+    "dual": "tars_model.classifiers.students:StudentClassifier",
+    "static": "tars_model.classifiers.students:StaticStudentClassifier",
 }
 SHORTLIST = "tars_model.classifiers.shortlist:ShortlistClassifier"
 
@@ -28,6 +34,8 @@ def kind_of(checkpoint: Checkpoint) -> type[Any]:
     """Return the class that runs a checkpoint."""
     if checkpoint.card.kind not in KINDS:
         raise InputError(f"{checkpoint.name} is of the unknown kind {checkpoint.card.kind!r}. Upgrade tars-pipeline.")
+    if checkpoint.card.head and checkpoint.card.kind in STUDENT_KINDS:
+        return resolve_name(STUDENT_KINDS[checkpoint.card.kind])
     return kind_named(checkpoint.card.kind)
 
 

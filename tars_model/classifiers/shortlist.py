@@ -98,7 +98,7 @@ class ShortlistClassifier(PairClassifier):
         return super()._tokenise(texts), self.picker._tokenise(texts)
 
     def _tokenise_beside(self, texts: pa.Array, vectors: TextVectors) -> Any:
-        return super()._tokenise(texts), vectors
+        return super()._tokenise(texts), self.picker._tokenise_beside(texts, vectors)
 
     def _pick(self, tokens: Any, labels: Any) -> tuple[np.ndarray, np.ndarray] | None:
         if labels.vectors is None:

@@ -30,6 +30,8 @@ class SplitClassifier(DualClassifier):
         """A torch engine, since the network has an input for the labels, which the ONNX export lacks."""
         from tars_model.engines.torch_engine import TorchEngine
 
+        if self.runtime.dtype == "int8" and self.runtime.may_be_finer:
+            self.runtime.dtype = "float32"
         if self.runtime.dtype == "int8":
             raise InputError(f"{self.checkpoint.name} is a split model, which cannot run in int8. Leave out --dtype.")
         return TorchEngine(self.checkpoint, self.tokeniser.max_length, self.runtime)

@@ -13,7 +13,7 @@ from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.classifiers.dual import DualClassifier
 from tars_model.engines.runtime import Runtime
 from tars_model.errors import InputError, listing
-from tars_model.languages import evenly_spaced, is_foreign
+from tars_model.languages import has_foreign_sample
 from tars_model.tokens.sequences import TokenLists
 from tars_model.tokens.windows import Windows, windows_needed
 
@@ -61,8 +61,7 @@ class StaticClassifier(DualClassifier):
         return [wording for wording in wordings if card.student and wording not in taught]
 
     def _may_be_foreign(self, strings: pa.Array) -> bool:
-        """Judge by a sample, since telling a text's language takes longer than this model takes to score it."""
-        return bool(is_foreign(evenly_spaced(strings)).any())
+        return has_foreign_sample(strings)
 
     def _embed_labels(self, wordings: Sequence[str]) -> np.ndarray:
         card = self.checkpoint.card
@@ -79,11 +78,6 @@ class StaticClassifier(DualClassifier):
         prompted = [self.checkpoint.card.dual.label_prompt + wording for wording in wordings]
         # A mean of vectors knows no order.
         return [tuple(sorted(tokens)) for tokens in self.tokeniser.encode(prompted).as_tuples()]
-
-    def _tokenise(self, texts: pa.Array) -> TokenLists:
-        if prompt := self.checkpoint.card.dual.text_prompt:
-            texts = pa.array([prompt + text for text in texts.to_pylist()], pa.large_string())
-        return self.tokeniser.encode_array(texts, self.windows)
 
     def _is_cut(self, tokens: TokenLists) -> np.ndarray:
         return windows_needed(tokens.lengths, self.tokeniser.max_length) > self.windows

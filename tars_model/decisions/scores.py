@@ -44,6 +44,8 @@ class Scores:
     recalled: int = 0
     # Whether a text that has scores may lack some, as with labels for each row. Those are NaN.
     has_gaps: bool = False
+    # In a cascade, how many of the texts went on to the encoder.
+    passed_on: int = 0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -84,7 +86,9 @@ class Scores:
     def between(self, start: int, stop: int) -> Scores:
         """Return the scores of a range of the texts. None of the values may have been recalled."""
         positions = None if self.positions is None else self.positions[start:stop]
-        return replace(self, values=self.values[start:stop], status=self.status[start:stop], positions=positions)
+        own = replace(self, values=self.values[start:stop], status=self.status[start:stop], positions=positions)
+        # The count is not kept for each text, so the first range has all of it.
+        return replace(own, passed_on=0) if start else own
 
     @staticmethod
     def concatenate(chunks: Sequence[Scores]) -> Scores:
@@ -97,6 +101,7 @@ class Scores:
             np.concatenate(positions) if positions else None,
             sum(chunk.recalled for chunk in chunks),
             chunks[0].has_gaps,
+            sum(chunk.passed_on for chunk in chunks),
         )
 
 

@@ -16,11 +16,6 @@ from tars_model.tokens.sequences import Batch
 ROW_STEP = 64
 
 
-def cpu_has_bfloat16() -> bool:
-    """Return whether this CPU computes in bfloat16. Others emulate it, which is slower than float32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.mkldnn.is_available()
-
-
 class Bfloat16Engine(TorchEngine):
     """An engine with one single-threaded stream for each core, and weights laid out once for oneDNN."""
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, Protocol, get_args
@@ -16,7 +17,8 @@ from tars_model.errors import InputError
 from tars_model.tokens.sequences import Sequences
 
 Device = Literal["auto", "cpu", "cuda"]
-Dtype = Literal["auto", "float32", "float16", "bfloat16", "int8"]
+# "fastest" is int8 on a CPU, for any model that can run in it.
+Dtype = Literal["auto", "fastest", "float32", "float16", "bfloat16", "int8"]
 EngineName = Literal["auto", "torch", "stock"]
 ONNX_DTYPES = ("float32", "int8")
 GPU_TOKEN_BUDGET = 32_768
@@ -44,12 +46,22 @@ class Runtime:
     engine: EngineName
     dtype_after_overflow: str = "bfloat16"
     has_overflowed: bool = False
+    # Whether tars chose a coarse dtype by itself, so that a model which cannot run in it takes float32.
+    may_be_finer: bool = False
 
     @classmethod
     def choose(
-        cls, device: Device = "auto", dtype: Dtype = "auto", threads: int | None = None, engine: EngineName = "auto"
+        cls,
+        device: Device = "auto",
+        dtype: Dtype = "auto",
+        threads: int | None = None,
+        engine: EngineName = "auto",
+        harmless: Sequence[str] = (),
     ) -> "Runtime":
-        """Return the runtime for these settings on this machine, with each "auto" device and type decided."""
+        """Return the runtime for these settings on this machine, with each "auto" device and type decided.
+
+        `harmless` has the coarse types in which the model is known to keep its decisions.
+        """
         for name, value, kind in [("device", device, Device), ("dtype", dtype, Dtype), ("engine", engine, EngineName)]:
             if value not in get_args(kind):
                 raise InputError(f"The {name} {value!r} is unknown. Choose from {', '.join(get_args(kind))}.")
@@ -60,12 +72,28 @@ class Runtime:
             _warn_of_unused_gpu()
         if on_gpu and dtype == "int8":
             raise InputError("--dtype int8 is for CPUs, and this would run on a GPU. Add --device cpu.")
-        return cls(
-            device="cuda" if on_gpu else "cpu",
-            dtype=("float16" if on_gpu else "float32") if dtype == "auto" else dtype,
-            threads=threads or usable_cores(),
-            engine=engine,
-        )
+        is_open = dtype in ("auto", "fastest")
+        chosen: str = dtype
+        if is_open and on_gpu:
+            chosen = "float16"
+        elif is_open:
+            chosen = _fastest_on_cpu(["int8"] if dtype == "fastest" else harmless) if engine == "auto" else "float32"
+        device = "cuda" if on_gpu else "cpu"
+        return cls(device=device, dtype=chosen, threads=threads or usable_cores(), engine=engine, may_be_finer=is_open)
+
+
+def _fastest_on_cpu(allowed: Sequence[str]) -> str:
+    """Return the fastest of float32 and the allowed types. On every CPU that was measured, int8 was the fastest."""
+    if "int8" in allowed:
+        return "int8"
+    return "bfloat16" if "bfloat16" in allowed and cpu_has_bfloat16() else "float32"
+
+
+def cpu_has_bfloat16() -> bool:
+    """Return whether this CPU computes in bfloat16. Others emulate it, which is slower than float32."""
+    import torch
+
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.mkldnn.is_available()
 
 
 def no_gpu() -> InputError:

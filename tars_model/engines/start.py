@@ -9,7 +9,7 @@ from tars_model.cache import cached_folder
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.onnx_engine import GRAPH_FILE, REFUSAL_FILE, OnnxEngine
 from tars_model.engines.probes import probe_batch
-from tars_model.engines.runtime import ONNX_DTYPES, Engine, Runtime
+from tars_model.engines.runtime import ONNX_DTYPES, Engine, Runtime, cpu_has_bfloat16
 from tars_model.errors import InputError
 from tars_model.tokens.tokeniser import Tokeniser
 
@@ -23,9 +23,11 @@ def start_engine(checkpoint: Checkpoint, tokeniser: Tokeniser, runtime: Runtime)
     may_choose = runtime.engine == "auto" and runtime.device == "cpu"
     if may_choose and runtime.dtype in ONNX_DTYPES and (engine := _start_onnx(checkpoint, tokeniser, runtime)):
         return engine
+    if runtime.dtype == "int8" and runtime.may_be_finer:
+        runtime.dtype = "float32"
     if runtime.dtype == "int8":
         raise InputError(f"{checkpoint.name} runs in torch, and int8 needs ONNX Runtime. Leave out --dtype.")
-    from tars_model.engines.bfloat16_engine import Bfloat16Engine, cpu_has_bfloat16
+    from tars_model.engines.bfloat16_engine import Bfloat16Engine
     from tars_model.engines.torch_engine import TorchEngine
 
     if may_choose and runtime.dtype == "bfloat16" and cpu_has_bfloat16():
@@ -55,7 +57,7 @@ def exported(checkpoint: Checkpoint, tokeniser: Tokeniser, dtype: str = "float32
 
         export(checkpoint, tokeniser, folder)
 
-    plain = cached_folder(f"onnx-{checkpoint.fingerprint}-{version('onnxruntime')}-{EXPORT_VERSION}", build)
+    plain = cached_folder(f"onnx-{checkpoint.network_fingerprint}-{version('onnxruntime')}-{EXPORT_VERSION}", build)
     if dtype != "int8" or (plain / REFUSAL_FILE).exists():
         return plain
     from tars_model.engines.int8 import quantise, weight_levels

@@ -21,7 +21,7 @@ class DualNetwork(nn.Module):
     def __init__(self, checkpoint: Checkpoint, layers: int | None = None) -> None:
         """Load the encoder, or only its first `layers`. A plain encoder gets mean pooling."""
         super().__init__()
-        card = checkpoint.card
+        card = checkpoint.card.without_head()
         self.card = card if card.kind == self.kind else ModelCard(kind=self.kind, dual=card.dual)
         self.model = load_stock(checkpoint, classifier=False, layers=layers)
         self.projections = nn.Sequential(*(_Step(step, checkpoint.folder) for step in self.card.dual.projections))

@@ -6,7 +6,7 @@ from tars_model.networks.pair import PairNetwork
 from tars_model.networks.split import SplitNetwork
 
 Network = PairNetwork | DualNetwork
-NETWORKS: dict[str, type[Network]] = {"dual": DualNetwork, "split": SplitNetwork}
+NETWORKS: dict[str, type[Network]] = {"dual": DualNetwork, "cascade": DualNetwork, "split": SplitNetwork}
 
 
 def load_network(checkpoint: Checkpoint, lean_up_to: int | None = None) -> Network:

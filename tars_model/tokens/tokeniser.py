@@ -46,7 +46,8 @@ class Tokeniser:
         """Load a model's tokeniser through the cache, so that only its first use imports transformers."""
         from tars_model.tokens.extraction import extract_tokeniser
 
-        key = fingerprint_json([checkpoint.fingerprint, version("transformers"), version("tokenizers"), _FORMAT])
+        versions = [version("transformers"), version("tokenizers"), _FORMAT]
+        key = fingerprint_json([checkpoint.network_fingerprint, *versions])
         return _read(cached_folder(f"tokeniser-{key}", lambda folder: extract_tokeniser(checkpoint, folder)))
 
     @cached_property

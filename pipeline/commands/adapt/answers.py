@@ -1,6 +1,6 @@
 """A model's scores on some texts, as answers for a student to learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +26,7 @@ def keeping_scores(scorer: Scorer) -> Scorer:
     """Return the scorer with a rule that keeps enough scores to learn from."""
     # With several tasks, the best scores could all be of one.
     top_k = KEPT_SCORES if len(scorer.catalog.tasks) == 1 else scorer.scored_per_text
-    return replace(scorer, rule=replace(scorer.rule, top_k=top_k, force_label=True))
+    return replace(scorer, rule=replace(scorer.rule, top_k=top_k))
 
 
 def tag_on_driver(scorer: Scorer, texts: Sequence[str]) -> pa.Table:
@@ -40,23 +40,24 @@ def answers_in(results: pa.Table, texts: Sequence[str], scorer: Scorer) -> list[
     catalog = scorer.catalog
     answers = []
     for row, result in enumerate(results.select(["labels", "scores"]).to_pylist()):
-        chosen = catalog.with_ancestors(catalog.positions[id_] for id_ in result["labels"])
-        if catalog.tree:  # its nodes' scores are no shares of one whole, so only the decision counts
-            answers.append(certain_answer(row, texts[row], chosen))
-        elif result["scores"]:
+        chosen = [catalog.positions[id_] for id_ in result["labels"]]
+        if result["scores"]:
             labels = np.array([catalog.positions[score["label"]] for score in result["scores"]])
             targets = np.array([score["score"] for score in result["scores"]])
+            scores = dict(zip(labels.tolist(), targets.tolist(), strict=True))
             for task in np.unique(catalog.task_numbers[labels]):
                 own = catalog.task_numbers[labels] == task
                 targets[own] = _targets(scorer, labels[own], targets[own])
             kept = targets >= Recipe.smallest_target
-            answers.append(Answer(Example(row, 0, texts[row], labels[kept].tolist(), targets[kept].tolist()), chosen))
+            example = Example(row, 0, texts[row], labels[kept].tolist(), targets[kept].tolist())
+            answers.append(Answer(example, chosen, scores))
     return answers
 
 
-def certain_answer(row: int, text: str, labels: list[int]) -> Answer:
-    """Return an answer that gives each of the labels a probability of 1."""
-    return Answer(Example(row, 0, text, labels, [1.0] * len(labels)), labels)
+def certain_answer(row: int, text: str, labels: list[int], offered: Iterable[int]) -> Answer:
+    """Return an answer that gives each of the labels a probability of 1, and the others that were offered 0."""
+    scores = {label: float(label in labels) for label in offered}
+    return Answer(Example(row, 0, text, labels, [1.0] * len(labels)), labels, scores)
 
 
 def over_all_nodes(answer: Answer, tree: Tree) -> Answer:
@@ -65,7 +66,8 @@ def over_all_nodes(answer: Answer, tree: Tree) -> Answer:
     for leaf, target in zip(tree.leaves[answer.example.labels].tolist(), answer.example.targets, strict=True):
         targets |= {node: min(1, targets.get(node, 0) + target) for node in reversed(tree.paths[leaf])}
     example = answer.example._replace(labels=list(targets), targets=list(targets.values()))
-    return Answer(example, tree.with_ancestors(tree.leaves[answer.chosen].tolist()))
+    scores = {int(tree.leaves[leaf]): score for leaf, score in answer.scores.items()}
+    return Answer(example, tree.with_ancestors(tree.leaves[answer.chosen].tolist()), scores)
 
 
 def _targets(scorer: Scorer, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -75,7 +77,7 @@ def _targets(scorer: Scorer, labels: np.ndarray, scores: np.ndarray) -> np.ndarr
     """
     best = scorer.catalog.labels[labels[0]]
     is_alone = len(scorer.catalog.tasks[best.task]) == 1
-    if scorer.rule.multi_label or scorer.rule.threshold or best.threshold or is_alone:
+    if scorer.decider.is_multi[labels[0]] or scorer.rule.threshold or best.threshold or is_alone:
         return scores
     scores = scores.clip(1e-9, 1 - 1e-7)
     odds = scores / (1 - scores)

@@ -1,17 +1,19 @@
 """A student against its teacher: its speed, and its agreement on the answers that it never saw."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.commands.adapt.answers import tag_on_driver
 from pipeline.commands.adapt.lesson import Lesson
+from pipeline.commands.adapt.teachers import TIMING_SECONDS
 from pipeline.models.timing import time_scorer
 from pipeline.reports.training import AGAINST_TEACHER, training_pages
 from pipeline.tracking.training_log import TrainingLog
 from tars_model.adapt.state import State
+from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.decisions.metrics import measure
 from tars_model.decisions.tags import Tags
 from tars_model.errors import listing
@@ -21,14 +23,17 @@ POOR_AGREEMENT = 0.8
 FEWEST_TEXTS = 10
 
 
-def compare(lesson: Lesson, learnt: State, run: TrainingLog) -> dict[str, Any]:
+def compare(lesson: Lesson, learnt: State, model: Checkpoint, run: TrainingLog) -> dict[str, Any]:
     """Return the result's fields on speed and agreement."""
     settings = lesson.settings
     catalog = lesson.catalog
-    student = lesson.scorer(learnt.model)
+    student = replace(lesson.scorer(model), dtype=settings.dtype)
+    # The teacher's answers always have a label, so the student's must too.
+    student = replace(student, rule=replace(student.rule, force_label=True))
     timed = pa.array([*learnt.texts, *learnt.further_texts], pa.large_string())
-    student_speed = time_scorer(student, timed).documents_per_second
-    figures = {"held_out": len(learnt.held_out), "student_documents_per_second": student_speed, "dtype": settings.dtype}
+    student_speed = time_scorer(student, timed, TIMING_SECONDS).documents_per_second
+    dtype = student.on_driver.classifier(student.on_driver.device).runtime.dtype
+    figures = {"held_out": len(learnt.held_out), "student_documents_per_second": student_speed, "dtype": dtype}
     if not (lesson.teacher and learnt.held_out):
         return figures
 
@@ -37,7 +42,7 @@ def compare(lesson: Lesson, learnt: State, run: TrainingLog) -> dict[str, Any]:
     results = tag_on_driver(student, texts)
     students = [catalog.with_ancestors(own) for own in Tags.of_documents(results, student.decider).label_lists()]
     metrics = measure(teachers, students, catalog.ids)
-    has_several = settings.multi_label or len(catalog.tasks) > 1 or catalog.tree
+    has_several = student.decider.multi_label or len(catalog.tasks) > 1 or catalog.tree
     agreement = metrics.micro_f1 if has_several else metrics.accuracy
     teacher_speed = lesson.teacher.documents_per_second(timed)
     if settings.attach_report:
@@ -58,20 +63,16 @@ def compare(lesson: Lesson, learnt: State, run: TrainingLog) -> dict[str, Any]:
 def doubts(lesson: Lesson, learnt: State, agreement: float | None) -> list[str]:
     """Return a warning for each reason to check the student before relying on it."""
     warnings = []
-    is_of_corpus = "corpus" in learnt.relied_on
-    is_overruled = is_of_corpus and lesson.recipe.rely_on == "corpus"
-    if learnt.corpus_agrees is False and (is_overruled or not is_of_corpus):
-        outcome = "Check the result with `tars evaluate`" if is_overruled else "So the student learnt from the teacher"
+    if learnt.disagreeing and lesson.recipe.rely_on != "teacher":
+        outcome = "So the student learnt from the teacher"
+        if lesson.recipe.rely_on == "corpus":
+            outcome = "Check the result with `tars evaluate`"
+        advice = "" if lesson.examples else " A few --examples of each label would help most."
         warnings.append(
             f"The corpus's clusters agree with only {learnt.corpus_agreement:.0%} of the teacher's confident answers, "
-            f"as they do where labels are not topics. {outcome}. A few --examples of each label would help most."
+            f"as they do where labels are not topics. {outcome}.{advice}"
         )
-    if is_of_corpus and not learnt.facts(lesson.recipe).suits_clusters:
-        warnings.append(
-            "The student learnt from the corpus's clusters, which give each text exactly one label of each task. "
-            "To learn where several labels hold, or none, it must rely on a teacher that reads the corpus."
-        )
-    if is_of_corpus:  # such a student is meant to differ from its teacher
+    if learnt.inferred:  # such a student is meant to differ from its teacher
         return warnings
     if agreement is not None and agreement < POOR_AGREEMENT and len(learnt.held_out) >= FEWEST_TEXTS:
         warnings.append(

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from pipeline.models.model import Model
 from pipeline.runners.session import has_cluster
-from pipeline.settings.training import AdaptSettings
 from tars_model import Catalog, Classifier
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, MULTILINGUAL_DUAL_MODEL
-from tars_model.engines.runtime import Runtime
+from tars_model.engines.runtime import Device, Dtype, Runtime, cpu_has_bfloat16
 from tars_model.languages import ENGLISH, count_languages, is_mostly_beyond_ascii, language_of, other_than_english
 
 TEXTS_READ = 1024
@@ -48,11 +47,8 @@ class CorpusLanguages:
         return MULTILINGUAL_DUAL_MODEL
 
 
-def with_fastest_dtype(settings: AdaptSettings) -> AdaptSettings:
-    """Return the settings with bfloat16 where this CPU computes in it. A cluster's CPUs may differ, so not there."""
-    if settings.dtype != "auto" or settings.device == "cuda" or has_cluster():
-        return settings
-    from tars_model.engines.bfloat16_engine import cpu_has_bfloat16  # it needs torch
-
-    is_faster = Runtime.choose(settings.device).device == "cpu" and cpu_has_bfloat16()
-    return settings.model_copy(update={"dtype": "bfloat16"}) if is_faster else settings
+def fastest_training_dtype(device: Device) -> Dtype:
+    """Return bfloat16 where this CPU computes in it. A cluster's CPUs may differ, so not there."""
+    if device == "cuda" or has_cluster():
+        return "auto"
+    return "bfloat16" if Runtime.choose(device).device == "cpu" and cpu_has_bfloat16() else "auto"

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.commands.adapt.answers import tag_on_driver
+import numpy as np
+
+from pipeline.commands.adapt.answers import keeping_scores
+from pipeline.commands.adapt.embedder import Embedder
 from pipeline.models.scorer import Scorer
 from tars_model import Catalog
+from tars_model.vectors import TextVectors
 
 FEWEST_DOCUMENTS = 1000
 DOCUMENTS_PER_LABEL = 15
@@ -31,23 +35,27 @@ class Findings:
     confused: list[tuple[str, str]]
 
 
-def examine(student: Scorer, documents: Sequence[str]) -> Findings:
+def examine(student: Scorer, documents: Sequence[str], embedder: Embedder) -> Findings:
     """Tag some random documents. A text that the corpus repeats counts in the shares as often as it occurs."""
     counts = Counter(documents[: max(FEWEST_DOCUMENTS, DOCUMENTS_PER_LABEL * len(student.catalog.roots))])
-    rows = tag_on_driver(student, list(counts)).to_pylist()
+    tagger = keeping_scores(student).load_on_driver()
+    vectors = None
+    if tagger.classifier.vector_maker:  # most were embedded for learning
+        vectors = TextVectors(embedder.embed(student.model.checkpoint, list(counts)), np.zeros(len(counts), bool))
+    rows = [row for chunk in tagger.tag(list(counts), vectors=vectors) for row in chunk.results.to_pylist()]
     scored: dict[str, list[tuple[float, str]]] = {id_: [] for id_ in student.catalog.ids}
     for row, text in zip(rows, counts, strict=True):
         for score in row["scores"]:
             if score["label"] in row["labels"]:
                 scored[score["label"]].append((score["score"], text))
-    if student.catalog.tree and not student.rule.multi_label:
+    if student.catalog.tree and not student.decider.multi_label:
         scored = _by_root(student.catalog, scored)
     shares = {id_: sum(counts[text] for _, text in own) / counts.total() for id_, own in scored.items()}
     commonest = sorted(shares, key=lambda id_: -shares[id_])
     return Findings(
         shares={id_: shares[id_] for id_ in commonest},
         typical_texts={id_: _typical(scored[id_]) for id_ in commonest},
-        confused=[] if student.rule.multi_label or student.catalog.tree else _confused(student, rows),
+        confused=[] if student.catalog.tree else _confused(student, rows),
     )
 
 
@@ -69,7 +77,8 @@ def _confused(student: Scorer, rows: list[dict[str, Any]]) -> list[tuple[str, st
     wins = Counter(id_ for row in rows for id_ in row["labels"])
     close_calls = Counter[tuple[str, str]]()
     for row in rows:
-        for winner in row["labels"]:
+        # Several labels may hold together, and neighbouring grades are always close.
+        for winner in (id_ for id_ in row["labels"] if student.decider.task_types[tasks[id_]] == "single"):
             best, *others = (score for score in row["scores"] if tasks[score["label"]] == tasks[winner])
             if others and others[0]["score"] >= CLOSE_SHARE * best["score"]:
                 first, second = sorted([winner, others[0]["label"]])

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.models.scorer import Scorer
-
 PROFILED_TEXTS = 1000
 # The squared distance between two samples' centroids, as a share of the texts' variance. Two samples of one corpus
 # are about 2 / PROFILED_TEXTS apart.
@@ -21,9 +19,8 @@ class CorpusProfile(NamedTuple):
     centroid: list[float]
 
 
-def centroid_of(student: Scorer, texts: Sequence[str]) -> list[float]:
-    """Return the mean of the student's vectors for some texts, which are in a random order."""
-    vectors = student.load_on_driver().classifier.embed(texts[:PROFILED_TEXTS])
+def centroid_of(vectors: np.ndarray) -> list[float]:
+    """Return the mean of some random texts' vectors."""
     return np.nan_to_num(vectors).mean(0).astype(float).round(5).tolist()
 
 

@@ -18,12 +18,14 @@ from pipeline.models.model import Model
 from pipeline.models.scorer import Scorer
 from pipeline.settings.training import AUTO_STUDENT, STATIC_STUDENT, AdaptSettings
 from tars_model import Catalog, DecisionRule, InputError
-from tars_model.adapt.plan import tries_corpus, tries_static
+from tars_model.adapt.plan import tries_static
 from tars_model.adapt.recipe import Recipe
 from tars_model.adapt.state import State, with_examples
 from tars_model.adapt.tasks import tasks_of
 from tars_model.checkpoints.checkpoint import DEFAULT_DUAL_MODEL, Checkpoint
 from tars_model.classifiers.kinds import training_method_for
+from tars_model.classifiers.overrides import ModelOverrides
+from tars_model.engines.runtime import Dtype
 from tars_model.fingerprints import fingerprint_json
 from tars_model.languages import ENGLISH, language_of
 from tars_model.training.examples import Example, LabelSpace
@@ -41,9 +43,12 @@ def recipe_for(settings: AdaptSettings, recipe: Recipe) -> Recipe:
         recipe = replace(recipe, questions=settings.teacher_sample)
     if settings.epochs or settings.layers:
         recipe = replace(recipe, trains_encoder="always")
+    # Stored vectors are filed by their arithmetic, so a student that reads them keeps to float32.
+    if settings.vectors:
+        recipe = replace(recipe, tries_coarse_dtypes=False)
     if settings.student == STATIC_STUDENT:
-        return replace(recipe, static="always")
-    # A static student would leave the GPUs that were asked for idle.
+        return replace(recipe, static="only")
+    # A cascade would leave the GPUs that were asked for idle.
     if settings.student != AUTO_STUDENT or settings.device == "cuda":
         return replace(recipe, static="never")
     return recipe
@@ -62,11 +67,13 @@ class Lesson:
     teacher: Teacher | None
     # The dual model to start from, as the user named it. None leaves it to the corpus's languages.
     encoder: str | None
+    # The arithmetic in which the models run.
+    dtype: Dtype
     asks_only_about_english: bool = False
 
     @classmethod
     def prepare(
-        cls, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput], recipe: Recipe
+        cls, settings: AdaptSettings, catalog: Catalog, files: Sequence[DescribedInput], recipe: Recipe, dtype: Dtype
     ) -> Lesson:
         """Read the examples, draw the sample and open the teacher."""
         catalog = catalog.uncalibrated()
@@ -88,7 +95,8 @@ class Lesson:
             files=files,
             sample=sample,
             examples=examples,
-            teacher=open_teacher(settings, catalog),
+            teacher=open_teacher(settings, catalog, dtype),
+            dtype=dtype,
             encoder=settings.student if settings.names_encoder_as_student else settings.encoder,
         )
 
@@ -125,8 +133,15 @@ class Lesson:
 
     @property
     def base(self) -> Checkpoint:
-        """Return that encoder's checkpoint."""
-        return self.origin.checkpoint
+        """Return that encoder's checkpoint, without any head that it has from an earlier run."""
+        return replace(self.origin.checkpoint, card=self.origin.checkpoint.card.without_head())
+
+    @property
+    def may_change_encoder(self) -> bool:
+        """Return whether the encoder is the English default, and the user has said nothing that bears on it."""
+        settings = self.settings
+        is_chosen = settings.encoder or settings.names_encoder_as_student or settings.vectors or settings.layers
+        return self.encoder == DEFAULT_DUAL_MODEL and not is_chosen and settings.overrides == ModelOverrides()
 
     @cached_property
     def method(self) -> TrainingMethod:
@@ -154,25 +169,30 @@ class Lesson:
         return tries_static(self.documents, self.recipe)
 
     @cached_property
+    def further_texts(self) -> list[str]:
+        """Return texts beyond the sample, for the word models. A student that is only trained has no use for them."""
+        is_used = self.fits_static or self.recipe.rely_on != "teacher"
+        return draw_further(self.settings, self.files, self.sample.texts) if is_used and self.sample.is_full else []
+
+    @cached_property
     def first_state(self) -> State:
         """Return the state that the plan starts from."""
-        texts, examples = with_examples(self.sample.texts, as_read(self.examples, self.settings.raw_text))
+        embedded = len(self.sample.texts)
+        if not self.settings.sample and self.recipe.rely_on != "teacher":
+            embedded = self.recipe.embedded(len(self.catalog))
+        texts, examples = with_examples(self.sample.texts[:embedded], as_read(self.examples, self.settings.raw_text))
         return State(
             catalog=self.catalog,
-            tasks=tasks_of(self.catalog),
+            tasks=tasks_of(self.catalog, self.settings.multi_label),
             multi_label=self.settings.multi_label,
             texts=texts,
             examples=examples,
-            further_texts=draw_further(self.settings, self.files, self.sample.texts) if self.fits_static else [],
+            further_texts=[*self.sample.texts[embedded:], *self.further_texts],
             documents=self.documents,
             teacher_passes=self.teacher.passes_per_text if self.teacher else 0,
+            teacher_refuses=bool(self.teacher and self.teacher.refuses),
             model=self.base,
         )
-
-    @property
-    def tries_corpus(self) -> bool:
-        """Return whether the plan looks at the corpus's clusters."""
-        return tries_corpus(self.first_state.facts(self.recipe), self.recipe)
 
     def scorer(self, model: Checkpoint) -> Scorer:
         """Return a scorer for an encoder or a student. The texts that it gets have been cleaned already."""
@@ -185,7 +205,7 @@ class Lesson:
             template=model.card.template,
             rule=DecisionRule(multi_label=settings.multi_label, threshold=settings.threshold),
             device=settings.device,
-            dtype=settings.dtype,
+            dtype=self.dtype,
             long_text=settings.long_text,
             raw_text=True,
         )
@@ -199,14 +219,15 @@ class Lesson:
             "catalog_fingerprint": self.catalog.fingerprint,
             "student": settings.student if self.fits_static else self.method.architecture,
             "model_fingerprint": self.base.fingerprint,
-            "static_sample_fingerprint": fingerprint_json(self.first_state.further_texts),
+            "static_sample_fingerprint": fingerprint_json(self.further_texts if self.fits_static else []),
         }
         if self.teacher:
             description |= self.teacher.describe()
         if self.catalog.tree:
             description["tree_fingerprint"] = self.catalog.fingerprint
         # These are left out where they play no part, so that a stored student of `distill` is still known.
-        if self.tries_corpus or self.examples or self.catalog.hints or settings.teacher_sample != settings.sample:
+        is_distilled = self.recipe.rely_on == "teacher" and settings.teacher_sample == settings.sample
+        if not is_distilled or self.examples or self.catalog.hints:
             description |= settings.model_dump(include={"rely_on", "teacher_sample", "multi_label"})
             description["examples_fingerprint"] = fingerprint_json(self.examples)
             description["descriptions_fingerprint"] = fingerprint_json([label.description for label in self.catalog])

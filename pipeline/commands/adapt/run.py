@@ -9,9 +9,10 @@ from typing import Any
 
 from pipeline.commands.adapt.cache import Cache
 from pipeline.commands.adapt.comparison import compare, doubts
-from pipeline.commands.adapt.defaults import with_fastest_dtype
+from pipeline.commands.adapt.embedder import Embedder
 from pipeline.commands.adapt.findings import Findings, examine
-from pipeline.commands.adapt.growth import CorpusProfile, centroid_of
+from pipeline.commands.adapt.forecast import Forecast
+from pipeline.commands.adapt.growth import PROFILED_TEXTS, CorpusProfile, centroid_of
 from pipeline.commands.adapt.lesson import Lesson
 from pipeline.commands.adapt.sample import find_corpus
 from pipeline.commands.adapt.services import CachedServices
@@ -28,6 +29,7 @@ from tars_model.adapt.recipe import Recipe
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.trained_texts import write_trained_texts
 from tars_model.decisions.metrics import LabelMetrics
+from tars_model.engines.runtime import Dtype
 
 SOURCES = ("names", "descriptions", "examples", "corpus", "teacher")
 USUAL_RECIPE = Recipe()
@@ -48,15 +50,17 @@ class DistillResult(ModelResult):
     teacher_documents_per_second: float | None = None
     student_documents_per_second: float
     speedup: float | None = None
-    # The --dtype in which it learnt, and in which both were timed.
+    # The arithmetic in which the student was timed.
     dtype: str = "auto"
     # Labels that the student gave no held-out document.
     never_chosen: list[str] = field(default_factory=list)
     # Some of SOURCES.
     relied_on: list[str] = field(default_factory=lambda: ["teacher"])
-    # How often the corpus alone gave the teacher's confident label, and a static student the dual one's.
+    # How often the corpus alone gave the teacher's confident label, and a static stage the dual one's.
     corpus_agreement: float | None = None
     static_agreement: float | None = None
+    # The share of the held-out texts that a cascade's static stage passed on to its encoder.
+    passed_on: float | None = None
     # How long each kind of step took.
     step_seconds: dict[str, float] = field(default_factory=dict)
 
@@ -74,7 +78,7 @@ def run_distillation(settings: DistillSettings) -> DistillResult:
     if not settings.names_encoder_as_student:
         student |= {"static_sample": settings.static_sample, "encoder": settings.encoder}
     adapting = AdaptSettings.sharing(settings, rely_on="teacher", teacher_sample=settings.sample, **student)
-    lesson = Lesson.prepare(adapting, settings.plain_catalog(), find_corpus(adapting), USUAL_RECIPE)
+    lesson = Lesson.prepare(adapting, settings.plain_catalog(), find_corpus(adapting), USUAL_RECIPE, adapting.dtype)
     return make_student(lesson, "required", trains_on_sample=True)
 
 
@@ -87,14 +91,17 @@ def run_adaptation(settings: AdaptSettings, recipe: Recipe = USUAL_RECIPE) -> Ad
 def prepare_lesson(settings: AdaptSettings, files: Sequence[DescribedInput], recipe: Recipe = USUAL_RECIPE) -> Lesson:
     """Return the lesson of `adapt`, with the models and the arithmetic that suit this corpus and machine."""
     catalog = settings.catalog(without=settings.none_label)
-    return Lesson.prepare(with_fastest_dtype(settings), catalog, files, recipe).suited_to_languages()
+    # Stored vectors are filed by their arithmetic, so they are looked for in the one that made them.
+    dtype: Dtype = "fastest" if settings.dtype == "auto" and not settings.vectors else settings.dtype
+    return Lesson.prepare(settings, catalog, files, recipe, dtype).suited_to_languages()
 
 
 def adapt_to(lesson: Lesson, tracking: Tracking, notes: dict[str, str] | None = None) -> AdaptResult:
     """Make a student, and see what it makes of the corpus. `notes` go into the student's record."""
     made = make_student(lesson, tracking, notes=notes)
     saved = Checkpoint.open(ModelFolder(lesson.settings.output).local_copy())
-    return AdaptResult(**vars(made), **vars(examine(lesson.scorer(saved), lesson.sample.documents)))
+    embedder = Embedder(lesson, Cache(open_storage(lesson.settings.storage)))
+    return AdaptResult(**vars(made), **vars(examine(lesson.scorer(saved), lesson.sample.documents, embedder)))
 
 
 def make_student(
@@ -105,7 +112,7 @@ def make_student(
     `trains_on_sample` counts the sample's texts among those that `evaluate` warns of, beside the examples.
     """
     settings = lesson.settings
-    if lesson.tries_corpus:
+    if lesson.recipe.rely_on != "teacher":
         lesson.origin.require_embeddings("--student")
     check_trainable(lesson.base, lesson.space, lesson.method, settings.worker_options)
     cache = Cache(open_storage(settings.storage))
@@ -115,26 +122,32 @@ def make_student(
         if lesson.teacher:
             run.describe_sources(teacher=lesson.teacher.name)
         services = CachedServices(lesson=lesson, cache=cache, location=location, run=run, scratch=scratch)
-        learnt = learn(lesson.first_state, services, lesson.recipe)
-        # The student may be an entry of the cache, which must stay as it is.
-        folder = shutil.copytree(learnt.model.folder, scratch / "student")
+        learnt = learn(lesson.first_state, services, lesson.recipe, watcher=Forecast(lesson).report)
+        folder = scratch / "student"
+        if learnt.student:
+            folder.mkdir()
+            student = learnt.student.save(learnt.model, lesson.space, folder)
+        else:  # the trained model is an entry of the cache, which must stay as it is
+            student = Checkpoint.open(shutil.copytree(learnt.model.folder, folder))
         trained = [example.text for example in lesson.examples]
         if trains_on_sample:
-            trained += [*(example.text for example in learnt.taught), *learnt.further_texts]
+            trained += [*(learnt.texts[row] for row in learnt.taught), *learnt.further_texts]
         write_trained_texts(folder, trained, lesson.base.folder)
 
         given = {"descriptions": "description" in lesson.catalog.hints, "examples": bool(lesson.examples)}
-        centroid = centroid_of(lesson.scorer(learnt.model), lesson.sample.texts)
-        report = compare(lesson, learnt, run)
+        report = compare(lesson, learnt, student, run)
+        if lesson.recipe.rely_on != "teacher":
+            centroid = centroid_of(services.embed(learnt.model, lesson.sample.texts[:PROFILED_TEXTS]))
+            report["corpus"] = CorpusProfile(lesson.documents, lesson.sample.is_full, centroid)._asdict()
         return folder, report | {
-            "kind": learnt.model.card.kind,
-            "sample": len({each.row for each in [*learnt.taught, *(a.example for a in learnt.held_out)]} - {-1}),
+            "kind": student.card.kind,
+            "sample": len(learnt.texts) if learnt.inferred else len(learnt.taught) + len(learnt.held_out),
             "relied_on": [source for source in SOURCES if source in learnt.relied_on or given.get(source)],
             "corpus_agreement": learnt.corpus_agreement,
             "static_agreement": learnt.static_agreement,
+            "passed_on": learnt.student.passed_on if student.card.kind == "cascade" and learnt.student else None,
             "step_seconds": learnt.seconds,
             "warnings": doubts(lesson, learnt, report.get("agreement")),
-            "corpus": CorpusProfile(lesson.documents, lesson.sample.is_full, centroid)._asdict(),
         }
 
     # A first promotion measures the student against this model.

@@ -4,38 +4,41 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
 from pipeline.commands.adapt import kept_model
 from pipeline.commands.adapt.cache import Cache
+from pipeline.commands.adapt.forecast import Forecast
 from pipeline.commands.adapt.growth import PROFILED_TEXTS, CorpusProfile, centroid_of, doublings, is_unlike
 from pipeline.commands.adapt.lesson import Lesson
-from pipeline.commands.adapt.run import AdaptResult, adapt_to, prepare_lesson
+from pipeline.commands.adapt.run import USUAL_RECIPE, AdaptResult, adapt_to, prepare_lesson
 from pipeline.commands.adapt.sample import draw_sample
-from pipeline.commands.adapt.teachers import ModelTeacher
 from pipeline.commands.score.estimate import Estimate
 from pipeline.commands.score.gathering import plan_run
 from pipeline.commands.score.inventory import Inventory
 from pipeline.commands.score.kept_columns import with_kept_columns
 from pipeline.commands.score.result import ScoreResult
+from pipeline.commands.score.rules import with_output_rules
 from pipeline.commands.score.run import run_scoring
 from pipeline.inputs.candidates import CandidateColumn
 from pipeline.models.folder import ModelFolder
+from pipeline.models.language_model import PREFIX
 from pipeline.models.scorer import Scorer
-from pipeline.models.timing import time_scorer
 from pipeline.output.folder import OutputFolder
 from pipeline.output.manifest import MODELS_FOLDER, Manifest
 from pipeline.planning.matching import reconcile
 from pipeline.settings.scoring import ScoreSettings
-from pipeline.settings.training import AdaptSettings
+from pipeline.settings.training import NO_TEACHER, AdaptSettings
+from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.locks import exclusive
+from pipeline.storage.path import StoragePath
 from tars_model import Catalog, InputError
-from tars_model.adapt.plan import total_cost
+from tars_model.adapt.plan import plan
 
 # It holds the teacher's answers, vectors and checkpoints, until the model is made.
 LEARNING_FOLDER = "_learning"
-# Training on a text costs as much as embedding so many.
-TRAINING_COST = 4
+# Among the kept models, it says that the teacher scored the rows, until there are enough of them to learn from.
+WAITING_FILE = "waiting.json"
+# These follow from the model.
+_MODELS_SETTINGS = ("template", "shortlist", "model_rule")
 log = logging.getLogger("tars")
 
 
@@ -54,11 +57,16 @@ def run_adapted_scoring(settings: ScoreSettings) -> AdaptedScoreResult | Estimat
     stored = folder.stored_manifest(settings.overwrite)
     learning = _learning_settings(settings, catalog, stored)
     has_model = bool(ModelFolder(learning.output).record())
-    if stored and not has_model and any(unit.rows for unit in folder.parts()):
+    waiting = learning.output.parent / WAITING_FILE
+    with reading_from(waiting):
+        is_waiting = waiting.read_json() == {"model": learning.output.name}
+    if stored and not has_model and not is_waiting and any(unit.rows for unit in folder.parts()):
         _require_rescoring(settings, stored)
 
     inventory = Inventory(settings)
     inventory.identify(stored)
+    if not has_model and (is_waiting or not stored) and _teacher_is_sooner(settings, catalog, inventory):
+        return _score_with_teacher(settings, waiting, learning)
     adapted = None
     if not has_model or settings.overwrite or settings.relearn or _is_outgrown(inventory, learning, catalog, stored):
         _check_candidates(inventory, catalog)
@@ -102,6 +110,27 @@ def _learning_settings(settings: ScoreSettings, catalog: Catalog, stored: Manife
     return learning.model_copy(update={"output": first_format})
 
 
+def _teacher_is_sooner(settings: ScoreSettings, catalog: Catalog, inventory: Inventory) -> bool:
+    """Return whether there is nothing to learn from but a corpus so small that the teacher scores it sooner."""
+    asks_to_learn = settings.examples or catalog.hints or settings.encoder or settings.relearn or settings.none_label
+    if asks_to_learn or settings.vectors or settings.model == NO_TEACHER or settings.model.startswith(PREFIX):
+        return False
+    return USUAL_RECIPE.teacher_is_sooner(sum(file.rows for file in inventory.sound_files), len(catalog))
+
+
+def _score_with_teacher(
+    settings: ScoreSettings, waiting: StoragePath, learning: AdaptSettings
+) -> AdaptedScoreResult | Estimate:
+    """Make a plain run, and leave word that a later run may learn and score everything again."""
+    log.info("The corpus is too small to learn from, so the teacher scores it. A later run learns once it has grown.")
+    if not settings.dry_run:
+        with writing_to(waiting):
+            waiting.parent.make()
+            waiting.write_json({"model": learning.output.name})
+    result = run_scoring(with_output_rules(settings.model_copy(update={"adapt": False})))
+    return result if isinstance(result, Estimate) else AdaptedScoreResult(**vars(result), adapted=None)
+
+
 def _require_rescoring(settings: ScoreSettings, stored: Manifest) -> None:
     """Refuse a changed command now, so that it is not refused only after minutes of learning."""
     was_adapted = stored.model.was_adapted
@@ -134,7 +163,8 @@ def _is_outgrown(inventory: Inventory, learning: AdaptSettings, catalog: Catalog
             return False
         student = kept_model.adapted_scorer(settings, learning.output.uri, catalog.uncalibrated())
         texts = draw_sample(learning, inventory.sound_files, PROFILED_TEXTS).texts
-        if not is_unlike(centroid_of(replace(student, raw_text=True), texts), profile):
+        vectors = replace(student, raw_text=True).load_on_driver().classifier.embed(texts)
+        if not is_unlike(centroid_of(vectors), profile):
             return False
         cause = "its texts are unlike those that the model learnt from"
     growth = f"The corpus has grown from {profile.documents:,} to {documents:,} documents, and {cause}."
@@ -156,7 +186,10 @@ def _only_needs_relearnt_model(
 
 def _changes_beside_model(settings: ScoreSettings, scorer: Scorer, stored: Manifest) -> list[str]:
     recipe = scorer.recipe(settings.row_options(settings.id_column or stored.settings["id_column"]))
-    return stored.changes(recipe.model_copy(update={"model": stored.model}))
+    own = {name: value for name, value in recipe.settings.items() if name not in _MODELS_SETTINGS}
+    own |= {name: value for name, value in stored.settings.items() if name in _MODELS_SETTINGS}
+    models = {"model": stored.model, "shortlist_model": stored.shortlist_model}
+    return stored.changes(recipe.model_copy(update=models | {"settings": own}))
 
 
 def _check_run_is_allowed(inventory: Inventory, lesson: Lesson, catalog: Catalog, stored: Manifest) -> None:
@@ -184,12 +217,8 @@ def _estimate_with_learning(settings: ScoreSettings, lesson: Lesson) -> Estimate
     settings = settings.model_copy(update={"on_change": "rescore"})
     estimate = run_scoring(settings, kept_model.adapted_scorer(settings, lesson.base.name, lesson.catalog))
     assert isinstance(estimate, Estimate)
-    cost = total_cost(lesson.first_state.facts(lesson.recipe), lesson.recipe)
-    texts = pa.array(lesson.sample.texts)
-    encoder_speed = time_scorer(lesson.scorer(lesson.base), texts).documents_per_second
-    seconds = (cost.embedded + TRAINING_COST * cost.trained) / encoder_speed
-    if isinstance(teacher := lesson.teacher, ModelTeacher):
-        seconds += cost.teacher_passes / teacher.passes_per_text / teacher.documents_per_second(texts)
+    facts = lesson.first_state.facts(lesson.recipe)
+    seconds = Forecast(lesson).seconds(facts, plan(facts, lesson.recipe))
     return replace(estimate, learning_seconds=seconds, expected_seconds=estimate.expected_seconds + seconds)
 
 
@@ -201,3 +230,4 @@ def _clear_up(result: ScoreResult, folder: OutputFolder, learning: AdaptSettings
         Cache(folder.path / LEARNING_FOLDER).clear()
         if not result.outdated and not result.bad_files:
             kept_model.delete_other_models(learning.output)
+            (learning.output.parent / WAITING_FILE).delete()

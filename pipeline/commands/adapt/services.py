@@ -1,37 +1,38 @@
 """The services that the steps of `adapt` call. They run models here or on Ray, and keep the results in the cache."""
 
-import logging
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.commands.adapt.answers import answers_in, tag_on_driver, text_table
-from pipeline.commands.adapt.cache import STUDENTS, VECTORS, Cache
+from pipeline.commands.adapt.cache import STUDENTS, Cache
+from pipeline.commands.adapt.defaults import fastest_training_dtype
+from pipeline.commands.adapt.embedder import Embedder
 from pipeline.commands.adapt.lesson import Lesson
-from pipeline.messages import counted
 from pipeline.models.folder import ModelFolder
-from pipeline.runners.scoring.in_memory import embed_piece
 from pipeline.runners.scoring.work import prepare_labels
 from pipeline.runners.training.spec import Examples, TrainingSpec
 from pipeline.runners.training.trainer import train
 from pipeline.storage.errors import writing_to
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog
+from tars_model import Classifier
 from tars_model.adapt.state import Answer
 from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.checkpoints.trunk import trunk_of
+from tars_model.engines.runtime import Dtype
+from tars_model.tokens.prompts import Prompter
+from tars_model.tokens.sequences import TokenLists
+from tars_model.tokens.tokeniser import Tokeniser
 from tars_model.training.examples import EXAMPLE_SCHEMA, Example
 from tars_model.training.methods import NeighbourTraining
 
-if TYPE_CHECKING:
-    from tars_model.adapt.head import Head
-
-TEXTS_IN_A_PIECE = 1024
-log = logging.getLogger("tars")
+# The teacher's layers may cost this many times what the given encoder does.
+MOST_ENCODER_COST = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,66 +46,60 @@ class CachedServices:
     run: TrainingLog
     scratch: Path
 
-    def embed(self, encoder: Checkpoint, texts: Sequence[str]) -> np.ndarray:
-        """Return a vector for each text, from `--vectors` where that has it."""
-        settings = self.lesson.settings
-        store = self.lesson.scorer(encoder).vector_store(settings.vectors, settings.text_column)
-        stored, is_found = store.search(pa.array(texts)) if store else (None, np.zeros(len(texts), bool))
-        if stored is None:
-            return self._embed_afresh(encoder, texts)
-        log.info("Found the vectors of %s in %s.", counted(int(is_found.sum()), "text"), settings.vectors)
-        if not is_found.all():
-            missing = [text for text, has_vector in zip(texts, is_found, strict=True) if not has_vector]
-            stored.vectors[~is_found] = self._embed_afresh(encoder, missing)
-        return np.nan_to_num(stored.vectors)
-
-    def _embed_afresh(self, encoder: Checkpoint, texts: Sequence[str]) -> np.ndarray:
-        log.info("Embedding %s.", counted(len(texts), "text"))
-        scorer = self.lesson.scorer(encoder)
-        request = [encoder.fingerprint, scorer.dtype]
-        pieces = [text_table(texts[at : at + TEXTS_IN_A_PIECE]) for at in range(0, len(texts), TEXTS_IN_A_PIECE)]
-        results = self.cache.run(VECTORS, request, scorer, embed_piece, pieces, self.lesson.settings.placement)
-        return results["vector"].combine_chunks().flatten().to_numpy().reshape(len(texts), -1).copy()
+    def embed(self, encoder: Checkpoint, texts: Sequence[str], dtype: Dtype | None = None) -> np.ndarray:
+        """Return a vector for each text."""
+        return Embedder(self.lesson, self.cache).embed(encoder, texts, dtype)
 
     def embed_labels(self, encoder: Checkpoint) -> np.ndarray:
         """Return the encoder's vector for each label."""
         return prepare_labels(self.lesson.scorer(encoder)).labels
 
+    def tokenise(self, encoder: Checkpoint, texts: Sequence[str]) -> TokenLists:
+        """Return the tokens that the encoder reads of each text."""
+        tokeniser = Tokeniser.load(encoder)
+        return (
+            Prompter(tokeniser, encoder.card.dual).tokens(pa.array(texts, pa.large_string())).cut(tokeniser.max_length)
+        )
+
     def teacher_reads(self, text: str) -> bool:
         """Return whether the teacher can judge a text in this one's language."""
         return self.lesson.teacher_reads(text)
 
-    def ask(self, texts: Sequence[str], likeliest: list[list[str]] | None = None) -> list[Answer]:
+    def ask(self, texts: Sequence[str], offered: list[list[str]] | None = None) -> list[Answer]:
         """Return the teacher's usable answers."""
         assert self.lesson.teacher
-        return self.lesson.teacher.ask(texts, likeliest, self.cache)
+        return self.lesson.teacher.ask(texts, offered, self.cache)
 
-    def score(self, model: Checkpoint, texts: Sequence[str]) -> list[Answer]:
-        """Return a student's answers, from this process."""
-        log.info("The %s student scores %s.", model.card.kind, counted(len(texts), "text"))
-        scorer = self.lesson.scorer(model)
-        return answers_in(tag_on_driver(scorer, texts), texts, scorer)
+    def teachers_encoder(self) -> Checkpoint | None:
+        """Return the teacher's lower layers, unless the user chose the encoder or they would cost far more."""
+        lesson = self.lesson
+        teacher = lesson.teacher and lesson.teacher.model
+        if not teacher or not lesson.may_change_encoder or not (trunk := trunk_of(teacher.checkpoint)):
+            return None
+        theirs, ours = (Classifier.load(each).flops_per_text(lesson.catalog, 1) for each in (trunk, lesson.base))
+        return trunk if theirs <= MOST_ENCODER_COST * ours else None
 
     def train(
         self,
+        encoder: Checkpoint,
         examples: Sequence[Example],
         is_noisy: bool = False,
         epochs: int | None = None,
         neighbour_of: Mapping[str, str] | None = None,
     ) -> Checkpoint:
-        """Return the lesson's encoder, trained on the examples. The user's hyperparameters win over `epochs`."""
+        """Return the encoder, trained on the examples. The user's hyperparameters win over `epochs`."""
         lesson = self.lesson
         method = NeighbourTraining(neighbour_of) if neighbour_of else lesson.method
         chosen: dict[str, Any] = lesson.hyperparameters | {"epochs": lesson.settings.epochs or epochs}
-        hyperparameters = method.choose_hyperparameters(lesson.base, len(examples), student=is_noisy, **chosen)
+        hyperparameters = method.choose_hyperparameters(encoder, len(examples), student=is_noisy, **chosen)
         rows = [example._replace(row=row)._asdict() for row, example in enumerate(examples)]
         labels = [lesson.catalog.records(), lesson.space.multi_label, lesson.space.template]
-        request = [lesson.base.fingerprint, labels, asdict(hyperparameters), rows, neighbour_of, lesson.settings.dtype]
+        request = [encoder.fingerprint, labels, asdict(hyperparameters), rows, neighbour_of, lesson.settings.dtype]
         kept = ModelFolder(self.cache.place(STUDENTS, request))
         if not kept.record():
             spec = TrainingSpec(
                 method=method,
-                base=lesson.base,
+                base=encoder,
                 space=lesson.space,
                 hyperparameters=hyperparameters,
                 train=Examples([pa.Table.from_pylist(rows, EXAMPLE_SCHEMA)], len(rows)),
@@ -114,26 +109,11 @@ class CachedServices:
             location = self.location / kept.path.name
             with writing_to(location):
                 location.make()
-            kept.install(train(spec, lesson.settings.worker_options, location, self.run, self._new_folder()).model, {})
+            options = lesson.settings.worker_options
+            if lesson.dtype == "fastest":
+                options = replace(options, dtype=fastest_training_dtype(lesson.settings.device))
+            kept.install(train(spec, options, location, self.run, self._new_folder()).model, {})
         return Checkpoint.open(kept.local_copy())
-
-    def save_head(self, encoder: Checkpoint, head: "Head") -> Checkpoint:
-        """Return the encoder with this head, as a dual model."""
-        from tars_model.adapt.head import save_with_head  # it needs torch
-
-        return save_with_head(encoder, self.lesson.space, head, self._new_folder())
-
-    def fit_static(self, dual: Checkpoint, examples: Sequence[Example]) -> Checkpoint:
-        """Return a static student of the dual one, fitted in this process."""
-        from tars_model.training.static import DualTeacher, fit_static  # it needs torch
-
-        lesson = self.lesson
-        folder = self._new_folder() / "static"
-        classifier = lesson.scorer(dual).load_on_driver().classifier
-        vectors = classifier.encode_catalog(lesson.catalog).labels
-        teacher = DualTeacher(classifier.tokeniser, classifier.engine, dual.card.taught, vectors)
-        fit_static(teacher, examples, lesson.space, lesson.recipe.seed, folder)
-        return Checkpoint.open(folder)
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

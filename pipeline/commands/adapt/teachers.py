@@ -12,7 +12,6 @@ import pyarrow as pa
 from pipeline.commands.adapt.answers import answers_in, certain_answer, keeping_scores, over_all_nodes, text_table
 from pipeline.commands.adapt.cache import TEACHER_REPLIES, TEACHER_SCORES, Cache
 from pipeline.commands.adapt.sample import FEWEST_TEXTS
-from pipeline.messages import counted
 from pipeline.models.language_model import CALLS_AT_ONCE, PREFIX, LanguageModel
 from pipeline.models.model import Model
 from pipeline.models.scorer import RowOptions, Scorer
@@ -21,12 +20,16 @@ from pipeline.runners.scoring.in_memory import tag_piece
 from pipeline.settings.training import NO_TEACHER, AdaptSettings
 from tars_model import Catalog, Classifier, Label, TarsError
 from tars_model.adapt.state import Answer
+from tars_model.engines.runtime import Dtype
 
 MOST_LABELS_TO_SCORE = 50
 SCORING_SHORTLIST = 10
 MOST_LABELS_IN_A_PROMPT = 200
 PROMPT_SHORTLIST = 50
 TEXTS_IN_A_PIECE = 64
+# Beside the corpus, the start of a text teaches as much as the whole.
+CHARACTERS_READ = 700
+TIMING_SECONDS = 0.4
 log = logging.getLogger("tars")
 
 
@@ -39,18 +42,19 @@ class Teacher(ABC):
     # How often it reads a text to judge all labels.
     passes_per_text = 1
     reads_only_english = False
+    # Whether a low score says that a label does not hold. An untrained dual model's says only that it is far.
+    refuses = True
 
     def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
         self.settings = settings
         self.tree = catalog.tree
         self.catalog = Catalog(catalog.flattened.labels[leaf] for leaf in self.tree.leaves) if self.tree else catalog
 
-    def ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]:
-        """Return the usable answers. A teacher that pays for each label scores only each text's `likeliest` ids."""
+    def ask(self, texts: Sequence[str], offered: list[list[str]] | None, cache: Cache) -> list[Answer]:
+        """Return the usable answers. A teacher that pays for each label scores only each text's `offered` ids."""
         if not texts:
             return []
-        log.info("Asking the teacher about %s.", counted(len(texts), "text"))
-        answers = self._ask(texts, likeliest, cache)
+        answers = self._ask(texts, offered, cache)
         if len(answers) < min(FEWEST_TEXTS, len(texts)):
             raise TarsError(f"The teacher scored only {len(answers)} documents. Check it with `tars predict`.")
         return [over_all_nodes(answer, self.tree) for answer in answers] if self.tree else answers
@@ -64,26 +68,27 @@ class Teacher(ABC):
         """Return the teacher's speed on such texts."""
 
     @abstractmethod
-    def _ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]: ...
+    def _ask(self, texts: Sequence[str], offered: list[list[str]] | None, cache: Cache) -> list[Answer]: ...
 
 
-def open_teacher(settings: AdaptSettings, catalog: Catalog) -> Teacher | None:
+def open_teacher(settings: AdaptSettings, catalog: Catalog, dtype: Dtype) -> Teacher | None:
     """Return the teacher that the settings name, if they name one."""
     if settings.teacher == NO_TEACHER:
         return None
     if settings.teacher.startswith(PREFIX):
         return LanguageModelTeacher(settings, catalog)
-    return ModelTeacher(settings, catalog)
+    return ModelTeacher(settings, catalog, dtype)
 
 
 class ModelTeacher(Teacher):
     """A teacher that is any model that `tars score` can use."""
 
-    def __init__(self, settings: AdaptSettings, catalog: Catalog) -> None:
+    def __init__(self, settings: AdaptSettings, catalog: Catalog, dtype: Dtype) -> None:
         super().__init__(settings, catalog)
         # The prompts are the student's, and the sample has been cleaned already.
         overrides = settings.overrides.without_prompts
-        options = replace(settings.scorer_options(settings.teacher), overrides=overrides, raw_text=True)
+        options = replace(settings.scorer_options(settings.teacher), overrides=overrides, raw_text=True, dtype=dtype)
+        options = replace(options, rule=replace(options.rule, force_label=True))
         scorer = Scorer.resolve(options, self.catalog)
         is_costly = scorer.model.kind.cost_grows_with_labels and len(self.catalog) > MOST_LABELS_TO_SCORE
         if is_costly and not scorer.shortlist:
@@ -94,6 +99,8 @@ class ModelTeacher(Teacher):
         self.name = scorer.model.checkpoint.name
         self.passes_per_text = scorer.passes_per_text
         self.reads_only_english = scorer.with_model(scorer.model).classifier("cpu").reads_only_english
+        self.refuses = bool(scorer.model.checkpoint.card.pair or scorer.model.checkpoint.card.taught)
+        self._speed: float | None = None
 
     def describe(self) -> dict[str, Any]:
         """Return the teacher's fingerprints and settings."""
@@ -106,15 +113,18 @@ class ModelTeacher(Teacher):
         }
 
     def documents_per_second(self, texts: pa.Array) -> float:
-        """Time the teacher on this machine."""
-        return time_scorer(self.scorer, texts).documents_per_second
+        """Time the teacher on this machine, once."""
+        self._speed = self._speed or time_scorer(self.scorer, texts, TIMING_SECONDS).documents_per_second
+        return self._speed
 
-    def _ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]:
+    def _ask(self, texts: Sequence[str], offered: list[list[str]] | None, cache: Cache) -> list[Answer]:
         scorer = self.scorer
         documents = text_table(texts)
-        if likeliest and scorer.model.kind.cost_grows_with_labels:
+        if offered and scorer.model.kind.cost_grows_with_labels:
             scorer = replace(scorer, shortlist=None, picker=None)
-            documents = documents.append_column("candidates", [likeliest])
+            if scorer.long_text == "truncate":
+                documents = text_table([text[:CHARACTERS_READ] for text in texts])
+            documents = documents.append_column("candidates", [offered])
         elif scorer.shortlist != self.settings.shortlist:
             log.info(
                 "The teacher scores a shortlist of %s labels for each document; --shortlist %s has it score them all.",
@@ -154,16 +164,20 @@ class LanguageModelTeacher(Teacher):
         """Return the speed of the replies so far."""
         return CALLS_AT_ONCE / statistics.mean(self.seconds)
 
-    def _ask(self, texts: Sequence[str], likeliest: list[list[str]] | None, cache: Cache) -> list[Answer]:
-        replies = self.language_model.ask(list(texts), self._offered(texts), cache.storage / TEACHER_REPLIES)
+    def _ask(self, texts: Sequence[str], offered: list[list[str]] | None, cache: Cache) -> list[Answer]:
+        prompted = self._prompted(texts)
+        replies = self.language_model.ask(list(texts), prompted, cache.storage / TEACHER_REPLIES)
+        positions = self.catalog.positions
         self.seconds += [reply.seconds for reply in replies]
         return [
-            certain_answer(row, texts[row], [self.catalog.positions[id_] for id_ in reply.ids])
+            certain_answer(
+                row, texts[row], [positions[id_] for id_ in reply.ids], (positions[x.id] for x in prompted[row])
+            )
             for row, reply in enumerate(replies)
             if reply.ids is not None
         ]
 
-    def _offered(self, texts: Sequence[str]) -> list[list[Label]]:
+    def _prompted(self, texts: Sequence[str]) -> list[list[Label]]:
         """Return the labels to put in each text's prompt."""
         labels = list(self.catalog)
         if not self.shortlist:

@@ -38,6 +38,8 @@ class ScoreResult(Result):
     statuses: dict[str, int]
     scored: int
     pairs: int
+    # How many of those a cascade's static stage passed on to its encoder. It is None for other models.
+    passed_on: int | None = None
     seconds: float
     # The sum of the workers' rates. Each is timed from the start of its first unit to the end of the run.
     documents_per_second: float
@@ -78,6 +80,7 @@ class ScoreResult(Result):
             statuses=dict(whole.statuses.most_common()),
             scored=work.tally.documents,
             pairs=work.tally.pairs,
+            passed_on=work.tally.passed_on if plan.manifest.model.kind == "cascade" else None,
             seconds=round(time.monotonic() - began, 3),
             documents_per_second=work.rate,
             workers=[
