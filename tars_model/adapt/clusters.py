@@ -13,8 +13,8 @@ CLUSTERING_STEPS = 20
 LEAST_WEIGHT = 0.01
 
 
-def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int, weights_N: np.ndarray | None = None) -> np.ndarray:
-    """Sort the texts into `count` clusters, and return the row of each one's most typical text, the largest first."""
+def typical_of_clusters(texts_ND: np.ndarray, count: int, weights_N: np.ndarray | None = None) -> np.ndarray:
+    """Sort shuffled texts into `count` clusters, and return the row of each one's most typical text."""
     from sklearn.cluster import KMeans  # it takes a while to import
     from sklearn.exceptions import ConvergenceWarning
 
@@ -23,7 +23,8 @@ def typical_of_clusters(texts_ND: np.ndarray, count: int, seed: int, weights_N: 
     texts_ND = centred(texts_ND)
     if weights_N is None:
         weights_N = np.ones(len(texts_ND))
-    clustering = KMeans(count, init="random", n_init=1, max_iter=CLUSTERING_STEPS, random_state=seed)
+    # From the first texts, so that a few more or fewer change little, and a teacher's kept answers serve again.
+    clustering = KMeans(count, init=texts_ND[:count], n_init=1, max_iter=CLUSTERING_STEPS)
     # Texts that embed alike only make for fewer clusters.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return _most_typical(texts_ND, clustering.fit_predict(texts_ND, sample_weight=weights_N), weights_N)
@@ -39,7 +40,7 @@ def choose_covering(texts_ND: np.ndarray, guesses_N: np.ndarray, count: int) -> 
     # With more the encoder is trained on the chosen texts, so they should be spread as the corpus is.
     if count < Recipe.fewest_examples * len(np.unique(guesses_N)):
         weights_N = _disagreement(texts_ND, guesses_N) ** 2 + LEAST_WEIGHT
-    of_clusters = typical_of_clusters(texts_ND, count, 0, weights_N)
+    of_clusters = typical_of_clusters(texts_ND, count, weights_N)
     of_labels = _most_typical(texts_ND, guesses_N, weights_N)
     # A label's first text comes before any label's second, and a large cluster before a small one.
     candidates = np.concatenate([of_clusters, of_labels])

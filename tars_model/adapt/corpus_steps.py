@@ -44,9 +44,8 @@ class Infer(Step):
         sources = set()
         for task in state.tasks:
             known = state.known(task, recipe)
-            inferred[task] = task.infer(
-                state.untrained if task in state.keep_untrained else state.embedding, known, recipe
-            )
+            keeps_untrained = state.about_tone and task not in state.about_tone
+            inferred[task] = task.infer(state.untrained if keeps_untrained else state.embedding, known, recipe)
             if known.trusts_corpus or not task.is_exclusive:
                 sources |= {"names", "corpus"}
             if task.learns_from_answers and len(known.answer_rows_A):

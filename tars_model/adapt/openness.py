@@ -25,12 +25,14 @@ def none_probabilities(
     guesses_N: np.ndarray,
     rows_A: np.ndarray,
     best_scores_A: np.ndarray,
-    bias: float,
+    has_catch_all: bool,
     recipe: Recipe,
 ) -> np.ndarray:
     """Return the probability that no label fits each text, given its likeliest label and the teacher's best scores."""
     verdicts_A1 = logit(best_scores_A.clip(*SCORE_RANGE))[:, None]
-    spread_N1 = kernel_ridge(embedding.neighbourhood_kernel(rows_A), rows_A, verdicts_A1 - verdicts_A1.mean(), 1)
+    deviations_A1 = verdicts_A1 - verdicts_A1.mean()
+    kernel_NA = embedding.neighbourhood_kernel(rows_A)
+    spread_N1 = kernel_ridge(kernel_NA, rows_A, deviations_A1, 1)
     verdicts_N = embedding.graph_NN @ spread_N1[:, 0] + verdicts_A1.mean()
 
     rows_N = np.arange(len(guesses_N))
@@ -42,12 +44,21 @@ def none_probabilities(
     reach_N = reach_NC[rows_N, guesses_N]
     reach_N = reach_N / _label_quantiles(reach_N, guesses_N, CORE_QUANTILE).clip(1e-9)
 
-    return expit(
-        bias
+    logits_N = (
+        recipe.none_bias
         + recipe.none_by_verdict * verdicts_N
         + recipe.none_by_core_verdict * _label_quantiles(verdicts_N, guesses_N, CORE_QUANTILE)
         + recipe.none_by_reach * np.log(reach_N + LEAST_REACH)
-    ).astype(np.float32)
+    )
+    if has_catch_all:
+        return expit(logits_N + recipe.none_by_catch_all).astype(np.float32)
+    # Even a closed corpus has a few texts that the teacher refuses. With no more than those, only plain cases count.
+    openness = np.interp(np.mean(logits_N > 0), [recipe.closed_share, recipe.open_share], [0, 1])
+    # Refusals that do not follow the corpus's clusters come from the labels' wording.
+    errors_A1 = deviations_A1 - kernel_ridge(kernel_NA[rows_A], np.arange(len(rows_A)), deviations_A1, 1, True)
+    explained = 1 - np.mean(errors_A1**2) / max(deviations_A1.var(), 1e-6)
+    openness *= np.interp(explained, [recipe.least_explained, recipe.well_explained], [0, 1])
+    return expit(logits_N + (1 - openness) * recipe.none_if_closed).astype(np.float32)
 
 
 def _z_scores(values_N: np.ndarray) -> np.ndarray:

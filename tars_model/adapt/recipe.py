@@ -82,6 +82,13 @@ class Recipe:
     none_by_reach: float = -1.05
     # A catalog with a catch-all label says that the corpus is open.
     none_by_catch_all: float = 0.8
+    # A corpus is closed if at most the first share of its texts seem to fit no label, and open from the second on.
+    closed_share: float = 0.07
+    open_share: float = 0.12
+    # It is also closed unless its clusters explain a share of the variance of the teacher's verdicts.
+    least_explained: float = 0.1
+    well_explained: float = 0.3
+    none_if_closed: float = -4
     core_share: float = 0.3
     reach_steps: int = 12
 

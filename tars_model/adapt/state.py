@@ -68,10 +68,11 @@ class State:
     # The latest encoder. It begins as the one that was given.
     model: Checkpoint
 
-    # The texts as the given encoder sees them, and as the latest one does. Some tasks may keep to the first.
+    # The texts as the given encoder sees them, and as the latest one does.
     untrained: Embedding = field(default_factory=Embedding.empty)
     embedding: Embedding = field(default_factory=Embedding.empty)
-    keep_untrained: frozenset[Task] = frozenset()
+    # The tasks for which the student changed to the teacher's encoder. Any others keep to the given one's vectors.
+    about_tone: frozenset[Task] = frozenset()
 
     # The rows that the teacher was asked about. Its answers are to learn from, or to measure by.
     asked: Sequence[int] = ()
@@ -131,7 +132,8 @@ class State:
             true_KC=true_KC[speaks_K][:, task.choices],
             answer_rows_A=np.array([answer.example.row for answer in self.answers], np.int64)[is_answered_A],
             scores_AC=scores_AC[is_answered_A][:, task.choices],
-            teacher_refuses=self.teacher_refuses,
+            # Every text has some tone, so there a teacher refuses only an awkward wording.
+            teacher_refuses=self.teacher_refuses and task not in self.about_tone,
             trusts_corpus=not self.needs_teacher(task, recipe),
             untrained=self.untrained,
         )
@@ -154,7 +156,7 @@ class State:
             follows_clusters=all(task.follows_clusters for task in self.tasks),
             corpus_disagrees=bool(self.disagreeing) and recipe.rely_on == "auto",
             must_distil=has_several_paths or any(not task.learns_from_answers for task in self.disagreeing),
-            has_two_encoders=bool(self.keep_untrained),
+            has_two_encoders=0 < len(self.about_tone) < len(self.tasks),
         )
 
     def pseudo_label(self, row: int, labels: Sequence[int]) -> Example:

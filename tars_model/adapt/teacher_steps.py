@@ -27,7 +27,7 @@ class AskAboutClusters(Step):
         count = min(recipe.questions_to_check(len(state.catalog.roots)), len(readable))
         held = readable[: recipe.held_out(count)]
         others = readable[len(held) :]
-        chosen = typical_of_clusters(state.embedding.vectors_ND[others], count - len(held), recipe.seed)
+        chosen = typical_of_clusters(state.embedding.vectors_ND[others], count - len(held))
         typical = [others[number] for number in chosen]
 
         offered_NO = np.hstack([task.offered(state.embedding, False, recipe) for task in state.tasks])
@@ -115,7 +115,7 @@ class TryTeachersEncoder(Step):
                 gaining.add(task)
         if not gaining:
             return state
-        state = replace(state, model=encoder, keep_untrained=frozenset(state.tasks) - gaining)
+        state = replace(state, model=encoder, about_tone=frozenset(gaining))
         return replace(state, embedding=embedding_of(state, services, recipe))
 
     def cost(self, facts: Facts, recipe: Recipe) -> Cost:

@@ -78,12 +78,10 @@ class ExclusiveTask(Task):
             shares_NC = _taught(embedding, known, recipe)
         none_N = np.zeros(len(shares_NC), np.float32)
         if recipe.learns_none and known.teacher_refuses and len(known.answer_rows_A):
-            bias = recipe.none_bias + (self.catch_all is not None) * recipe.none_by_catch_all
-            best_A = np.nan_to_num(known.scores_AC).max(1)
+            answers = known.answer_rows_A, np.nan_to_num(known.scores_AC).max(1)
+            has_catch_all = self.catch_all is not None
             guesses_N = shares_NC.argmax(1)
-            none_N = none_probabilities(
-                known.untrained, self.choices, guesses_N, known.answer_rows_A, best_A, bias, recipe
-            )
+            none_N = none_probabilities(known.untrained, self.choices, guesses_N, *answers, has_catch_all, recipe)
         return np.column_stack([shares_NC * (1 - none_N[:, None]), none_N])
 
     def _propagated(self, embedding: Embedding, known: Known, recipe: Recipe) -> np.ndarray:
@@ -139,8 +137,9 @@ def _taught(embedding: Embedding, known: Known, recipe: Recipe) -> np.ndarray:
     shares_AC = odds_shares(known.scores_AC)
     rows_A = known.answer_rows_A[shares_AC.any(1)]
     shares_AC = shares_AC[shares_AC.any(1)]
-    # Halfway to equal shares, since a teacher prefers some wordings to others whatever the text.
-    wanted_C = np.sqrt(shares_AC.mean(0))
+    # A teacher prefers some wordings whatever the text. Its scores show that less than its choices do.
+    scores_AC = np.nan_to_num(known.scores_AC)
+    wanted_C = (scores_AC / scores_AC.sum(1, keepdims=True).clip(1e-9)).mean(0)
     for _ in range(recipe.rounds):
         shares_AC = shares_AC * wanted_C / shares_AC.mean(0).clip(1e-9)
         shares_AC /= shares_AC.sum(1, keepdims=True)
