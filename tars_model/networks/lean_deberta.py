@@ -64,12 +64,12 @@ class _Layer(nn.Module):
         self.query.bias *= scale
 
         def by_distance(projection: nn.Module, distances: Tensor) -> Tensor:
-            if attention.position_buckets > 0:
-                distances = make_log_bucket_position(
-                    distances, attention.position_buckets, attention.max_relative_positions
-                ).long()
-            rows = (distances + attention.pos_ebd_size).clamp(0, 2 * attention.pos_ebd_size - 1)
-            return projection(relative)[rows].reshape(-1, *self.shape).permute(1, 2, 0).contiguous()
+            return (
+                projection(relative)[_rows_of(distances, attention)]
+                .reshape(-1, *self.shape)
+                .permute(1, 2, 0)
+                .contiguous()
+            )
 
         shared = attention.share_att_key
         ahead = torch.arange(-max_length, max_length)
@@ -96,11 +96,42 @@ class _Layer(nn.Module):
         return finish_layer(self.stock, attend(query, key, value, bias, 1), queried)
 
     def _relative(self, states_HBLE: Tensor, table: Tensor) -> Tensor:
-        """Return a tensor whose [h, b, i, j] is token i times the table's entry for the distance j - i."""
-        heads, head_size = self.shape
-        rows = states_HBLE.shape[1]
         length = states_HBLE.shape[2]
-        products = states_HBLE.reshape(heads, -1, head_size) @ table[..., self.middle - length : self.middle + length]
-        # Reading rows of 2L as rows of 2L - 1 shifts each one place further than the row above it.
-        shifted = products.reshape(heads, rows, -1)[..., length:]
-        return shifted.reshape(heads, rows, length, -1)[..., :length]
+        return _times_distances(states_HBLE, table[..., self.middle - length : self.middle + length], *self.shape)
+
+
+def _rows_of(distances: Tensor, attention: Any) -> Tensor:
+    """Return the row of the relative embeddings that stands for each distance."""
+    if attention.position_buckets > 0:
+        distances = make_log_bucket_position(distances, attention.position_buckets, attention.max_relative_positions)
+    return (distances.long() + attention.pos_ebd_size).clamp(0, 2 * attention.pos_ebd_size - 1)
+
+
+def _times_distances(states_HBLE: Tensor, table: Tensor, heads: int, head_size: int) -> Tensor:
+    """Return a tensor whose [h, b, i, j] is token i times the entry for j - i, in a table of distances from -L up."""
+    rows = states_HBLE.shape[1]
+    length = states_HBLE.shape[2]
+    products = states_HBLE.reshape(heads, -1, head_size) @ table
+    # Reading rows of 2L as rows of 2L - 1 shifts each one place further than the row above it.
+    shifted = products.reshape(heads, rows, -1)[..., length:]
+    return shifted.reshape(heads, rows, length, -1)[..., :length]
+
+
+def position_scores(attention: Any, relative: Tensor, query_BHLE: Tensor, key_BHLE: Tensor) -> Tensor:
+    """Return a layer's unscaled scores for relative positions, in a way that can be trained through.
+
+    Only the distances that occur are projected. The stock module multiplies each token by all, and repeats their table
+    for each text, which is half of its time on short texts.
+    """
+    _, heads, length, head_size = key_BHLE.shape
+    ahead = torch.arange(-length, length + 1, device=relative.device)
+    embedded = attention.pos_dropout(relative[_rows_of(ahead, attention)])
+
+    def scores(states_BHLE: Tensor, projection: nn.Module, distances: Tensor) -> Tensor:
+        table = projection(distances[:-1]).view(-1, heads, head_size).permute(1, 2, 0)
+        return _times_distances(states_BHLE.transpose(0, 1), table, heads, head_size).transpose(0, 1)
+
+    shared = attention.share_att_key
+    to_positions = scores(query_BHLE, attention.key_proj if shared else attention.pos_key_proj, embedded.flip(0))
+    from_positions = scores(key_BHLE, attention.query_proj if shared else attention.pos_query_proj, embedded)
+    return to_positions + from_positions.transpose(-1, -2)

@@ -45,6 +45,13 @@ def explaining_lack_of_memory() -> Iterator[None]:
         ) from None
 
 
+def _keep_table_gradient(table: nn.Embedding) -> None:
+    """Have each pass add its few rows to one lasting gradient. A new one for a whole vocabulary is slow to allocate."""
+    if table.weight.requires_grad:
+        table.sparse = True
+        table.weight.grad = torch.zeros_like(table.weight)
+
+
 class Learner:
     """A training objective with its optimiser."""
 
@@ -65,6 +72,8 @@ class Learner:
             use_onednn(self.objective)
         if device.type == "cpu" and half == torch.bfloat16:
             use_few_shapes(self.objective)
+        if device.type == "cpu":
+            _keep_table_gradient(self.objective.network.model.get_input_embeddings())
         blended = self.objective.parameters() if hyperparameters.base_share else ()
         self.base_weights = {parameter: parameter.detach().to("cpu", copy=True) for parameter in blended}
         self.optimiser = torch.optim.AdamW(self.objective.parameter_groups(), hyperparameters.learning_rate, fused=True)
@@ -91,7 +100,7 @@ class Learner:
         norm = nn.utils.clip_grad_norm_(self.objective.network.parameters(), 1.0)
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        self.optimiser.zero_grad()
+        self.optimiser.zero_grad(set_to_none=self.device.type != "cpu")
         # With a scaler an overflowing gradient is routine: it skips the step and scales down.
         is_sound = bool(norm.isfinite()) or self.scaler.is_enabled()
         mean_loss = summed_over_workers(total).item()
@@ -106,7 +115,7 @@ class Learner:
                     raise
             # Out here the failed pass's tensors are free; inside the handler its traceback holds them.
             self.objective.halvings += 1
-            self.optimiser.zero_grad()
+            self.optimiser.zero_grad(set_to_none=self.device.type != "cpu")
             torch.cuda.empty_cache()
 
     @without_cudnn_attention()

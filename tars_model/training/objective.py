@@ -17,8 +17,8 @@ from tars_model.catalog.writing import save_catalog
 from tars_model.checkpoints.card import ModelCard
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.torch_engine import to_tensors
-from tars_model.networks import lean_bert
 from tars_model.networks.loading import Network
+from tars_model.networks.packed_bert import can_pack
 from tars_model.quiet import quiet_libraries
 from tars_model.tokens.sequences import SHORTEST_SHARE, Sequences
 from tars_model.tokens.tokeniser import Tokeniser
@@ -27,7 +27,7 @@ from tars_model.training.hyperparameters import Hyperparameters
 
 TOKEN_BUDGETS = {"cpu": 2048, "cuda": 8192}
 # A packed batch may mix very different lengths: its padding costs only attention, whereas each further batch
-# costs a gradient for the whole vocabulary.
+# costs a gradient for every weight.
 PACKED_SHORTEST_SHARE = 0.25
 
 
@@ -61,7 +61,7 @@ class Objective(nn.Module, ABC):
     def adopt(self, network: Network) -> None:
         """Take the network to train, and have it pack its batches if it can."""
         self.network = network
-        network.packs = lean_bert.supports(network.model.config)
+        network.packs = can_pack(network.model.config)
 
     @property
     def device(self) -> torch.device:

@@ -77,7 +77,7 @@ class PairObjective(Objective):
         )
         targets = np.concatenate([pairs.targets for pairs in mine])
         shifts = np.array([p.shift for p in mine])[owners]
-        # Fuller batches than in scoring: each backward pass also makes a gradient for the whole vocabulary.
+        # Fuller batches than in scoring: each backward pass also makes a gradient for every weight.
         plan = self.plan(sequences, shortest_share=0.5)
         return [PairMicroBatch(sequences, rows, targets[rows], shifts[rows], weight) for rows in plan]
 

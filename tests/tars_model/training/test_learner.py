@@ -148,7 +148,7 @@ def test_onednn_layers_give_the_same_outputs_and_gradients():
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("model_type", ["bert", "roberta"])
+@pytest.mark.parametrize("model_type", ["bert", "roberta", "deberta-v2"])
 @pytest.mark.parametrize(("architecture", "has_head"), [("pair", True), ("pair", False), ("dual", False)])
 def test_the_packed_pass_gives_the_loss_and_gradients_of_the_stock_one(tmp_path, model_type, architecture, has_head):
     model, results = tiny_model(tmp_path / "model", model_type, **({} if has_head else {"classes": None})), []
