@@ -24,7 +24,7 @@ PRUNING_ROWS = 200
 
 
 def accuracy_of(model: str | Path, test: pa.Table, catalog: Catalog) -> float:
-    chosen = [row["label"] for row in Classifier.load(model).predict(test["text"], catalog)]
+    chosen = [row["label"] for row in Classifier.load(model).predict(test["text"], catalog, force_label=True)]
     return 100 * float(np.mean(np.array(test["label"]) == chosen))
 
 

@@ -43,7 +43,8 @@ def run(folder: Path, rows: int, timed_rows: int, flags: list[object]) -> tuple[
         corpus.mkdir()
         for start in range(0, total, len(texts)):  # a work unit never spans files
             pq.write_table(texts.slice(0, total - start), corpus / f"{start:09}.parquet")
-        result = tars("score", corpus, "--labels", folder / "labels.csv", "--output", output, "--no-track", *flags)
+        usual = ["--labels", folder / "labels.csv", "--no-track", "--force-label"]
+        result = tars("score", corpus, "--output", output, *usual, *flags)
         chosen = pq.read_table(output, columns=["label"])["label"][:rows]
     return result["documents_per_second"], float(np.mean(chosen.to_numpy() == test["label"][:rows].to_numpy()))
 

@@ -36,7 +36,7 @@ PEERS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def chosen_by(classifier: Classifier, texts: pa.ChunkedArray, labels: Any) -> list[str]:
-    return [row["label"] for row in classifier.predict(texts, labels)]
+    return [row["label"] for row in classifier.predict(texts, labels, force_label=True)]
 
 
 def ours_in_memory(given: Namespace, kind: str, model: str, dtype: str) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def ours_from_parquet(given: Namespace, model: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         corpus = Path(folder, "corpus.parquet")
         pq.write_table(pa.table({"id": rows, "text": texts.take(rows % len(texts))}), corpus, use_dictionary=False)
-        flags = ["--labels", given.data / "agnews/labels.csv", "--model", model, "--no-track"]
+        flags = ["--labels", given.data / "agnews/labels.csv", "--model", model, "--no-track", "--force-label"]
         result = tars("score", corpus, "--output", Path(folder, "scores"), *flags)
         chosen = pq.read_table(result["output"], columns=["label"])["label"][: len(texts)].to_pylist()
     return {"rate": result["documents_per_second"], "setting": "Parquet to Parquet", "chosen": chosen}

@@ -27,7 +27,7 @@ def measure(data: Path, work: Path, datasets: list[str], before: bool) -> Iterat
             sample = pq.read_table(train).slice(0, GOEMOTIONS_ROWS)
             pq.write_table(sample, train := work / "goemotions.parquet")
         trained = tars("finetune", train, *labels, "--model", base, *flags, "--output", work / f"pair-{dataset}")
-        test = ["evaluate", data / dataset / "test.parquet", *labels, "--limit", rows, "--model"]
+        test = ["evaluate", data / dataset / "test.parquet", *labels, "--limit", rows, "--force-label", "--model"]
         start = f"{100 * tars(*test, base)[metric]:.1f}" if before else ""
         yield [dataset, base, trained["examples"], metric, start, f"{100 * tars(*test, trained['output'])[metric]:.1f}"]
 

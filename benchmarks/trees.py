@@ -44,7 +44,7 @@ def measure(given: Namespace, case: str) -> list[str]:
         examples = [train] if model == "examples" else []
         model = pipeline.adapt(train, labels, given.work / case, tree=is_tree, examples=examples, runner="local").output
     shortlist = 40 if is_pair and not is_tree else None
-    chosen, pairs = score(given, test, labels, model=model, tree=is_tree, shortlist=shortlist)
+    chosen, pairs = score(given, test, labels, model=model, tree=is_tree, shortlist=shortlist, force_label=True)
     tree = Catalog.load(labels, tree=True)
     metrics = measure_in(tree, *([[tree.positions[id_]] for id_ in ids] for ids in (test["label"].to_pylist(), chosen)))
     assert metrics.level_accuracy

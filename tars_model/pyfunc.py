@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tars_model import Catalog, Classifier, InputError, Label
 from tars_model.cache import CacheError, use_temporary_cache
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.checkpoints.foreign import read_json
-from tars_model.decisions.decider import RESULT_SCHEMA
+from tars_model.decisions.decider import result_schema
 from tars_model.errors import listing
 from tars_model.texts import TEXT_COLUMN
 
@@ -47,17 +48,25 @@ class TarsPyfunc:
             force_label=bool(params.get("force_label")),
         )
         # In pandas' usual types a missing value is NaN, which MLflow would send as it is, though JSON has none.
-        columns = [*RESULT_SCHEMA.names, "path"] if self.trained.tree else RESULT_SCHEMA.names
-        rows = [{"path": row["labels"][:1]} | row for row in rows]  # roots alone are no tree, and give no path
-        return pd.DataFrame(rows, columns=columns, index=texts.index, dtype=object).astype({"score": "Float64"})
+        schema = result_schema(self.trained)
+        lacking = dict.fromkeys(schema.names)  # the labels that were asked for may leave out a task
+        rows = [lacking | {"path": row["labels"][:1]} | row for row in rows]  # roots alone are no tree, with no path
+        frame = pd.DataFrame(rows, columns=schema.names, index=texts.index, dtype=object)
+        return frame.astype({field.name: "Float64" for field in schema if field.type == "float32"})
 
     def _catalog(self, ids: list[str]) -> Catalog:
         """Return the catalog of these ids, with their ancestors in a tree, or the trained catalog if there are none."""
         trained = self.trained
-        known = {label.id: label for label in trained}
+        if not ids:
+            return trained
+        # The label that stated its task's type may not be among these.
+        types = {label.task: label.task_type for label in trained if label.task_type}
+        known = {label.id: replace(label, task_type=types.get(label.task)) for label in trained}
         positions = trained.with_ancestors(trained.positions[id_] for id_ in ids if id_ in known)
         implied = [trained.ids[position] for position in positions if trained.ids[position] not in ids]
-        return Catalog(known.get(id_) or Label(id_) for id_ in [*ids, *implied]) if ids else trained
+        grades = {trained.ids[position]: position for members in trained.scales.values() for position in members}
+        in_order = sorted([*ids, *implied], key=lambda id_: grades.get(id_, len(trained)))
+        return Catalog(known.get(id_) or Label(id_) for id_ in in_order)
 
 
 def _texts_of(request: Any) -> pd.Series:

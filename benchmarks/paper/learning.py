@@ -157,8 +157,8 @@ def _train(job: Job, base: Checkpoint) -> Objective:
             raise TarsError(f"The loss of {job.history.name} became NaN at step {step}.")
         if len(held_out) and step + 1 in epoch_ends:
             with learner.blended():
-                answers = answer(objective, _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK))
-                figures = summarise(answers, objective.space)
+                batches = _batches(split, held_out, np.arange(len(held_out)), TEST_CHUNK)
+                figures = summarise(answer(objective, batches, force_label=True), objective.space)
             if (figures["score"], -figures["loss"]) > best:
                 best = (figures["score"], -figures["loss"])
                 without_gain = 0

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from pipeline.cli.terminal import say, table
 from pipeline.messages import counted, duration
+from tars_model.decisions.metrics import MEAN_TASK_SCORE, METRIC_NAMES
 from tars_model.errors import listing
 
 if TYPE_CHECKING:
@@ -112,10 +113,8 @@ def show_training(result: FinetuneResult) -> None:
     else:
         say("Nothing to train: the output holds this very model.")
     if best := result.validation:
-        say(
-            f"Best on {best['documents']:,} validation documents, at step {best['step']:,}: "
-            f"accuracy {best['accuracy']:.3f}, micro F1 {best['micro_f1']:.3f}, macro F1 {best['macro_f1']:.3f}."
-        )
+        figures = ", ".join(f"{words} {best[name]:.3f}" for name, words in METRIC_NAMES.items() if name in best)
+        say(f"Best on {best['documents']:,} validation documents, at step {best['step']:,}: {figures}.")
     _show_model(result)
 
 
@@ -140,7 +139,10 @@ def _show_labels(labels: dict[str, LabelMetrics], support: str, thresholds: dict
     rows = [(id_, f"{m.precision:.3f}", f"{m.recall:.3f}", f"{m.f1:.3f}", f"{m.support:,}") for id_, m in shown]
     headings = ["label", "precision", "recall", "F1", support]
     if thresholds:
-        table([*headings, "threshold"], [(*row, f"{thresholds[row[0]]:g}") for row in rows])
+        table(
+            [*headings, "threshold"],
+            [(*row, f"{thresholds[row[0]]:g}" if row[0] in thresholds else "") for row in rows],
+        )
     else:
         table(headings, rows)
     if len(shown) < len(labels):
@@ -206,10 +208,10 @@ def show_evaluation(result: EvaluateResult) -> None:
     """Print a model's figures, for each label and in all."""
     _show_labels(result.labels, "support")
     _name_never_chosen(result.never_chosen)
-    say(
-        f"{counted(result.documents, 'document')}: accuracy {result.accuracy:.3f}, "
-        f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."
-    )
+    _show_tasks(result)
+    shown = [name for name in METRIC_NAMES if name in result.intervals and (name != MEAN_TASK_SCORE or result.tasks)]
+    figures = ", ".join(f"{METRIC_NAMES[name]} {result.intervals[name]}" for name in shown)
+    say(f"{counted(result.documents, 'document')}: {figures}. In brackets are 95% intervals.")
     if result.level_accuracy:
         levels = ", ".join(f"{accuracy:.3f}" for accuracy in result.level_accuracy)
         say(f"Hierarchical F1 {result.hierarchical_f1:.3f}. Accuracy by level, from the top: {levels}.")
@@ -232,6 +234,11 @@ def show_evaluation(result: EvaluateResult) -> None:
         say(f"Report: {result.report}")
 
 
+def _show_tasks(result: Metrics) -> None:
+    for name, task in result.tasks.items():
+        say(f"Task {name}: {METRIC_NAMES[task.metric]} {task.value:.3f} on {counted(task.documents, 'document')}.")
+
+
 def _show_abstention(result: Metrics) -> None:
     say(f"Precision {result.precision:.3f}, at a coverage of {result.coverage:.3f}.")
     if result.no_label:
@@ -242,6 +249,7 @@ def show_calibration(result: CalibrateResult) -> None:
     """Print the thresholds and their cross-validated figures."""
     _show_labels(result.labels, "support", result.thresholds)
     _name_never_chosen(result.never_chosen)
+    _show_tasks(result)
     say(
         f"Cross-validated on {counted(result.documents, 'document')}: "
         f"micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}."

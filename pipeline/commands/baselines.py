@@ -80,7 +80,10 @@ def _with_taught_names(baseline: Scorer) -> Scorer:
     flat = Catalog(replace(label, parent=None) for label in baseline.catalog)
     taught = set(baseline.model.checkpoint.card.taught)
     by_name, by_path = (len(taught.intersection(each.wordings(baseline.template))) for each in (flat, baseline.catalog))
-    return replace(baseline, catalog=flat) if by_name > by_path else baseline
+    if by_name <= by_path:
+        return baseline
+    # In a tree no model's own rule leaves a text without a label, so none does in its stand-in.
+    return replace(baseline, catalog=flat, rule=replace(baseline.rule, force_label=True))
 
 
 def unscorable_ids(scorer: Scorer) -> list[str]:

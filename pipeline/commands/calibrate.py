@@ -26,7 +26,7 @@ from tars_model.decisions.calibration_context import as_flags
 from tars_model.decisions.candidates import Candidates
 from tars_model.decisions.metrics import LabelLists, Metrics, measure_in
 from tars_model.decisions.tags import Tags
-from tars_model.decisions.thresholds import FOLDS, cross_validate, fit_thresholds
+from tars_model.decisions.thresholds import FOLDS, Fit, cross_validate, fit_thresholds
 from tars_model.errors import listing
 
 FEW_ROWS = 100
@@ -69,6 +69,11 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     """Fit a threshold for each label, and write the catalog unless a target of precision was missed."""
     target = settings.target_precision
     given = settings.catalog(without=settings.none_label).uncalibrated()
+    if len(given.scales) == len(given.tasks):
+        raise InputError(
+            f"{settings.catalog_file or 'The catalog'} has only scales, which always give a grade and take no "
+            "thresholds. Measure it with `tars evaluate`, and improve it with `tars adapt --examples`."
+        )
     evaluation_set = EvaluationSet(settings, given)
     true = [labels for _, batch in evaluation_set.data for labels in batch]
     written = _written_fields(settings)
@@ -76,23 +81,26 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     _check(settings, evaluation_set, true)
     scorer = evaluation_set.scorer(settings.model, with_scores=True, fits_thresholds=True)
     trained_on = evaluation_set.count_trained_on(scorer)
-    candidates = _candidates(evaluation_set, scorer, true)
-    fit = fit_thresholds(candidates, target)
-    passed = cross_validate(candidates, target)
-    metrics = measure_in(given, true, candidates.chosen(passed, len(true)))
+    multi_label = evaluation_set.data.multi_label
+    candidates, grades = _candidates(evaluation_set, scorer, true)
+    fit, passed = _fit_each_type(candidates, scorer.decider.is_multi, target)
+    chosen = candidates.chosen(passed, len(true))
+    # Precision and coverage are what the thresholds trade, so the grades, which have none, stay out of those two.
+    traded = measure_in(given, true, chosen)
+    metrics = measure_in(given, true, [own + more for own, more in zip(chosen, grades, strict=True)], multi_label)
+    metrics = replace(metrics, precision=traded.precision, coverage=traded.coverage)
 
-    thresholds = dict(zip(given.ids, fit.thresholds.tolist(), strict=True))
+    fitted = zip(given, fit.thresholds.tolist(), strict=True)
+    thresholds = {label.id: threshold for label, threshold in fitted if label.task not in given.scales}
     is_met = None if target is None else fit.reached and metrics.precision >= target - TOLERANCE
     refused = settings.require_target and is_met is False
     if warning := _warning(metrics, np.bincount(candidates.labels[passed], minlength=len(given)), target, is_met):
         log.warning("%s", warning)
     if not refused:
         _warn_of_switched_off(given, candidates, scorer.decider.thresholds, fit.thresholds)
-        arguments = _arguments(settings)
-        marks = [scorer.calibration_context.mark(label, arguments) for label in given.flattened]
         catalog = Catalog(
-            replace(label, threshold=thresholds[label.id], calibrated_for=mark)
-            for label, mark in zip(given, marks, strict=True)
+            replace(label, threshold=thresholds[label.id], calibrated_for=mark) if label.id in thresholds else label
+            for label, mark in zip(given, scorer.calibration_context.marks(given, _arguments(settings)), strict=True)
         )
         if _replaces_labels(settings):
             _save_comments(settings.output, settings.encoding)
@@ -100,7 +108,7 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     return CalibrateResult(
         **vars(metrics),
         output=None if refused else str(settings.output),
-        multi_label=evaluation_set.data.multi_label,
+        multi_label=multi_label,
         skipped=evaluation_set.data.skipped.total(),
         model=scorer.model.record.model_dump(exclude_none=True),
         thresholds=thresholds,
@@ -118,17 +126,38 @@ def _arguments(settings: CalibrateSettings) -> list[str]:
     return data + as_flags(settings.model_dump(include=REPEATED_SETTINGS, exclude_defaults=True))
 
 
-def _candidates(evaluation_set: EvaluationSet, scorer: Scorer, true: LabelLists) -> Candidates:
-    """Score the rows, and return the choices that the thresholds will decide on."""
+def _candidates(evaluation_set: EvaluationSet, scorer: Scorer, true: LabelLists) -> tuple[Candidates, list[list[int]]]:
+    """Score the rows, and return the choices that the thresholds will decide on, and each row's grades."""
     catalog = evaluation_set.catalog
     if catalog.tree:  # with no threshold at all, a path goes down to its leaf
         bare = Catalog(replace(label, threshold=None) for label in catalog)
         scorer = replace(scorer, catalog=bare, rule=replace(scorer.rule, threshold=None))
     results = pa.concat_tables(results for _, results in evaluation_set.answers(scorer))
     tags = Tags.of_documents(results, scorer.decider)
+    grades = [[at for at in row if catalog.labels[at].task in catalog.scales] for row in tags.label_lists()]
     if catalog.tree:
-        return Candidates.on_paths(tags, true, catalog, scorer.rule.multi_label)
-    return Candidates.of(tags.scored, true, catalog, scorer.rule.multi_label)
+        return Candidates.on_paths(tags, true, catalog, scorer.decider.multi_label), grades
+    candidates = Candidates.of(tags.scored, true, catalog, scorer.rule.multi_label)
+    return candidates.among(np.array([label.task not in catalog.scales for label in catalog])), grades
+
+
+def _fit_each_type(candidates: Candidates, is_multi: np.ndarray, target: float | None) -> tuple[Fit, np.ndarray]:
+    """Return the thresholds, and which candidates pass in cross-validation.
+
+    Single and multi tasks are fitted apart: the same score means more for a label that has beaten its rivals.
+    """
+    thresholds = np.zeros(len(is_multi))
+    passed = np.zeros(len(candidates.rows), bool)
+    fits = []
+    for labels in (~is_multi, is_multi):
+        own = candidates.among(labels)
+        fit = fit_thresholds(own, target)
+        thresholds[labels] = fit.thresholds[labels]
+        if len(own.rows):
+            passed[labels[candidates.labels]] = cross_validate(own, target)
+            fits.append(fit)
+    fits = fits or [fit]
+    return Fit(thresholds, fits[0].shared, all(each.reached for each in fits)), passed
 
 
 def _written_fields(settings: CalibrateSettings) -> Mapping[str, Mapping[str, Any]]:

@@ -14,7 +14,7 @@ def run_evaluation(settings: EvaluateSettings) -> EvaluateResult:
         check_result_file(report, "report")
     evaluation_set = EvaluationSet(settings, settings.catalog(without=settings.none_label), settings.by)
     scorer = evaluation_set.scorer(settings.model, with_scores=bool(report))
-    result, page = evaluation_set.evaluate(scorer, with_page=bool(report))
+    result, _, page = evaluation_set.evaluate(scorer, with_page=bool(report))
     if report:
         write_result_file(report, page.encode())
         return replace(result, report=str(report))

@@ -22,8 +22,9 @@ from pipeline.settings.evaluation import MeasuringSettings
 from tars_model import Catalog, InputError, Scores, Status
 from tars_model.checkpoints.trained_texts import hash_text, read_trained_texts
 from tars_model.decisions.candidates import best_per_task, scores_needed
+from tars_model.decisions.chance import BUCKETS, Interval, intervals
 from tars_model.decisions.decider import Decider
-from tars_model.decisions.metrics import MetricCounts, Metrics
+from tars_model.decisions.metrics import METRIC_NAMES, MetricCounts, Metrics, usual_metric
 from tars_model.decisions.tags import Tags
 
 SHORTLIST_SIZES = (1, 2, 3, 5, 10, 20, 50)
@@ -38,6 +39,9 @@ log = logging.getLogger("tars")
 class EvaluateResult(Metrics, Result):
     """A model's figures on labelled rows."""
 
+    # Each overall figure again, with its 95% interval.
+    intervals: dict[str, Interval]
+    # Whether every task may give a document several labels.
     multi_label: bool
     skipped: int
     model: dict[str, Any]
@@ -49,6 +53,14 @@ class EvaluateResult(Metrics, Result):
     report: str | None = None
     # With --by, the figures for each value of that column.
     by: dict[str, Metrics] = field(default_factory=dict)
+
+
+class Evaluation(NamedTuple):
+    """A model's figures, the counts that they came from, and its HTML page, which is empty unless it was asked for."""
+
+    result: EvaluateResult
+    counts: MetricCounts
+    page: str
 
 
 class Batch(NamedTuple):
@@ -143,10 +155,8 @@ class EvaluationSet:
                     progress.advance(len(piece))
                 yield batch, pa.concat_tables(pieces).sort_by("row")
 
-    def evaluate(
-        self, scorer: Scorer, with_page: bool = False, left_out: Sequence[str] = ()
-    ) -> tuple[EvaluateResult, str]:
-        """Return a model's figures, and its HTML page, which is empty without `with_page`."""
+    def evaluate(self, scorer: Scorer, with_page: bool = False, left_out: Sequence[str] = ()) -> Evaluation:
+        """Measure a model on the rows."""
         # The model may be asked without the tree, but it is judged by the whole catalog.
         decider = Decider(self.catalog, scorer.rule)
         page = None
@@ -154,8 +164,8 @@ class EvaluationSet:
             from pipeline.reports.page import EvaluationPage, describe_scoring  # it imports matplotlib
 
             page = EvaluationPage(decider)
-        counts = MetricCounts(self.catalog)
-        by_group = defaultdict[str, MetricCounts](lambda: MetricCounts(self.catalog))
+        counts = MetricCounts(self.catalog, self.data.multi_label, BUCKETS)
+        by_group = defaultdict[str, MetricCounts](lambda: MetricCounts(self.catalog, self.data.multi_label))
         for batch, results in self.answers(scorer, left_out):
             tags = Tags.of_documents(results, decider)
             chosen = tags.label_lists()
@@ -169,7 +179,8 @@ class EvaluationSet:
         recalls = self._shortlist_recalls(scorer)
         result = EvaluateResult(
             **vars(counts.metrics()),
-            multi_label=self.data.multi_label,
+            intervals=intervals(counts),
+            multi_label=decider.multi_label,
             skipped=self.data.skipped.total(),
             model=scorer.model.record.model_dump(exclude_none=True),
             trained_on=self.count_trained_on(scorer),
@@ -178,8 +189,10 @@ class EvaluationSet:
             by={group: by_group[group].metrics() for group in sorted(by_group)},
         )
         if not page:
-            return result, ""
+            return Evaluation(result, counts, "")
         facts = describe_scoring(scorer.model.record, decider, scorer.template) | {"Data": self.data.name}
+        metric = usual_metric(self.catalog, self.data.multi_label)
+        facts[f"95% interval of {METRIC_NAMES[metric]}"] = str(result.intervals[metric])
         if scorer.picker and scorer.shortlist:
             facts["Shortlist"] = f"{counted(scorer.shortlist, 'label')}, picked by {scorer.picker.record}"
         notices = [f"Skipped {self.data.skipped_rows}."] if self.data.skipped else []
@@ -187,7 +200,7 @@ class EvaluationSet:
             notices.append(
                 f"The model was trained on {result.trained_on:,} of these rows, so its figures are too good."
             )
-        return result, page.render(f"Evaluation of {scorer.model.checkpoint.name}", facts, notices)
+        return Evaluation(result, counts, page.render(f"Evaluation of {scorer.model.checkpoint.name}", facts, notices))
 
     def _shortlist_recalls(self, scorer: Scorer) -> dict[int, float]:
         """Return, for several sizes of shortlist, the share of true labels that it would hold."""

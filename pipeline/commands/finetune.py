@@ -19,6 +19,7 @@ from pipeline.settings.training import DatasetSettings, FinetuneSettings
 from pipeline.storage.path import StoragePath
 from pipeline.tracking.training_log import TrainingLog
 from tars_model.catalog import check_template
+from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.checkpoints.trained_texts import write_trained_texts
 from tars_model.classifiers.kinds import training_method, training_method_for
 from tars_model.errors import listing
@@ -162,7 +163,8 @@ def run_finetuning(settings: FinetuneSettings) -> FinetuneResult:
         write_trained_texts(outcome.model, texts, base.folder)
         if settings.attach_report and outcome.answers:
             notices = [] if held_out.rows else [ON_TRAINING_ROWS]
-            run.log_pages(training_pages(outcome.answers, space, settings.output.name, notices))
+            card = Checkpoint.open(outcome.model).card
+            run.log_pages(training_pages(outcome.answers, space, settings.output.name, notices, card=card))
         return outcome.model, {
             "architecture": method.architecture,
             "examples": trained.rows,

@@ -8,17 +8,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline.commands.baselines import holder_scorer, origin_scorer, unscorable_ids
-from pipeline.commands.evaluation_set import EvaluateResult, EvaluationSet
+from pipeline.commands.evaluation_set import Evaluation, EvaluationSet
 from pipeline.inputs.selection import read_labels_and_fingerprint
 from pipeline.results import REFUSED, Result
 from pipeline.settings.evaluation import PromoteSettings, RollbackSettings
 from pipeline.tracking.promotion_log import log_promotion
 from pipeline.tracking.registry import find_version, holder_of, move_alias, past_holders
 from pipeline.tracking.store import mlflow_client
+from tars_model.decisions.chance import ROUNDING, SIGNIFICANCE, p_value
+from tars_model.decisions.metrics import ERROR, usual_metric
 from tars_model.errors import InputError, TarsError, listing
 
-# Figures are ratios of counts, so anything closer than this is a tie.
-ROUNDING = 1e-9
 log = logging.getLogger("tars")
 
 
@@ -39,6 +39,9 @@ class PromoteResult(Result):
     # With no holder: the model that the candidate started from, and its figure.
     origin_model: str | None
     origin: float | None
+    # The chance of so large a difference from that model if both were equally good, and whether it is over 5%.
+    p_value: float | None
+    within_chance: bool | None
     # The labels whose F1 is lower than the holder's, or with no holder than the origin's.
     worse_labels: list[dict[str, Any]]
     # Labels that the candidate gave no document, and rows that it was trained on.
@@ -71,6 +74,7 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
         raise InputError(f"MLflow reserves the alias {alias!r}. Choose another --alias.")
     # Thresholds that were fitted to one of the two models would favour it.
     evaluation_set = EvaluationSet(settings, settings.catalog(without=settings.none_label).uncalibrated())
+    metric = _metric(settings, evaluation_set)
     with mlflow_client() as client:
         holder = holder_of(client, name, alias)
     scorer = evaluation_set.scorer(f"models:/{name}/{version}", settings.attach_report)
@@ -80,13 +84,13 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
     elif not holder and settings.compare_origin:
         baseline = origin_scorer(evaluation_set, scorer)
 
-    pages = {}
-    candidate, pages["report.html"] = evaluation_set.evaluate(scorer, settings.attach_report)
+    candidate = evaluation_set.evaluate(scorer, settings.attach_report)
+    pages = {"report.html": candidate.page}
     other = candidate if holder == version else None
     if baseline:
-        file = "holder-report.html" if holder else "origin-report.html"
-        other, pages[file] = evaluation_set.evaluate(baseline, settings.attach_report, unscorable_ids(baseline))
-    result = _decide(settings, candidate, holder, other)
+        other = evaluation_set.evaluate(baseline, settings.attach_report, unscorable_ids(baseline))
+        pages["holder-report.html" if holder else "origin-report.html"] = other.page
+    result = _decide(settings, metric, candidate, holder, other)
 
     decision = asdict(result) | {"margin": settings.margin, "floor": settings.floor, "time": _now()}
     for key in ("run_id", "warnings", "never_chosen"):
@@ -111,14 +115,29 @@ def run_promotion(settings: PromoteSettings) -> PromoteResult:
     return replace(result, run_id=run_id)
 
 
+def _metric(settings: PromoteSettings, evaluation_set: EvaluationSet) -> str:
+    """Return the name of the figure that decides, after checking that the rows and the floor suit it."""
+    data = evaluation_set.data
+    metric = settings.metric or usual_metric(data.catalog, data.multi_label)
+    if metric == ERROR and not data.labelled_tasks.intersection(data.catalog.scales):
+        raise InputError(f"{data.name} has no grade of a task whose task_type is scale. Choose another --metric.")
+    if metric != ERROR and settings.floor > 1:
+        raise InputError(f"--floor is {settings.floor:g}, which no {metric} can reach. Give a number from 0 to 1.")
+    return metric
+
+
 def _decide(
-    settings: PromoteSettings, candidate: EvaluateResult, holder_version: int | None, other: EvaluateResult | None
+    settings: PromoteSettings, metric: str, measured: Evaluation, holder_version: int | None, rival: Evaluation | None
 ) -> PromoteResult:
-    """Decide on the candidate. `other` is the holder's result, or with no holder that of the model it came from."""
+    """Decide on the candidate. Its rival is the holder, or with no holder the model that it came from."""
+    candidate = measured.result
+    other = rival.result if rival else None
     origin = None if holder_version else other
-    metric = settings.metric or ("micro_f1" if candidate.multi_label else "accuracy")
     ours = getattr(candidate, metric)
     theirs = getattr(other, metric, None)
+    # Of an error, less is better.
+    sign = -1 if metric == ERROR else 1
+    chance = p_value(measured.counts, rival.counts, metric) if rival and rival is not measured else None
     target = f"{settings.name}@{settings.alias}"
     figures = f"version {settings.version} has {metric} {ours:.4f} on {candidate.documents:,} documents"
     if holder_version:
@@ -127,13 +146,13 @@ def _decide(
         figures += f" and {target} had no holder"
     if origin:
         figures += f"; {origin.model['name']}, which it started or learnt from, has {theirs:.4f}"
-    if ours < settings.floor - ROUNDING:
+    if settings.floor and sign * (ours - settings.floor) < -ROUNDING:
         promoted = False
         reason = f"Refused: {figures}; the floor is {settings.floor:g}."
     elif holder_version == settings.version:
         promoted = True
         reason = f"Version {settings.version} already holds {target}, with {metric} {ours:.4f}."
-    elif theirs is not None and ours < theirs + settings.margin - ROUNDING:
+    elif theirs is not None and sign * (ours - theirs) < settings.margin - ROUNDING:
         margin = f"; the margin is {settings.margin:g}" if settings.margin else ""
         promoted = False
         reason = f"Refused: {figures}{margin}. {target} has not moved."
@@ -142,6 +161,8 @@ def _decide(
     else:
         promoted = True
         reason = f"Promoted to {target}: {figures}."
+    if chance is not None and chance > SIGNIFICANCE:
+        reason += f" The difference is within chance (p = {chance:.2f}): these rows do not show which model is better."
     worse: list[dict[str, Any]] = [
         {"label": id_, "holder_f1": before.f1, "candidate_f1": candidate.labels[id_].f1, "support": before.support}
         for id_, before in (other.labels if other else {}).items()
@@ -167,6 +188,8 @@ def _decide(
         holder_version=holder_version,
         origin_model=origin.model["name"] if origin else None,
         origin=theirs if origin else None,
+        p_value=chance,
+        within_chance=None if chance is None else chance > SIGNIFICANCE,
         worse_labels=worse,
         never_chosen=candidate.never_chosen,
         trained_on=candidate.trained_on,

@@ -37,7 +37,7 @@ class LabelledOptions:
     text_columns: Sequence[str] = ("text",)
     # None for `label` or `labels`.
     label_column: str | None = None
-    # With None, the data is multi-label if some row has several labels of one task.
+    # For the tasks that state no type. With None, they are multi-label if some row has several labels of one.
     multi_label: bool | None = None
     # A row with one of these belongs to no label.
     none_labels: Sequence[str] = ()
@@ -62,6 +62,11 @@ class LabelledData:
         self.options = options
         self.none_labels = {label.strip() for label in options.none_labels}
         self.multi_label = bool(options.multi_label)
+        self.is_stated_multi = "multi" in catalog.task_types(self.multi_label).values()
+        self.has_only_scales = len(catalog.scales) == len(catalog.tasks)
+        self.stated_types = {label.task: label.task_type for label in catalog if label.task_type}
+        # The tasks in which some row has a label.
+        self.labelled_tasks = set[str | None]()
         self.skipped = Counter[str]()
         self.empty = 0
         self.groups: list[str] = []
@@ -83,12 +88,12 @@ class LabelledData:
         if is_audit(file):
             return AuditColumn(file, self.catalog, self.none_labels, bool(self.options.multi_label))
         is_review = REVIEW_MARK in file.schema.names
-        usual = ["labels", "label"] if self.options.multi_label else ["label", "labels"]
+        usual = ["labels", "label"] if self.is_stated_multi else ["label", "labels"]
         exact = [name for name in usual if name in file.table.stored_schema.names]
         name = None if is_review else self.options.label_column
         name = name or next((name for name in [*exact, *usual] if name in file.schema.names), "label")
         spellings = Spellings(self.catalog, self.none_labels, loose=is_review, renamed=self.catalog.renamed)
-        return LabelColumn(file, name, spellings, bool(self.options.multi_label))
+        return LabelColumn(file, name, spellings, self.is_stated_multi)
 
     def __iter__(self) -> Iterator[tuple[pa.Array, list[list[int]]]]:
         """Yield the batches. Reading to the end settles `multi_label` and `skipped`, and raises for unknown labels."""
@@ -150,6 +155,17 @@ class LabelledData:
             self.skipped["no label" if has_text else "no text"] += 1
             return None
         ids = self._own_labels(given)
+        if not ids and self.has_only_scales:
+            self.skipped["no grade"] += 1
+            return None
+        by_task = self._by_task(ids)
+        self.labelled_tasks.update(by_task)
+        for task, own in by_task.items():
+            if len(own) > 1 and self.stated_types.get(task, "multi") != "multi":
+                raise InputError(
+                    f"{column.file} has a row with {listing(own, 3)}, whose task_type is {self.stated_types[task]}. "
+                    "Keep one of them, or make the task_type multi."
+                )
         if self._are_several(ids):
             if self.options.multi_label is False:
                 raise InputError(f"{column.file} has rows with several labels. Use --multi-label.")
@@ -158,8 +174,10 @@ class LabelledData:
 
     def _keeps_empty_row(self, column: LabelColumn) -> bool:
         """Tell whether a row with an empty cell belongs to no label, as opposed to not having been labelled yet."""
-        if isinstance(column, AuditColumn):
+        if isinstance(column, AuditColumn) or self.has_only_scales:
             return False
+        if self.is_stated_multi:
+            return True
         if not column.has_lists or self.options.multi_label is False:
             self.empty += self.options.empty_is_none
             return self.options.empty_is_none
@@ -185,10 +203,19 @@ class LabelledData:
             return [self.catalog.ids[tip] for tip in self.catalog.tips(self.catalog.positions[id_] for id_ in ids)]
         return ids
 
+    def _by_task(self, ids: list[str]) -> dict[str | None, list[str]]:
+        """Group the ids by their tasks, leaving out those that the catalog lacks."""
+        groups: dict[str | None, list[str]] = {}
+        for id_ in ids:
+            if id_ in self.catalog.positions:
+                groups.setdefault(self.catalog.labels[self.catalog.positions[id_]].task, []).append(id_)
+        return groups
+
     def _are_several(self, ids: list[str]) -> bool:
-        """Tell whether two of the labels share a task. One label for each of several tasks is still single-label."""
-        tasks = {self.catalog.labels[self.catalog.positions.get(id_, 0)].task for id_ in ids}
-        return len(tasks) < len(ids)
+        """Tell whether two of the labels share a task that states no type."""
+        return len(ids) > 1 and any(
+            len(own) > 1 and task not in self.stated_types for task, own in self._by_task(ids).items()
+        )
 
     @property
     def skipped_rows(self) -> str:
@@ -203,6 +230,14 @@ class LabelledData:
             log.info("%s has %s with an empty label, taken to belong to none.", self.name, counted(self.empty, "row"))
         if self.multi_label and not self.options.multi_label:
             log.info("%s has rows with several labels or none, so it is taken as multi-label.", self.name)
+        for task, task_type in self.stated_types.items():
+            if task and task_type == "multi" and task not in self.labelled_tasks:
+                log.warning(
+                    "No row of %s has a label of the task %r, so all count as having none. If they were not labelled "
+                    "for it, leave that task out of the catalog.",
+                    self.name,
+                    task,
+                )
 
     def _unknown_labels(self, file: DescribedInput, unknown: Counter[str]) -> InputError:
         by_spelling = {text.casefold(): label.id for label in self.catalog for text in (label.name, label.id)}

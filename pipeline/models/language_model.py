@@ -7,11 +7,12 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pipeline.environment import require_extra
 from pipeline.messages import counted, without_password
-from pipeline.models.prompts import label_request, labels_by_code, parse_answer
+from pipeline.models.prompts import TaskTypes, label_request, labels_by_code, parse_answer, types_of
 from pipeline.progress import Progress
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
@@ -74,7 +75,7 @@ class LanguageModel:
         with writing_to(store):
             store.make()
         with openai.OpenAI(max_retries=RETRIES, timeout=TIMEOUT_SECONDS) as client:
-            session = _Session(self, client, store)
+            session = _Session(self, client, store, types_of(chain.from_iterable(offered), self.multi_label))
             try:
                 replies = session.ask_all(texts, offered)
             except openai.OpenAIError as error:
@@ -94,8 +95,9 @@ class LanguageModel:
 class _Session:
     """One round of questions to a server, with a tally of its tokens and problems."""
 
-    def __init__(self, model: LanguageModel, client: Any, store: StoragePath) -> None:
+    def __init__(self, model: LanguageModel, client: Any, store: StoragePath, types: TaskTypes) -> None:
         self.model = model
+        self.types = types
         self.client = client
         self.store = store
         self.server = without_password(str(client.base_url))
@@ -139,7 +141,7 @@ class _Session:
     def _reply(self, text: str, labels: Sequence[Label]) -> Reply:
         """Return the stored answer, or ask for one. Only the ids are stored, since a reply may quote its text."""
         choices = labels_by_code(labels)
-        request = {"temperature": 0, **label_request(text, choices, self.model.multi_label), **self.model.parameters}
+        request = {"temperature": 0, **label_request(text, choices, self.types), **self.model.parameters}
         file = self.store / f"{fingerprint_json([self.server, self.model.name, request])}.json"
         with reading_from(file):
             stored = file.read_json()
@@ -148,7 +150,7 @@ class _Session:
             try:
                 completion = self._complete(request)
                 self.tokens.append(getattr(completion.usage, "total_tokens", None) or 0)
-                ids = parse_answer(completion, choices, self.model.multi_label)
+                ids = parse_answer(completion, choices, self.types)
             except ValueError as problem:
                 self.problems.append(_cause(problem))
                 return Reply(None, time.monotonic() - began)

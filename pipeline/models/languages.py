@@ -63,8 +63,9 @@ def with_multilingual_model(options: ScorerOptions, catalog: Catalog) -> ScorerO
 
 def _needs_probabilities(options: ScorerOptions, catalog: Catalog) -> bool:
     """Tell whether some label has a threshold that was not fitted to the multilingual model's scores."""
+    types = catalog.task_types(options.rule.multi_label)
     return any(
-        options.rule.default_threshold if label.threshold is None else label.threshold
+        options.rule.threshold_of(label, types[label.task])
         for label in catalog
         if not (label.calibrated_for or "").startswith(MULTILINGUAL_DUAL_MODEL)
     )

@@ -12,7 +12,8 @@ import pyarrow as pa
 from pipeline.reports.charts import precision_chart
 from tars_model.decisions.candidates import Candidates
 from tars_model.decisions.decider import Decider
-from tars_model.decisions.metrics import LabelLists, MetricCounts, Metrics, in_labelled_tasks
+from tars_model.decisions.judging import LabelLists, in_labelled_tasks, in_true_terms
+from tars_model.decisions.metrics import MetricCounts, Metrics
 from tars_model.decisions.tags import Tags
 
 NO_LABEL = -1
@@ -57,7 +58,7 @@ class AccuracyCounts:
 
     def __init__(self, decider: Decider) -> None:
         self.decider = decider
-        self.counts = MetricCounts(decider.catalog)
+        self.counts = MetricCounts(decider.catalog, decider.rule.multi_label)
         self.cells = Counter[tuple[int, int]]()
         self.examples = defaultdict[tuple[int, int], list[str]](list)
         # For each bin, highest scores first: its candidates, those that are right, and those that lead their document.
@@ -69,12 +70,12 @@ class AccuracyCounts:
         catalog = self.decider.catalog
         predicted = in_labelled_tasks(catalog, true, tags.label_lists())
         self.counts.add(true, predicted)
-        for row, (own, chosen) in enumerate(zip(true, predicted, strict=True)):
+        for row, (own, chosen) in enumerate(zip(true, in_true_terms(catalog, true, predicted), strict=True)):
             for cell in _cells(set(catalog.tips(own)), set(catalog.tips(chosen)), catalog.task_numbers):
                 self.cells[cell] += 1
                 if self.cells[cell] <= EXAMPLES_EACH:
                     self.examples[cell].append(texts[row].as_py().strip()[:KEPT_CHARACTERS])
-        candidates = Candidates.of(tags.as_rivals(self.decider).scored, true, catalog, self.decider.multi_label)
+        candidates = Candidates.of(tags.as_rivals(self.decider).scored, true, catalog, self.decider.rule.multi_label)
         bins = ((LARGEST_LOGIT - candidates.logits.clip(-LARGEST_LOGIT)) * BINS_PER_LOGIT).astype(int)
         np.add.at(self.passed, bins, 1)
         np.add.at(self.right, bins[candidates.right], 1)

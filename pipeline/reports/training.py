@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.reports.page import EvaluationPage, describe_scoring
+from tars_model.checkpoints.card import ModelCard
 from tars_model.decisions.decider import Decider
 from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.tags import Tags
@@ -24,11 +25,16 @@ def training_pages(
     model: str,
     notices: list[str],
     threshold: float | None = None,
+    card: ModelCard | None = None,
 ) -> Iterator[tuple[str, str]]:
-    """Yield a file name and a page for each dataset. `answers` has results, `dataset`, `text` and `true`."""
+    """Yield a file name and a page for each dataset. `answers` has results, `dataset`, `text` and `true`.
+
+    `card` is that of the model, where its own rule decided the answers.
+    """
     for dataset, catalog in enumerate(space.catalogs):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
-            decider = Decider(catalog, DecisionRule(multi_label=space.multi_label[dataset], threshold=threshold))
+            rule = DecisionRule(multi_label=space.multi_label[dataset], threshold=threshold)
+            decider = Decider(catalog, rule.for_model(card, catalog, space.template) if card else rule)
             page = EvaluationPage(decider)
             page.add(Tags.of_documents(own, decider), own["true"].to_pylist(), own["text"])
             html = page.render(f"Training of {model}", describe_scoring(model, decider, space.template), notices)

@@ -36,6 +36,8 @@ class CalibrateSettings(OneModelSettings, MeasuringSettings):
     """Changes nothing: --labels or a calibrated catalog is always replaced, and any other file never."""
     threshold: float | None = setting(default=None, config_only=True)
     """Calibration sets every threshold. This is for a config file that other commands share."""
+    force_label: bool = setting(default=False, config_only=True)
+    """The thresholds replace every other rule. This too is for a shared config file."""
 
 
 class RollbackSettings(Settings):
@@ -57,11 +59,13 @@ class PromoteSettings(AttachingSettings, MeasuringSettings, _VersionSecond):
 
     data: Tables = setting("DATA", default=REQUIRED, min_length=1)
     """Labelled rows, as for evaluate."""
-    metric: Literal["accuracy", "macro_f1", "micro_f1"] | None = setting("accuracy|macro_f1|micro_f1", default=None)
-    """By default accuracy, or micro_f1 for multi-label data."""
+    metric: Literal["accuracy", "macro_f1", "micro_f1", "mean_absolute_error", "mean_task_score"] | None = setting(
+        "NAME", default=None
+    )
+    """accuracy, macro_f1, micro_f1, mean_absolute_error or mean_task_score. By default it suits the tasks' types."""
     margin: float = setting("M", default=0.0, ge=-1, le=1)
-    """How far the candidate must be above the holder, or with none its origin; negative allows a drop."""
+    """How far the candidate must beat the holder, or with none its origin; negative allows a drop."""
     compare_origin: bool = True
     """With no holder, it must be no worse than the model that it came from. On by default."""
-    floor: float = setting("F", default=0.0, ge=0, le=1)
-    """The least that the candidate must reach."""
+    floor: float = setting("F", default=0.0, ge=0)
+    """The worst figure that the candidate may have: the lowest score, or the highest error. 0 is no limit."""

@@ -20,6 +20,7 @@ from pipeline.tracking.store import experiment_id, ignoring, log_values, mlflow_
 from tars_model import Catalog
 from tars_model.checkpoints.card import CATALOG_FILE
 from tars_model.checkpoints.foreign import read_json
+from tars_model.decisions.decider import result_schema
 from tars_model.errors import TarsError, first_line
 
 if TYPE_CHECKING:
@@ -188,7 +189,7 @@ class TrainingLog:
                 loader_module="tars_model.pyfunc",
                 data_path=data,
                 code_paths=[str(Path(tars_model.__file__).parent)],
-                signature=_signature(is_tree=bool(Catalog.from_records(read_json(folder / CATALOG_FILE)).tree)),
+                signature=_signature(Catalog.from_records(read_json(folder / CATALOG_FILE))),
                 pip_requirements=_requirements(),
             )
             self.client.log_artifacts(self.id, f"{scratch}/{MODEL_ARTIFACT}", MODEL_ARTIFACT)
@@ -205,21 +206,17 @@ def _requirements() -> list[str]:
     return [f"{package}=={version(package).split('+')[0]}" for package in _MODEL_REQUIREMENTS]
 
 
-def _signature(is_tree: bool) -> Any:
+def _signature(catalog: Catalog) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import Array, Object, Property
 
     scored = Object([Property("label", DataType.string), Property("score", DataType.double)])
-    columns: list[Any] = [
-        ColSpec(DataType.string, "label", required=False),
-        ColSpec(DataType.double, "score", required=False),
-        ColSpec(Array(DataType.string), "labels"),
-        ColSpec(Array(scored), "scores"),
-        ColSpec(DataType.string, "status"),
-    ]
-    if is_tree:
-        columns.append(ColSpec(Array(DataType.string), "path"))
+    lists = {"labels": Array(DataType.string), "scores": Array(scored), "path": Array(DataType.string)}
+    columns: list[Any] = []
+    for field in result_schema(catalog):
+        kind = lists.get(field.name, DataType.double if field.type == "float32" else DataType.string)
+        columns.append(ColSpec(kind, field.name, required=field.name in (*lists, "status")))
     params = [
         ParamSpec("labels", DataType.string, [], (-1,)),
         ParamSpec("template", DataType.string, ""),

@@ -1,6 +1,7 @@
 """Writes catalogs as files, in each format that can hold a threshold."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,13 @@ def save_catalog(catalogs: Sequence[Catalog], model: Path) -> None:
     """Save the catalogs that a model was trained on as one. Where they share an id, the first one's label wins."""
     records = {record["id"]: record for catalog in reversed(catalogs) for record in catalog.records()}
     ids = dict.fromkeys(id_ for catalog in catalogs for id_ in catalog.ids)
+    # A type or a catch-all that one catalog states must not come to hold for the labels of another.
+    distinct = {catalog.fingerprint: catalog for catalog in catalogs}.values()
+    sharers = Counter(task for catalog in distinct for task in catalog.tasks)
+    for record in records.values():
+        if sharers[record.get("task")] > 1:
+            record.pop("task_type", None)
+            record.pop("catch_all", None)
     write_catalog(Catalog.from_records(records[id_] for id_ in ids).uncalibrated(), model / CATALOG_FILE)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tars_model.catalog import Catalog, Label
+from tars_model.catalog import Catalog
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.errors import InputError, listing
 from tars_model.fingerprints import fingerprint_json
@@ -30,28 +30,38 @@ class CalibrationContext:
     multi_label: bool
     uses_windows: bool
 
-    def mark(self, label: Label, arguments: Sequence[str] = ()) -> str:
-        """Return the `calibrated_for` of a label from a flattened catalog."""
+    def marks(self, catalog: Catalog, arguments: Sequence[str] = ()) -> list[str]:
+        """Return the `calibrated_for` of each label."""
         name = self.checkpoint.name
         if 0 < len(shlex.join(arguments)) <= MOST_ARGUMENT_CHARACTERS:
             name += FITTED_ON + shlex.join(arguments)
-        wording = fingerprint_json([self.template.replace("{}", label.name), self.multi_label, self.uses_windows])
-        return f"{name} #{self.checkpoint.fingerprint[:12]}-{wording[:6]}"
+        # The first two types are written as they were in marks from before there were types.
+        written = {"single": False, "multi": True, "scale": "scale"}
+        types = catalog.task_types(self.multi_label)
+        digests = (
+            fingerprint_json([wording, written[types[label.task]], self.uses_windows])
+            for label, wording in zip(catalog, catalog.wordings(self.template), strict=True)
+        )
+        return [f"{name} #{self.checkpoint.fingerprint[:12]}-{digest[:6]}" for digest in digests]
 
     def check(self, catalog: Catalog, source: object = None) -> None:
         """Raise `InputError` if a threshold was fitted to other scores than these. `source` is the catalog as given."""
+        if not any(label.calibrated_for for label in catalog):
+            return
         stale = {
             label.id: label.calibrated_for
-            for label in catalog.flattened
+            for label, mark in zip(catalog, self.marks(catalog), strict=True)
             if label.calibrated_for and label.threshold is not None
-            if label.calibrated_for.rpartition("#")[2] != self.mark(label).rpartition("#")[2]
+            if label.calibrated_for.rpartition("#")[2] != mark.rpartition("#")[2]
         }
         if not stale:
             return
         description, _, digests = next(iter(stale.values())).rpartition("#")
         name, _, arguments = description.strip().partition(FITTED_ON)
         if digests.startswith(self.checkpoint.fingerprint[:12]):
-            cause = "with another wording, --template, --multi-label or --long-text. Give the same as then, or"
+            cause = (
+                "with another wording, task_type, --template, --multi-label or --long-text. Give the same as then, or"
+            )
         else:
             cause = (
                 f"for another model, {name or digests} ({digests[:8]}), and this is {self.checkpoint.name} "

@@ -23,7 +23,7 @@ from tars_model.training.objective import Objective, rank_and_workers, summed_ov
 from tars_model.training.probabilities import RANKING_SCALE, CosineHead, ranking_loss, truth_loss
 
 REMEMBERED_EXAMPLES = 4096
-# For single-label data the truth loss is there to calibrate, and more of it costs accuracy.
+# In a task that gives one label the truth loss is there to calibrate, and more of it costs accuracy.
 SINGLE_LABEL_TRUTH_WEIGHT = 0.2
 
 
@@ -73,6 +73,7 @@ class DualObjective(Objective):
 
     def micro_batches(self, batch: Sequence[Example], step: int) -> list[DualMicroBatch]:
         """Return the whole batch as one piece, with a sample of the labels where there are many."""
+        batch = list(map(self.space.with_near_grades, batch))
         rivals = np.unique(np.concatenate([self.space.rivals(example) for example in batch]))
         if self.similar is None or self.hyperparameters.negatives == "all":
             return [DualMicroBatch(batch, step, rivals, np.ones(len(rivals)))]
@@ -101,11 +102,14 @@ class DualObjective(Objective):
             targets[row, [columns[label] for label in self.space.true(example)]] = example.targets
             weights[row] = micro_batch.stands_for * np.isin(micro_batch.candidates, self.space.rivals(example))
         targets_BC, weights_BC = (torch.from_numpy(array).to(self.device) for array in (targets, weights))
-        truth_weights = [1 if self.space.multi_label[e.dataset] else SINGLE_LABEL_TRUTH_WEIGHT for e in mine]
+        truth_weights = np.where(self.space.is_multi[micro_batch.candidates], 1, SINGLE_LABEL_TRUTH_WEIGHT)
+        tasks = self.space.tasks[micro_batch.candidates]
 
         with torch.autocast(self.device.type, enabled=False):
-            losses = ranking_loss(cosines, targets_BC, weights_BC)
-            losses = losses + cosines.new_tensor(truth_weights) * truth_loss(self.head(cosines), targets_BC, weights_BC)
+            losses = truth_loss(self.head(cosines), targets_BC, weights_BC * cosines.new_tensor(truth_weights))
+            # Labels compete only within their task.
+            for own in (np.flatnonzero(tasks == task) for task in np.unique(tasks)):
+                losses = losses + ranking_loss(cosines[:, own], targets_BC[:, own], weights_BC[:, own])
             if not self.hyperparameters.student:  # a teacher's labels are too noisy to tie texts together
                 self._remember(micro_batch.batch, micro_batch.step, indices, share * texts_BD.detach())
                 losses = losses + self._neighbour_loss(mine, texts_BD)
@@ -119,8 +123,9 @@ class DualObjective(Objective):
             return texts_BD, texts_BD @ labels_CD.T
 
     def _only_labels(self, examples: Sequence[Example]) -> Tensor:
-        """Return each example's one label, or -1 if it has none or its data is multi-label."""
-        labels = [-1 if self.space.multi_label[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
+        """Return each example's one label, or -1 if it has none or its data has a multi-label task."""
+        has_multi = np.logical_or.reduceat(self.space.is_multi, self.space.starts[:-1])
+        labels = [-1 if has_multi[e.dataset] or not e.labels else self.space.true(e)[0] for e in examples]
         return torch.tensor(labels, device=self.device)
 
     def _remember(self, batch: Sequence[Example], step: int, indices: list[int], vectors: Tensor) -> None:

@@ -11,7 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from tars_model.catalog import Catalog
+from tars_model.decisions.judging import judged_tasks
 
+# Each neighbour of a true grade gets this share of its target, so that a near miss costs less than a far one.
+NEIGHBOUR_SHARE = 0.15
 EXAMPLE_SCHEMA = pa.schema(
     [
         ("row", pa.int64()),
@@ -45,6 +48,7 @@ class LabelSpace:
     """The catalogs of a run's datasets, numbered one after the other."""
 
     catalogs: Sequence[Catalog]
+    # For each catalog, whether the tasks that state no type are multi-label.
     multi_label: Sequence[bool]
     template: str
 
@@ -59,7 +63,16 @@ class LabelSpace:
         return np.concatenate([[0], np.cumsum([len(catalog) for catalog in self.catalogs])])
 
     @cached_property
-    def _tasks(self) -> np.ndarray:
+    def is_multi(self) -> np.ndarray:
+        """Return whether each label is in a task that may give a text several."""
+        types = [catalog.task_types(default) for catalog, default in zip(self.catalogs, self.multi_label, strict=True)]
+        return np.array(
+            [own[x.task] == "multi" for own, labels in zip(types, self.catalogs, strict=True) for x in labels]
+        )
+
+    @cached_property
+    def tasks(self) -> np.ndarray:
+        """Return the number of each label's task. No two datasets share one."""
         numbers: dict[tuple[int, str | None], int] = {}
         keys = ((dataset, label.task) for dataset, catalog in enumerate(self.catalogs) for label in catalog)
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
@@ -68,6 +81,18 @@ class LabelSpace:
         """Return the numbers of a dataset's labels."""
         return np.arange(self.starts[dataset], self.starts[dataset + 1])
 
+    def with_near_grades(self, example: Example) -> Example:
+        """Return the example with soft ordinal targets: each grade that is certain gives a share to its neighbours."""
+        targets = dict(zip(example.labels, example.targets, strict=True))
+        for grades in self.catalogs[example.dataset].scales.values():
+            own = [grade for grade in grades if grade in targets]
+            if len(own) == 1 and targets[own[0]] == 1:
+                step = grades.index(own[0])
+                for neighbour in (grades[at] for at in (step - 1, step + 1) if 0 <= at < len(grades)):
+                    targets[neighbour] = NEIGHBOUR_SHARE
+                    targets[own[0]] -= NEIGHBOUR_SHARE
+        return example._replace(labels=list(targets), targets=list(targets.values()))
+
     def true(self, example: Example) -> np.ndarray:
         """Return the numbers of an example's true labels."""
         return self.starts[example.dataset] + np.array(example.labels, np.int64)
@@ -75,9 +100,10 @@ class LabelSpace:
     def rivals(self, example: Example) -> np.ndarray:
         """Return the labels that an example can judge: those of its tasks, and in a tree none under its own."""
         labels = self.of_dataset(example.dataset)
-        if tree := self.catalogs[example.dataset].tree:
-            return np.delete(labels, tree.below(example.labels))
-        return labels[np.isin(self._tasks[labels], self._tasks[self.true(example)])] if example.labels else labels
+        catalog = self.catalogs[example.dataset]
+        if catalog.tree:
+            return np.delete(labels, catalog.tree.below(example.labels))
+        return labels[judged_tasks(catalog, [example.labels])[0, catalog.task_numbers]]
 
 
 def target_matrix(examples: Sequence[Example], labels: int) -> np.ndarray:

@@ -51,6 +51,7 @@ class PairObjective(Objective):
 
     def pairs_of(self, example: Example, step: int) -> ExamplePairs:
         """Return an example's true labels and a sample of false ones, which is the same on any worker."""
+        example = self.space.with_near_grades(example)
         true = self.space.true(example)
         false = drawn = np.setdiff1d(self.space.rivals(example), true)
         if self.hyperparameters.negatives != "all":

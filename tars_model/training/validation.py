@@ -1,6 +1,8 @@
 """Score held-out examples with the decision rule of production. Workers share the rows, and none is dropped."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import torch.distributed as dist
 
 from tars_model.decisions.candidates import best_per_task, scores_needed
 from tars_model.decisions.decider import RESULT_SCHEMA, Decider
-from tars_model.decisions.metrics import measure_in
+from tars_model.decisions.metrics import ERROR, MEAN_TASK_SCORE, measure_in, usual_metric
 from tars_model.decisions.rule import DecisionRule
 from tars_model.decisions.scores import Scores, sigmoid
 from tars_model.networks.attention import without_cudnn_attention
@@ -31,19 +33,19 @@ ANSWER_SCHEMA = pa.schema(
 
 @torch.no_grad()
 @without_cudnn_attention()
-def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Table:
-    """Return a row of ANSWER_SCHEMA for each example. Every worker gets all rows."""
+def answer(objective: Objective, batches: Iterable[Sequence[Example]], force_label: bool = False) -> pa.Table:
+    """Return a row of ANSWER_SCHEMA for each example, decided as scoring would. Every worker gets all rows."""
     rank, workers = rank_and_workers()
     space = objective.space
     tables = [ANSWER_SCHEMA.empty_table()]
     objective.eval()
     scorers = [objective.scorer(dataset) for dataset in range(len(space.catalogs))]
+    deciders = [_decider(objective, dataset, force_label) for dataset in range(len(space.catalogs))]
     seen = [0] * len(scorers)
     for batch in batches:
-        for dataset, (catalog, multi_label) in enumerate(zip(space.catalogs, space.multi_label, strict=True)):
-            decider = Decider(catalog, DecisionRule(multi_label=multi_label, top_k=scores_needed(catalog, multi_label)))
+        for dataset, decider in enumerate(deciders):
             mine = [example for example in batch[rank::workers] if example.dataset == dataset]
-            size = max(1, CHUNK_CELLS // len(catalog))
+            size = max(1, CHUNK_CELLS // len(decider.catalog))
             for examples in (mine[start : start + size] for start in range(0, len(mine), size)):
                 table = _answers(examples, scorers[dataset]([e.text for e in examples]).cpu(), decider)
                 detailed = max(0, DETAILED_ROWS // workers - seen[dataset])
@@ -53,6 +55,18 @@ def answer(objective: Objective, batches: Iterable[Sequence[Example]]) -> pa.Tab
     if workers > 1:
         dist.all_gather_object(everyone, everyone[0])
     return pa.concat_tables(everyone)
+
+
+def _decider(objective: Objective, dataset: int, force_label: bool) -> Decider:
+    space = objective.space
+    catalog = space.catalogs[dataset]
+    rule = DecisionRule(
+        multi_label=space.multi_label[dataset], top_k=scores_needed(catalog, space.multi_label[dataset])
+    )
+    if force_label:
+        return Decider(catalog, rule)
+    # A student's thresholds belong to its head, which training leaves behind.
+    return Decider(catalog, rule.for_model(replace(objective.card(), head=None), catalog, space.template))
 
 
 def _answers(examples: Sequence[Example], logits: torch.Tensor, decider: Decider) -> pa.Table:
@@ -76,16 +90,16 @@ def _without_details(answers: pa.Table) -> pa.Table:
 def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
     """Return the figures, averaged over the datasets.
 
-    `score` is accuracy, or micro F1 for multi-label data, and `loss` is for one pair.
+    `score` is the figure that suits the tasks' types, from 0 to 1, and `loss` is for one pair.
     """
-    figures = []
-    for dataset, catalog in enumerate(space.catalogs):
+    figures = defaultdict[str, list[float]](list)
+    for dataset, (catalog, multi_label) in enumerate(zip(space.catalogs, space.multi_label, strict=True)):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
-            true = own["true"].to_pylist()
-            chosen = own["labels"].to_pylist()
-            predicted = [[catalog.positions[id_] for id_ in ids] for ids in chosen]
-            metrics = measure_in(catalog, true, predicted)
-            score = metrics.micro_f1 if space.multi_label[dataset] else metrics.accuracy
-            figures.append([score, pc.mean(own["loss"]).as_py(), metrics.accuracy, metrics.micro_f1, metrics.macro_f1])
-    names = ["score", "loss", "accuracy", "micro_f1", "macro_f1"]
-    return dict(zip(names, np.mean(figures, axis=0).tolist(), strict=True)) | {"documents": len(answers)}
+            predicted = [[catalog.positions[id_] for id_ in ids] for ids in own["labels"].to_pylist()]
+            metrics = vars(measure_in(catalog, own["true"].to_pylist(), predicted, multi_label))
+            figures["score"].append(metrics[MEAN_TASK_SCORE if catalog.scales else usual_metric(catalog, multi_label)])
+            figures["loss"].append(pc.mean(own["loss"]).as_py())
+            for name in ("accuracy", "micro_f1", "macro_f1", ERROR):
+                if metrics[name] is not None:
+                    figures[name].append(metrics[name])
+    return {name: float(np.mean(values)) for name, values in figures.items()} | {"documents": len(answers)}

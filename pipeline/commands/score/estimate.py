@@ -146,6 +146,8 @@ def _suggest(settings: ScoreSettings, scorer: Scorer) -> tuple[str, ...]:
     kind = scorer.model.kind
     given = {name: value for name, value in settings if name in settings.model_fields_set - {"inputs", "dry_run"}}
     given["labels"] = settings.catalog_file or ",".join(scorer.catalog.ids) + ","
+    if settings.multi_label or settings.threshold:  # an older output implies this flag, which those two refuse
+        given.pop("force_label", None)
     commands = []
     shortlist = settings.shortlist
     scores_every_label = not (scorer.shortlist or scorer.catalog.tree or settings.candidates_column)

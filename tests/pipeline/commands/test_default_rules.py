@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import pipeline
 from benchmarks.random_models import save_random_dual
@@ -59,8 +60,8 @@ def night(tmp_path):
 
 @pytest.fixture
 def old_output(night, tmp_path):
-    """An output of format version 1, with neither rule."""
-    night(MARKED_UP, model=DEFAULT_PAIR_MODEL, raw_text=True)
+    """An output of format version 1, with none of the later rules."""
+    night(MARKED_UP, model=DEFAULT_PAIR_MODEL, raw_text=True, force_label=True)
     manifest = tmp_path / "out/_manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 1}))
 
@@ -80,12 +81,49 @@ def test_an_output_keeps_its_way_of_reading_until_the_flag_is_given(night):
     assert night().scored == 0
 
 
+@pytest.fixture(scope="module")
+def refusing_model(tmp_path_factory, nli_model):
+    """A pair model that scores every label near 0."""
+    folder = shutil.copytree(nli_model, tmp_path_factory.mktemp("refusing") / "model")
+    weights = load_file(folder / WEIGHTS_FILE)
+    save_file(weights | {"classifier.bias": np.float32([-20, 0])}, folder / WEIGHTS_FILE, {"format": "pt"})
+    return folder
+
+
+def test_an_output_keeps_forcing_labels_until_it_is_told_not_to(night, refusing_model, tmp_path):
+    assert night(ENGLISH, output="default", model=refusing_model).unlabelled == 30
+    assert night(model=refusing_model, force_label=True).unlabelled == 0
+    # Such a manifest names no rule, just as those of earlier releases do.
+    assert not {"force_label", "model_rule"} & set(
+        json.loads((tmp_path / "out/_manifest.json").read_text())["settings"]
+    )
+    later = night(ENGLISH, model=refusing_model)
+    assert (later.scored, later.unlabelled) == (30, 0)
+    with pytest.raises(InputError, match="--force-label"):
+        night(model=refusing_model, force_label=False)
+    changed = night(model=refusing_model, force_label=False, on_change="rescore")
+    assert (changed.unlabelled, changed.pairs) == (60, 0)
+    assert night(model=refusing_model).scored == 0
+
+
+def test_measuring_follows_the_models_rule_and_calibration_replaces_it(refusing_model, tmp_path):
+    texts = toy_rows(60)["text"]
+    best = [row["label"] for row in Classifier.load(refusing_model).predict(texts, LABELS, force_label=True)]
+    evaluate = partial(pipeline.evaluate, {"text": texts, "label": best}, model=refusing_model)
+    assert evaluate(labels=LABELS).coverage == 0
+    assert evaluate(labels=LABELS, force_label=True).accuracy == 1
+    pipeline.calibrate({"text": texts, "label": best}, LABELS, tmp_path / "labels.csv", model=refusing_model)
+    assert evaluate(labels=tmp_path / "labels.csv").accuracy == 1
+    unfitting = {"text": texts, "label": ["sport", None, "other"] * 20}
+    assert pipeline.evaluate(unfitting, [*LABELS, "other"], model=refusing_model).accuracy == 2 / 3
+
+
 @pytest.mark.usefixtures("old_output")
-def test_an_old_output_keeps_both_rules_and_says_once_how_to_take_up_the_new_ones(night):
+def test_an_old_output_keeps_its_rules_and_says_once_how_to_take_up_the_new_ones(night):
     first = night(GERMAN)
     assert first.scored == 30
     assert "unreadable" not in first.statuses
-    assert "--no-raw-text --on-change rescore" in first.warnings[0]
+    assert "--no-raw-text --no-force-label --on-change rescore" in first.warnings[0]
     assert night().warnings == []
     anew = night(overwrite=True)
     assert anew.model["name"] == MULTILINGUAL_DUAL_MODEL

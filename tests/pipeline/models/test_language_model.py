@@ -8,6 +8,7 @@ from pipeline.models.language_model import LanguageModel
 from pipeline.storage.path import StoragePath
 from tars_model import InputError, Label, TarsError
 from tests.openai_server import KEY, openai_server
+from tests.tars_model.decisions.test_rule import MIXED
 
 LABELS = [Label("a", description="About a."), Label("b")]
 GOOD = '{"labels": ["a"]}'
@@ -140,3 +141,12 @@ def test_without_a_key_nothing_is_asked(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with pytest.raises(InputError, match="needs OPENAI_API_KEY"):
         LanguageModel("tiny", False)
+
+
+def test_a_mixed_catalog_is_asked_and_checked_by_each_tasks_type(tmp_path):
+    replies = {"fits": ["billing", "price", "speed", "low"], "two grades": ["low", "high"]}
+    with openai_server(lambda text: json.dumps({"labels": replies[text]})) as requests:
+        assert ask(list(replies), tmp_path, list(MIXED)) == [replies["fits"], None]
+    instructions = requests[0]["messages"][0]["content"]
+    for wanted in ('"queue", the one label', '"topic", every label', '"urgency", exactly one grade'):
+        assert wanted in instructions

@@ -80,3 +80,9 @@ def test_scores_that_say_nothing_cannot_reach_a_target_or_look_good():
     candidates, _ = simulated(300, np.zeros(30), 0, gap=0)
     assert not fit_thresholds(candidates, 0.9).reached
     assert candidates.right[cross_validate(candidates, None)].mean() == pytest.approx(0.3, abs=0.03)
+
+
+def test_the_catch_all_is_a_right_candidate_for_a_row_with_no_label():
+    best = Cells(np.arange(3), np.array([1, 1, 0]), np.float32([0.9, 0.8, 0.7]))
+    candidates = Candidates.of(best, [[], [0], []], Catalog(["a", "other"]), multi_label=False)
+    assert candidates.right.tolist() == [True, False, False]

@@ -19,6 +19,7 @@ from tars_model.training.negatives import SimilarLabels
 from tars_model.training.pair import PairObjective
 from tars_model.training.validation import answer, summarise
 from tests.learners import EXAMPLES, learner_for, trained
+from tests.tars_model.decisions.test_rule import MIXED
 from tests.tiny import LABELS, tiny_model, toy_rows
 
 TEXTS, UNSEEN = toy_rows(72)["text"], toy_rows(60, seed=1)["text"]
@@ -107,6 +108,20 @@ def test_negatives_stay_within_an_examples_dataset_and_task(encoder):
     pairs = objective.pairs_of(Example(0, 1, "text", [1], [1.0]), step=0)
     assert [objective.space.wordings[label] for label in pairs.labels] == ["team", "goal", "moon"]
     assert pairs.targets.tolist() == [1, 0, 0]
+
+
+def test_a_grade_shares_its_target_with_its_neighbours_and_a_multi_task_is_always_judged(encoder):
+    objective = learner_for(encoder, "pair", [MIXED], negatives="all").objective
+    pairs = objective.pairs_of(Example(0, 0, "text", [MIXED.positions["low"]], [1.0]), step=0)
+    targets = dict(zip((MIXED.ids[label] for label in pairs.labels), pairs.targets, strict=True))
+    assert targets == pytest.approx({"low": 0.85, "medium": 0.15, "high": 0, "price": 0, "speed": 0})
+
+
+def test_validation_gives_no_label_where_scoring_would_give_none(encoder):
+    objective = learner_for(encoder, "pair").objective
+    objective.network.linear.bias.data = torch.tensor([20.0, 0])
+    assert not any(answer(objective, [EXAMPLES[:3]])["labels"].to_pylist())
+    assert all(answer(objective, [EXAMPLES[:3]], force_label=True)["labels"].to_pylist())
 
 
 def test_sampled_negatives_favour_similar_labels_without_excluding_any():
