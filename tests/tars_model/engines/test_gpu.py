@@ -198,10 +198,13 @@ def test_the_gpu_benchmark_runs_without_the_pipelines_dependencies():
 import runpy, sys
 for name in "ray mlflow datasets onnx onnxruntime pydantic platformdirs scipy sklearn psutil".split():
     sys.modules[name] = None
-import tars_model.training.learner
-sys.argv[1:] = "--device cpu --documents 2 --dtypes float32 --batch-sizes 4 --token-budgets 512".split()
+sys.modules["sentence_transformers"] = None
+sys.argv[1:] = ["--device", "cpu"]
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
-    last_row = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split("|")
-    assert "tars" in last_row[1]
-    assert float(last_row[-2]) < 1e-4
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in printed.splitlines()[4:]]
+    ours = {work: error for work, runner, *_, error in rows if runner.startswith("tars")}
+    assert list(ours) == ["scoring, pair", "scoring, dual", "training, pair", "training, dual"]
+    assert float(ours["scoring, pair"]) < 1e-4
+    assert rows[-1][:2] == ["adapting", "skipped: mlflow is not installed"]
