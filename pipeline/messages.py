@@ -2,6 +2,14 @@
 
 import re
 
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "mean_absolute_error": "mean absolute error",
+    "mean_task_score": "mean task score",
+}
+
 
 def duration(seconds: float) -> str:
     """Format a length of time in a unit that suits it, such as "3.5 min"."""

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say, table
-from pipeline.messages import counted, duration
-from tars_model.decisions.metrics import MEAN_TASK_SCORE, METRIC_NAMES
+from pipeline.messages import METRIC_NAMES, counted, duration
 from tars_model.errors import listing
 
 if TYPE_CHECKING:
@@ -209,7 +208,7 @@ def show_evaluation(result: EvaluateResult) -> None:
     _show_labels(result.labels, "support")
     _name_never_chosen(result.never_chosen)
     _show_tasks(result)
-    shown = [name for name in METRIC_NAMES if name in result.intervals and (name != MEAN_TASK_SCORE or result.tasks)]
+    shown = [name for name in METRIC_NAMES if name in result.intervals and (name != "mean_task_score" or result.tasks)]
     figures = ", ".join(f"{METRIC_NAMES[name]} {result.intervals[name]}" for name in shown)
     say(f"{counted(result.documents, 'document')}: {figures}. In brackets are 95% intervals.")
     if result.level_accuracy:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.inputs.labelled import LabelledData, LabelledOptions
-from pipeline.messages import counted
+from pipeline.messages import METRIC_NAMES, counted
 from pipeline.models.languages import TEXTS_TO_CHOOSE_MODEL, with_default_model
 from pipeline.models.scorer import Scorer
 from pipeline.progress import Progress
@@ -24,7 +24,7 @@ from tars_model.checkpoints.trained_texts import hash_text, read_trained_texts
 from tars_model.decisions.candidates import best_per_task, scores_needed
 from tars_model.decisions.chance import BUCKETS, Interval, intervals
 from tars_model.decisions.decider import Decider
-from tars_model.decisions.metrics import METRIC_NAMES, MetricCounts, Metrics, usual_metric
+from tars_model.decisions.metrics import MetricCounts, Metrics, usual_metric
 from tars_model.decisions.tags import Tags
 
 SHORTLIST_SIZES = (1, 2, 3, 5, 10, 20, 50)

@@ -14,13 +14,6 @@ from tars_model.decisions.judging import flattened, in_labelled_tasks, in_true_t
 ERROR = "mean_absolute_error"
 MEAN_TASK_SCORE = "mean_task_score"
 METRIC_OF_TYPE = {"single": "accuracy", "multi": "micro_f1", "scale": ERROR}
-METRIC_NAMES = {
-    "accuracy": "accuracy",
-    "micro_f1": "micro F1",
-    "macro_f1": "macro F1",
-    ERROR: "mean absolute error",
-    MEAN_TASK_SCORE: "mean task score",
-}
 
 # Counts by name. Each has a row for each sample of the documents, and a column for each label or task, or just one.
 Sums = Mapping[str, np.ndarray]
