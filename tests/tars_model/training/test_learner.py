@@ -69,7 +69,7 @@ def test_a_trained_model_learns_and_scores_as_validation_saw(tmp_path, encoder, 
     truth = np.eye(3)[np.arange(60) % 3]
     assert ((scores >= 0.5) == truth).mean() > 0.9
     unseen = [Example(row, 0, text, [row % 3], [1.0]) for row, text in enumerate(UNSEEN)]
-    seen = summarise(answer(learner.objective, [unseen]), learner.objective.space)
+    seen = summarise(answer(learner.objective, [unseen], force_label=True), learner.objective.space)
     assert seen["accuracy"] == (scores.argmax(1) == truth.argmax(1)).mean()
     assert seen["loss"] == pytest.approx(-np.log(np.where(truth, scores, 1 - scores)).mean(), abs=1e-5)
 
