@@ -133,7 +133,7 @@ def calibrate(settings: CalibrateSettings) -> CalibrateResult:
 
 @takes(ReportSettings)
 def report(settings: ReportSettings) -> ReportResult:
-    """Show an output folder as one HTML page, or export some of its documents for review."""
+    """Show an output folder as one HTML page, pick documents to review, or estimate true shares from an audit."""
     from pipeline.commands.report import run_report
 
     return run_report(settings)

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from pipeline.commands.promote import PromoteResult, RollbackResult
     from pipeline.commands.report import ReportResult
     from pipeline.commands.score.estimate import Estimate
+    from pipeline.reports.audit.checking import Audit
+    from pipeline.reports.audit.estimates import Estimate as AuditEstimate
+    from pipeline.reports.audit.estimates import Estimates
     from tars_model.decisions.metrics import LabelMetrics, Metrics
 
 MOST_ROWS = 20
@@ -273,11 +276,38 @@ def show_report(result: ReportResult) -> None:
     _name_never_chosen(result.never_chosen)
     if result.drift and result.drift.common:
         say(f"Of {counted(result.drift.common, 'document')} in both, {result.drift.relabelled:,} have another label.")
+    if result.tagged.none:
+        say(f"{result.tagged.none:.1%} of the scored documents have no label, or only a catch-all.")
+    if result.estimates and result.audit:
+        _show_audit(result.estimates, result.audit, result.tagged.shares)
+    if trend := result.trend:
+        groups = counted(len(trend.groups), trend.period or "value")
+        changes = counted(len(trend.changes), "change")
+        say(f"By {trend.column}, in the tags as they are: {groups}, and {changes} larger than chance.")
+        for change in trend.changes[:MOST_ROWS]:
+            say(f"  {change.text}")
     if result.output:
         say(f"Report: {result.output}")
-    if result.review:
-        rows = counted(result.review_rows, "document")
+    rows = counted(result.review_rows, "document")
+    if result.pick == "audit":
+        say(f"Audit: {result.review} ({rows}). From the top, write ok, the right label or none under true_label.")
+        say("Then give it to `tars report --checked`.")
+    elif result.review:
         say(f"Review: {result.review} ({rows}). Correct its labels, then give it to `tars adapt --examples`.")
+
+
+def _show_audit(estimates: Estimates, audit: Audit, tagged: dict[str, float]) -> None:
+    def shown(estimate: AuditEstimate | None) -> str:
+        return f"{estimate.value:.1%} ({estimate.low:.1%} to {estimate.high:.1%})" if estimate else ""
+
+    figures = (estimates.shares, estimates.precision, estimates.recall)
+    largest = sorted(estimates.shares, key=lambda id_: -estimates.shares[id_].value)
+    rows = [(id_, f"{tagged.get(id_, 0):.1%}", *(shown(each.get(id_)) for each in figures)) for id_ in largest]
+    table(["label", "tagged", "true share", "precision", "recall"], rows[:MOST_ROWS])
+    _more(len(rows))
+    say(f"Accuracy {shown(estimates.accuracy)}. No label fits {shown(estimates.none)}.")
+    advice = f" Checking {audit.more_rows:,} more would halve them." if audit.more_rows else ""
+    say(f"These are 95% intervals, from {audit.checked:,} of {counted(audit.documents, 'document')}.{advice}")
 
 
 def show_export(result: ExportResult) -> None:

@@ -1,31 +1,47 @@
-"""`tars report` describes an output folder on one page, and picks documents for a person to review."""
+"""`tars report` describes an output folder on one page, picks documents to review, and estimates from an audit."""
+
+from __future__ import annotations
 
 import logging
+import shlex
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pipeline.messages import counted
 from pipeline.models.languages import language_warning
 from pipeline.models.model import Model
 from pipeline.progress import Progress
+from pipeline.reports.audit.checking import Audit, check_audit
+from pipeline.reports.audit.drawing import DrawnAudit
+from pipeline.reports.audit.estimates import Estimates
 from pipeline.reports.drift import Comparison, Drift
+from pipeline.reports.overview import Overview
 from pipeline.reports.page import EXAMPLE_CHARACTERS, describe_scoring, render_page
-from pipeline.reports.review import MOST_CELL_CHARACTERS, encode_review
+from pipeline.reports.review import encode_review
 from pipeline.reports.review_choice import DoubtfulChoice, RandomChoice, ReviewChoice, UsefulChoice
+from pipeline.reports.shares import Indicators, TagShares
 from pipeline.reports.statistics import ScoreStatistics
-from pipeline.reports.stored import StoredOutput
+from pipeline.reports.stored import MOST_CELL_CHARACTERS, StoredOutput
 from pipeline.reports.texts import FoundTexts, keys_of, read_texts
+from pipeline.reports.trend import Trend, TrendCounts
 from pipeline.results import Result
 from pipeline.settings.reports import ReportSettings
+from pipeline.storage.path import StoragePath
 from pipeline.storage.result_files import check_result_file, write_result_file
 from tars_model.decisions.scores import STATUS_NAMES
 from tars_model.errors import InputError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger("tars")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportResult(Result):
-    """The result of `tars report`: the output's counts, and the files that were written."""
+    """The result of `tars report`: the output's counts, an audit's estimates, and the files that were written."""
 
     output: str | None
     documents: int
@@ -37,9 +53,24 @@ class ReportResult(Result):
     together: list[tuple[str, str]]
     # Inputs whose example texts could not be read.
     missing_files: list[str]
+    tagged: TagShares
+    estimates: Estimates | None
+    audit: Audit | None
+    trend: Trend | None
     drift: Drift | None
     review: str | None
     review_rows: int
+    pick: str | None
+
+    def _by_label(self) -> pd.DataFrame:
+        """Return each label's documents and share of the tags, and an audit's figures with their bounds."""
+        frame = super()._by_label()
+        frame["tagged"] = [self.tagged.shares.get(id_, 0.0) for id_ in frame.index]
+        if found := self.estimates:
+            for name, figures in {"share": found.shares, "precision": found.precision, "recall": found.recall}.items():
+                for column, field in {name: "value", f"{name}_low": "low", f"{name}_high": "high"}.items():
+                    frame[column] = [getattr(figures.get(id_), field, np.nan) for id_ in frame.index]
+        return frame
 
 
 def run_report(settings: ReportSettings) -> ReportResult:
@@ -50,30 +81,50 @@ def run_report(settings: ReportSettings) -> ReportResult:
         check_result_file(settings.output, "report")
     if settings.review:
         check_result_file(settings.review, "review file", output.input_files)
-    choice = _review_choice(settings, len(output.decider.catalog)) if settings.review else None
+    indicators = Indicators(output.decider.catalog)
+    by = TrendCounts(output, settings.by, indicators) if settings.by else None
+    checked = check_audit(output, settings.checked, settings.inputs) if settings.checked else None
+    choice = _review_choice(settings, len(output.decider.catalog))
     statistics = ScoreStatistics(output.decider, choice.picker if choice else None)
     comparison = Comparison(output, other) if other else None
-    with Progress("documents", output.documents) as progress:
-        for unit, tags in output:
-            statistics.add(tags, unit.file, unit.start)
-            if comparison:
-                comparison.add(unit, tags)
-            progress.advance(unit.rows)
+    tagged = _read_parts(output, indicators, statistics, by, comparison)
+    trend = by.trend() if by else None
+    drift = comparison.drift(statistics) if comparison else None
+    drawn = DrawnAudit(output, statistics.counts, settings.review_rows) if settings.pick == "audit" else None
 
     shown = [statistics.surest, statistics.doubtful] if settings.output else []
     lengths = {key: EXAMPLE_CHARACTERS + 1 for picks in shown for key in keys_of(picks.kept)}
-    if choice:
-        lengths |= dict.fromkeys(keys_of(choice.candidates), MOST_CELL_CHARACTERS)
+    if to_review := choice or drawn:
+        lengths |= dict.fromkeys(keys_of(to_review.candidates), MOST_CELL_CHARACTERS)
     found = read_texts(output, lengths, settings.inputs)
-    notices = _notices(output, other, found)
-    drift = comparison.drift(statistics) if comparison else None
+    notices = [*_notices(output, other, found), *(checked.notices if checked else []), *(by.notices if by else [])]
     for notice in notices:
         log.warning("%s", notice)
+    overview = Overview(
+        catalog=output.decider.catalog,
+        tagged=tagged,
+        estimates=checked.estimates if checked else None,
+        audit=checked.audit if checked else None,
+        trend=trend,
+        command=f"tars report {shlex.quote(str(output.path))} --review audit.xlsx --pick audit",
+    )
     if settings.output:
+        title = settings.title or f"Tags in {output.path.name}"
         page = render_page(
-            f"Tags in {output.path.name}", _facts(output), notices, statistics, found.texts, comparison, drift
+            title, _facts(output), notices, statistics, found.texts, comparison, drift, overview=overview
         )
         write_result_file(settings.output, page.encode())
+    review_rows = 0
+    if settings.review and drawn:
+        sheet = drawn.encode(found.texts, settings.review.name, checked.answers if checked else {})
+        _write_review(settings.review, sheet, settings.overwrite)
+        review_rows = drawn.draw.rows
+    elif settings.review and choice:
+        picks = _chosen(output, choice, found)
+        _write_review(
+            settings.review, encode_review(output, picks, found.texts, settings.review.name), settings.overwrite
+        )
+        review_rows = len(picks)
     ids = output.decider.catalog.ids
     return ReportResult(
         output=str(settings.output) if settings.output else None,
@@ -84,13 +135,44 @@ def run_report(settings: ReportSettings) -> ReportResult:
         never_chosen=[ids[position] for position in statistics.never_chosen],
         together=[(ids[pair.first], ids[pair.second]) for pair in statistics.cooccurrences()],
         missing_files=found.missing,
+        tagged=tagged,
+        estimates=overview.estimates,
+        audit=overview.audit,
+        trend=trend,
         drift=drift,
         review=str(settings.review) if settings.review else None,
-        review_rows=_write_review(settings, output, choice, found),
+        review_rows=review_rows,
+        pick=settings.pick if settings.review else None,
     )
 
 
-def _review_choice(settings: ReportSettings, labels: int) -> ReviewChoice:
+def _read_parts(
+    output: StoredOutput,
+    indicators: Indicators,
+    statistics: ScoreStatistics,
+    by: TrendCounts | None,
+    comparison: Comparison | None,
+) -> TagShares:
+    """Hand each part to all that count it, and return the shares of the tags."""
+    counts = np.zeros(indicators.width, np.int64)
+    with Progress("documents", output.documents) as progress:
+        for unit in output.units:
+            tags, carried = output.tags_with(unit, [by.stored_name] if by else [])
+            statistics.add(tags, unit.file, unit.start)
+            marks = indicators.of_tags(tags)
+            counts += marks.sum(0)
+            if by:
+                by.add(carried, marks)
+            if comparison:
+                comparison.add(unit, tags)
+            progress.advance(unit.rows)
+    return indicators.shares(statistics.scored, counts)
+
+
+def _review_choice(settings: ReportSettings, labels: int) -> ReviewChoice | None:
+    """Return the way to choose documents as they stream past. An audit is drawn afterwards, from their counts."""
+    if not settings.review or settings.pick == "audit":
+        return None
     if settings.pick == "useful":
         return UsefulChoice(settings.review_rows, Model.resolve(settings.encoder))
     if settings.pick == "random":
@@ -98,26 +180,23 @@ def _review_choice(settings: ReportSettings, labels: int) -> ReviewChoice:
     return DoubtfulChoice(settings.review_rows, labels)
 
 
-def _write_review(
-    settings: ReportSettings, output: StoredOutput, choice: ReviewChoice | None, found: FoundTexts
-) -> int:
-    """Write the review file, if one is asked for, and return its number of rows."""
-    if not (choice and settings.review):
-        return 0
+def _chosen(output: StoredOutput, choice: ReviewChoice, found: FoundTexts) -> np.ndarray:
     picks = choice.choose(found.texts)
     if not len(picks):
         cause = "its inputs are gone or have changed" if found.missing else "none of its documents has a score"
         raise InputError(
             f"{output.path} has no text to review: {cause}. Say where they are with --inputs, or score again."
         )
-    data = encode_review(output, picks, found.texts, settings.review.name)
-    if not settings.overwrite and settings.review.exists() and settings.review.read() != data:
+    return picks
+
+
+def _write_review(file: StoragePath, data: bytes, overwrite: bool) -> None:
+    if not overwrite and file.exists() and file.read() != data:
         raise InputError(
-            f"{settings.review} exists, and may hold someone's corrections. Name another --review file, "
+            f"{file} exists, and may hold someone's corrections. Name another --review file, "
             "or replace it with --overwrite."
         )
-    write_result_file(settings.review, data)
-    return len(picks)
+    write_result_file(file, data)
 
 
 def _notices(output: StoredOutput, other: StoredOutput | None, found: FoundTexts) -> list[str]:

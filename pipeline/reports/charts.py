@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 BLUE = "#2a6fb0"
 GREY = "#b4bcc6"
 ORANGE = "#c75b12"
+# They stay apart for readers who are colour-blind.
+LINE_COLOURS = [BLUE, ORANGE, "#009e73", "#cc79a7", "#e6b400", "#1c2430"]
+MOST_TICKS = 5
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tars",  # the same results give the same page
@@ -23,12 +27,13 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def _axes() -> Any:
-    return Figure(figsize=(6.4, 2.8), layout="constrained").subplots()
+def _axes(size: tuple[float, float] = (6.4, 2.8)) -> Any:
+    return Figure(figsize=size, layout="constrained").subplots()
 
 
 def _embedded(figure: Figure) -> str:
-    figure.legend(loc="outside upper left", ncols=3)
+    if figure.axes[0].get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper left", ncols=3)
     figure.savefig(image := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
@@ -65,4 +70,21 @@ def precision_chart(coverage: np.ndarray, precision: np.ndarray, now: tuple[floa
     axes.grid(alpha=0.25)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
+    return _embedded(axes.figure)
+
+
+@rc_context(_STYLE)
+def trend_chart(periods: Sequence[str], lines: Sequence[Sequence[float]], grades: int = 0) -> str:
+    """Draw shares over some periods, or else the mean of a scale that has so many `grades`."""
+    axes = _axes((5.2, 2.3))
+    for line, colour in zip(lines, LINE_COLOURS, strict=False):
+        axes.plot(line, color=colour, marker="o", markersize=3, clip_on=False)
+    ticks = range(0, len(periods), -(-len(periods) // MOST_TICKS))
+    axes.set_xticks(ticks, [periods[tick] for tick in ticks])
+    axes.grid(axis="y", alpha=0.25)
+    if grades:
+        axes.set(ylim=(1, max(2, grades)))
+    else:
+        axes.set(ylim=(0, None))
+        axes.yaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=lambda y, _: f"{100 * y:g}%")
     return _embedded(axes.figure)

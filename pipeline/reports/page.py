@@ -21,9 +21,11 @@ from pipeline.output.manifest import ModelRecord
 from pipeline.reports.accuracy import Accuracy, AccuracyCounts
 from pipeline.reports.branches import count_branches
 from pipeline.reports.charts import best_scores_chart
+from pipeline.reports.overview import Overview, share_in
 from pipeline.reports.picks import ExamplePicker
 from pipeline.reports.statistics import ScoreStatistics
-from pipeline.reports.texts import DocumentKey, keys_of
+from pipeline.reports.stored import DocumentKey
+from pipeline.reports.texts import keys_of
 from tars_model import Label
 from tars_model.decisions.decider import Decider
 from tars_model.decisions.metrics import LabelLists
@@ -65,24 +67,34 @@ class LabelRow:
 def describe_scoring(model: ModelRecord | str, decider: Decider, template: str) -> dict[str, str]:
     """Return the facts at the top of a page: the model, the catalog, the template and the decision rule."""
     catalog = decider.catalog
-    rule = decider.rule
     tasks = f" in {counted(len(catalog.tasks), 'task')}" if len(catalog.tasks) > 1 else ""
     calibrated = next((f", calibrated for {x.calibrated_for}" for x in catalog if x.calibrated_for), "")
-    lowest = decider.thresholds.min()
-    highest = decider.thresholds.max()
-    threshold = f"{lowest:.4g}" if lowest == highest else f"its threshold ({lowest:.4g} to {highest:.4g})"
-    if rule.multi_label:
-        decision = f"every label that reaches {threshold}"
-    elif catalog.tree:
-        decision = f"the deepest node on the best path that reaches {threshold}" if highest else "the best leaf"
-    else:
-        decision = f"the best label, if it reaches {threshold}" if highest else "the best label"
+    decisions = {task: _decision(decider, task) for task in catalog.tasks}
+    decision, *others = set(decisions.values())
+    if others:
+        decision = "; ".join(f"for {task}, {own}" for task, own in decisions.items())
     return {
         "Model": model if isinstance(model, str) else f"{model}, a {model.kind} model",
         "Catalog": f"{counted(len(catalog), 'label')}{tasks} ({catalog.fingerprint[:8]}){calibrated}",
         "Template": template,
         "Decision": decision,
     }
+
+
+def _decision(decider: Decider, task: str | None) -> str:
+    """Say in words how a task chooses its labels."""
+    catalog = decider.catalog
+    thresholds = decider.thresholds[catalog.tasks[task]]
+    lowest = thresholds.min()
+    highest = thresholds.max()
+    threshold = f"{lowest:.4g}" if lowest == highest else f"its threshold ({lowest:.4g} to {highest:.4g})"
+    fallback = "".join(f", or else {catalog.ids[at]}" for at in decider.catch_alls if catalog.labels[at].task == task)
+    if decider.task_types[task] == "multi":
+        return f"every label that reaches {threshold}{fallback}"
+    if catalog.tree:
+        return f"the deepest node on the best path that reaches {threshold}" if highest else "the best leaf"
+    choice = "the median grade" if task in catalog.scales else "the best label"
+    return f"{choice}, if it reaches {threshold}{fallback}" if highest else choice
 
 
 class EvaluationPage:
@@ -118,6 +130,7 @@ def render_page(
     comparison: Comparison | None = None,
     drift: Drift | None = None,
     accuracy: Accuracy | None = None,
+    overview: Overview | None = None,
 ) -> str:
     """Return the page's HTML. `texts` has the documents that it may quote."""
     labels = statistics.decider.catalog.labels
@@ -142,6 +155,8 @@ def render_page(
         captions=comparison and {x.id: x.caption for x in [*comparison.old.decider.catalog, *labels]},
         drift=drift,
         accuracy=accuracy,
+        overview=overview,
+        tasks=overview.tasks() if overview else [],
         texts=texts,
         style=_asset("page.css"),
         script=script,
@@ -154,7 +169,9 @@ def _label_rows(statistics: ScoreStatistics, texts: Mapping[DocumentKey, str]) -
     surest, doubtful = (_examples(picks, texts, statistics) for picks in (statistics.surest, statistics.doubtful))
     rows = []
     commonest_first = np.argsort(-statistics.counts, kind="stable")[: np.count_nonzero(statistics.counts)]
-    for at in commonest_first[:MOST_LABEL_ROWS]:
+    shown = commonest_first[:MOST_LABEL_ROWS].tolist()
+    grades = [at for own in statistics.decider.catalog.scales.values() for at in own if at in shown]
+    for at in [*(at for at in shown if at not in grades), *grades]:
         sure, unsure = ({example.text: example for example in found.get(at, [])} for found in (surest, doubtful))
         # A label with few documents shows each once, half of them on either side.
         sure = dict(islice(sure.items(), min(statistics.examples, -(-len(sure | unsure) // 2))))
@@ -216,4 +233,5 @@ def _template() -> jinja2.Template:
         "counted": counted,
         "excerpt": lambda text: text[:EXAMPLE_CHARACTERS] + "…" * (len(text) > EXAMPLE_CHARACTERS),
     }
+    templates.globals["share_in"] = share_in
     return templates.get_template("page.html.jinja")

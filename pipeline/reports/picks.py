@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from tars_model.decisions.decider import Decider
+from tars_model.decisions.tags import Tags
+
 # `rival` is the label that came next, or -1. Of two picks, the one with the smaller `key` is shown first.
 PICK = np.dtype(
     [
@@ -14,6 +17,33 @@ PICK = np.dtype(
         ("row", "i8"),
     ]
 )
+
+
+def closest_calls(tags: Tags, decider: Decider, file: int, start: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a pick for each decision about each document, and whether its label was chosen.
+
+    In a task of several labels, each label is a decision, and its key is the distance to its threshold. Any other task
+    is one decision, and its key is the distance to the runner-up.
+    """
+    rows, labels, scores = tags.scored
+    groups = rows * len(decider.catalog.tasks) + decider.task_numbers[labels]
+    # A scale's grade or a catch-all may be chosen without the best score.
+    order = np.argsort(2 * groups + ~tags.is_chosen, kind="stable")
+    is_multi = decider.is_multi[labels[order]]
+    goes_on = (np.diff(groups[order], append=-1) == 0) & ~is_multi
+    indices = np.flatnonzero(~np.roll(goes_on, 1))
+    cells = order[indices]
+    following = order[np.minimum(indices + 1, len(order) - 1)]
+    picks = np.zeros(len(cells), PICK)
+    picks["label"] = labels[cells]
+    picks["score"] = scores[cells]
+    picks["file"] = file
+    picks["row"] = rows[cells] + start
+    picks["rival"] = np.where(goes_on[indices], labels[following], -1)
+    picks["rival_score"] = goes_on[indices] * scores[following]
+    bars = np.where(is_multi[indices], decider.thresholds[labels[cells]], picks["rival_score"])
+    picks["key"] = np.abs(picks["score"] - bars)
+    return picks, tags.is_chosen[cells]
 
 
 class ExamplePicker:

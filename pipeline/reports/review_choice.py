@@ -7,7 +7,8 @@ import numpy as np
 from pipeline.models.model import Model
 from pipeline.reports.picks import ExamplePicker, RandomPicker
 from pipeline.reports.statistics import SPARE
-from pipeline.reports.texts import DocumentKey, keys_of
+from pipeline.reports.stored import DocumentKey
+from pipeline.reports.texts import keys_of
 from tars_model import Classifier
 from tars_model.adapt.clusters import choose_covering
 

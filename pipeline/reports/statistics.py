@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_matrix, triu
 
-from pipeline.reports.picks import PICK, ExamplePicker, RandomPicker
+from pipeline.reports.picks import ExamplePicker, RandomPicker, closest_calls
 from tars_model.decisions.decider import Decider
 from tars_model.decisions.rule import MULTI_LABEL_THRESHOLD
 from tars_model.decisions.scores import Status
@@ -49,6 +49,9 @@ class ScoreStatistics:
         self.surest = ExamplePicker(labels, SPARE * self.examples, SPARE * labels * self.examples)
         self.doubtful = ExamplePicker(labels, SPARE * self.examples, SPARE * labels * self.examples)
         self.for_review = for_review
+        self.firing_scores = np.maximum(decider.thresholds, MULTI_LABEL_THRESHOLD)
+        for grades in decider.catalog.scales.values():  # neighbouring grades are meant to score alike
+            self.firing_scores[grades] = np.inf
         self.positive_counts = np.zeros(labels, np.int64)
         self.pairs = csr_matrix((labels, labels), dtype=np.int64)
 
@@ -85,32 +88,11 @@ class ScoreStatistics:
         self._count_pairs(tags)
 
     def _pick(self, tags: Tags, file: int, start: int) -> None:
-        """Offer the documents as examples.
-
-        Doubt is nearness to the threshold for multi-label data, and otherwise to the runner-up.
-        """
-        rows, labels, scores = tags.scored
-        decider = self.decider
-        groups = rows * len(decider.catalog.tasks) + decider.task_numbers[labels]
-        order = np.argsort(groups, kind="stable")
-        goes_on = np.diff(groups[order], append=-1) == 0
-        indices = np.arange(len(order)) if decider.multi_label else np.flatnonzero(~np.roll(goes_on, 1))
-        cells = order[indices]
-        following = order[np.minimum(indices + 1, len(order) - 1)]
-        picks = np.zeros(len(cells), PICK)
-        has_rival = goes_on[indices] & (not decider.multi_label)
-        picks["label"] = labels[cells]
-        picks["score"] = scores[cells]
-        picks["file"] = file
-        picks["row"] = rows[cells] + start
-        picks["rival"] = np.where(has_rival, labels[following], -1)
-        picks["rival_score"] = has_rival * scores[following]
-        picks["key"] = np.abs(
-            picks["score"] - (decider.thresholds[labels[cells]] if decider.multi_label else picks["rival_score"])
-        )
+        """Offer the documents as examples."""
+        picks, is_chosen = closest_calls(tags, self.decider, file, start)
         if self.for_review:
             self.for_review.add(picks)
-        chosen = picks[tags.is_chosen[cells]]
+        chosen = picks[is_chosen]
         self.doubtful.add(chosen)
         chosen["key"] = -chosen["score"]
         self.surest.add(chosen)
@@ -118,7 +100,7 @@ class ScoreStatistics:
     def _count_pairs(self, tags: Tags) -> None:
         """Count the labels that fire together. Where one label wins, a rival that scores as true fires too."""
         rows, labels, scores = tags.scored
-        is_positive = tags.is_chosen | (scores >= np.maximum(self.decider.thresholds[labels], MULTI_LABEL_THRESHOLD))
+        is_positive = tags.is_chosen | (scores >= self.firing_scores[labels])
         is_positive &= np.arange(len(rows)) - np.searchsorted(rows, rows) < MOST_POSITIVES
         positives = csr_matrix(
             (np.ones(is_positive.sum(), np.int64), (rows[is_positive], labels[is_positive])),

@@ -1,8 +1,11 @@
 """Read an output folder back, a part at a time."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +17,24 @@ from pipeline.output.units import Unit
 from pipeline.storage.errors import reading_from
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog, DecisionRule, InputError
-from tars_model.decisions.decider import Decider
+from tars_model.decisions.decider import Decider, expected_grades, value_column
 from tars_model.decisions.layouts import widen
 from tars_model.decisions.tags import Tags
 from tars_model.errors import first_line
 
 WIDE_CELLS_AT_ONCE = 1 << 23
+# A spreadsheet's cell holds 32,767 UTF-16 units, and a character may take two.
+MOST_CELL_CHARACTERS = 16_000
+
+# An input file's number, and a row in it.
+DocumentKey = tuple[int, int]
+
+
+class StoredRow(NamedTuple):
+    """A document's id and kept columns as a sheet shows them, and the positions of its labels."""
+
+    cells: dict[str, str]
+    labels: list[int]
 
 
 class StoredOutput:
@@ -37,7 +52,8 @@ class StoredOutput:
         self.manifest = manifest
         self.records = {record.number: record for record in manifest.inputs}
         self.units = sorted(unit for unit in folder.parts() if unit.rows and unit.file in self.records)
-        self.documents = sum(unit.rows for unit in self.units)
+        # The number of documents before each unit, and in all.
+        *self.offsets, self.documents = accumulate((unit.rows for unit in self.units), initial=0)
         with reading_from(path):
             success = folder.success.entry()
         self.finished = success and datetime.fromtimestamp(success.modified_ns / 1e9, UTC)
@@ -46,7 +62,7 @@ class StoredOutput:
         lost = [label for old in manifest.earlier for label in old.catalog if label["id"] not in labels]
         is_tree = any("parent" in label for label in manifest.catalog)
         cleared = {"parent": None, "task": manifest.catalog[0].get("task")} if is_tree else {"parent": None}
-        labels |= {label["id"]: label | cleared for label in lost}
+        labels |= {label["id"]: label | cleared | {"task_type": None, "catch_all": False} for label in lost}
         rule = DecisionRule.from_settings(manifest.settings)
         self.decider = Decider(Catalog.from_records(labels.values()), rule)
 
@@ -82,30 +98,72 @@ class StoredOutput:
         with self._reading(unit) as part:
             return read_tags(*open_part(part), self.decider)
 
+    def tags_with(self, unit: Unit, columns: Sequence[str]) -> tuple[Tags, pa.Table]:
+        """Read a part's scores and decisions, and some of its kept columns."""
+        with self._reading(unit) as part:
+            parquet, footer = open_part(part)
+            return read_tags(parquet, footer, self.decider), self._columns(parquet, footer, columns)
+
+    def ids(self, unit: Unit) -> list[str]:
+        """Read a part's ids, as a sheet shows them."""
+        with self._reading(unit) as part:
+            return [_cell(id_) for id_ in self._columns(*open_part(part), ["id"])["id"].to_pylist()]
+
     def wide_rows(self, unit: Unit) -> Iterator[pa.Table]:
         """Read a part in the wide layout, whatever its own, in pieces of bounded size."""
         with self._reading(unit) as part:
             parquet, footer = open_part(part)
             tags = read_tags(parquet, footer, self.decider)
-            carried = self._carried(parquet, footer)
-        results = self.decider.results(tags.status, tags.scored, tags.chosen)
+            carried = self._columns(parquet, footer, self.manifest.carried.names)
+            values = [self._values(parquet, tags, task) for task in self.decider.catalog.scales]
+        results = self.decider.results(tags.status, tags.scored, tags.chosen, values)
         step = max(1, WIDE_CELLS_AT_ONCE // len(self.decider.catalog))
         for start in range(0, len(results), step):
             wide = widen(results.slice(start, step), self.decider)
             yield pa.table(carried.slice(start, step).columns + wide.columns, carried.column_names + wide.column_names)
 
-    def carried(self, unit: Unit, rows: list[int]) -> list[dict[str, object]]:
-        """Read the id and the kept columns of some documents. `rows` count from the start of the input file."""
-        with self._reading(unit) as part:
-            return self._carried(*open_part(part)).take(np.array(rows) - unit.start).to_pylist()
+    def stored_rows(self, documents: Iterable[DocumentKey]) -> dict[DocumentKey, StoredRow]:
+        """Read the id, the kept columns and the labels of some documents."""
+        found = {}
+        for number, own in groupby(sorted(documents), lambda document: self._unit_number(*document)):
+            unit = self.units[number]
+            tags, carried = self.tags_with(unit, self.manifest.carried.names)
+            rows = [row - unit.start for _, row in own]
+            for row, values in zip(rows, carried.take(rows).to_pylist(), strict=True):
+                labels = tags.chosen.positions[tags.chosen.rows == row].tolist()
+                found[unit.file, unit.start + row] = StoredRow({name: _cell(values[name]) for name in values}, labels)
+        return found
 
-    def _carried(self, parquet: pq.ParquetFile, footer: Footer) -> pa.Table:
-        """Read the id and the kept columns, once for each document. A part that is not yet up to date may lack some."""
+    def position_of(self, file: int, row: int) -> int:
+        """Return the number of documents before one, in the order of the files."""
+        number = self._unit_number(file, row)
+        return self.offsets[number] + row - self.units[number].start
+
+    def document_at(self, position: int) -> DocumentKey:
+        """Return the document that has so many before it."""
+        number = bisect_right(self.offsets, position) - 1
+        return self.units[number].file, self.units[number].start + position - self.offsets[number]
+
+    def _unit_number(self, file: int, row: int) -> int:
+        return bisect_right(self.units, (file, row), key=lambda unit: unit[:2]) - 1
+
+    def _columns(self, parquet: pq.ParquetFile, footer: Footer, names: Sequence[str]) -> pa.Table:
+        """Read some columns, once for each document. A part that is not yet up to date may lack some."""
         stored = set(parquet.schema_arrow.names)
-        table = parquet.read([name for name in self.manifest.carried.names if name in stored])
-        if footer.document_rows:
+        table = parquet.read([name for name in names if name in stored], use_threads=False)
+        if footer.document_rows and table.num_columns:
             return table.take(np.cumsum(footer.rows_per_document) - footer.rows_per_document)
         return table
+
+    def _values(self, parquet: pq.ParquetFile, tags: Tags, task: str | None) -> np.ndarray:
+        """Read a scale's expected grades. The layout `pairs` has none, but they follow where it has every score."""
+        if self.manifest.settings["layout"] != "pairs" and value_column(task) in parquet.schema_arrow.names:
+            return parquet.read([value_column(task)])[0].to_numpy()
+        grades = self.decider.catalog.scales[task]
+        rows, positions, scores = (column[np.isin(tags.scored.positions, grades)] for column in tags.scored)
+        scores_NG = np.full((len(tags), len(grades)), np.nan, np.float32)
+        scores_NG[rows, np.searchsorted(grades, positions)] = scores
+        return np.where(np.isnan(scores_NG).any(1), np.nan, expected_grades(scores_NG))
 
     @contextmanager
     def _reading(self, unit: Unit) -> Iterator[StoragePath]:
@@ -121,3 +179,7 @@ class StoredOutput:
                     f"{part} is damaged or has just gone ({first_line(error)}). Let any run on this folder finish, "
                     "or run `tars score` again to mend it."
                 ) from error
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else str(value)[:MOST_CELL_CHARACTERS]

@@ -13,14 +13,11 @@ from pipeline.inputs.files import FileInput
 from pipeline.inputs.reader import read_texts_at
 from pipeline.inputs.sources import list_inputs
 from pipeline.output.manifest import InputRecord
-from pipeline.reports.stored import StoredOutput
+from pipeline.reports.stored import DocumentKey, StoredOutput
 from pipeline.storage.path import StoragePath
 from pipeline.storage.retries import with_retries
 from tars_model.errors import TarsError
 from tars_model.tables.base import TableRequest
-
-# An input file's number, and a row in it.
-DocumentKey = tuple[int, int]
 
 
 @dataclass

@@ -18,10 +18,16 @@ class ReportSettings(Settings):
     """The HTML page to write."""
     against: OptionalPath = setting("DIR", default=None)
     """Another output, of an earlier night or model, to show the drift since."""
+    title: str | None = setting("TEXT", default=None)
+    """The page's title."""
+    checked: OptionalPath = setting("FILE", default=None)
+    """An audit sheet that a person has filled in, to estimate the accuracy and the true shares."""
+    by: str | None = setting("COLUMN", default=None)
+    """A kept column to show the shares by: over time if it holds dates, and otherwise for each value."""
     review: OptionalPath = setting("FILE", default=None)
     """A CSV or Excel file to write some documents to, for a person to correct."""
-    pick: Literal["doubtful", "useful", "random"] = "doubtful"
-    """Which go into it: the closest calls, those that teach a model most, or a fair test set."""
+    pick: Literal["doubtful", "useful", "random", "audit"] = "doubtful"
+    """Which go into it: the closest calls, those that teach a model most, a fair test set, or an audit."""
     encoder: Text = setting("REF", default=DEFAULT_DUAL_MODEL)
     """The dual model that finds the corpus's clusters for --pick useful."""
     review_rows: int = setting("N", default=200, ge=1, le=100_000)
@@ -33,12 +39,15 @@ class ReportSettings(Settings):
 
     @model_validator(mode="after")
     def _has_files_to_write(self) -> Self:
-        if not self.output and not self.review:
+        if not (self.output or self.review or self.checked or self.by):
             raise ValueError("--output is missing. Give it a file such as report.html, or give --review one.")
-        if self.review and (self.review == self.output or not self.review.name.lower().endswith((".csv", ".xlsx"))):
+        others = (self.output, self.checked)
+        if self.review and (self.review in others or not self.review.name.lower().endswith((".csv", ".xlsx"))):
             raise ValueError(
                 f"--review cannot be {self.review}: it must be a file of its own that ends with .csv or .xlsx."
             )
+        if not self.output:
+            self.refuse_ignored("title", because="no page is written. Add --output")
         if not self.review:
             self.refuse_ignored("pick", "encoder", "review_rows", because="no review file is written. Add --review")
         if self.pick != "useful":
