@@ -34,8 +34,7 @@ from tars_model.decisions.metrics import measure_in
 from tars_model.decisions.tags import Tags
 from tars_model.vectors import TextVectors
 
-# Fewer answers than usual to distil from, so that the first run takes minutes and not hours.
-FROZEN = Recipe(trains_encoder="never", static="never", questions_to_distil=500)
+FROZEN = Recipe(trains_encoder="never", static="never", tries_coarse_dtypes=False)
 # The ablations rely on the corpus whatever the check says, so that each measures label propagation alone.
 CORPUS = {"rely_on": "corpus"}
 CHANGES: dict[str, dict[str, Any]] = {
@@ -44,12 +43,15 @@ CHANGES: dict[str, dict[str, Any]] = {
     "fixed-centroids": CORPUS | {"rounds": 0, "tree_rounds": 0},
     "no-smoothing": CORPUS | {"neighbours": 0},
     "no-balancing": CORPUS | {"balancing_steps": 0},
+    "no-whitening": CORPUS | {"whitening_shrinkage": None},
+    "no-word-model": CORPUS | {"word_weight": 0},
+    "no-none": CORPUS | {"learns_none": False},
     "no-teacher-evidence": CORPUS | {"teacher_weight": 0, "teacher_doubt": 1e6},
 }
 
 
 def lesson_for(given: Namespace, train: pa.Table, catalog: Catalog, seed: int) -> Lesson:
-    """Return the lesson of a training split. All seeds have the same sample, and differ in examples and questions."""
+    """Return the lesson of a training split. All seeds have the same sample, and differ in their examples."""
     labelled = in_scope(train, catalog)
     examples = labelled.filter(choose_shots(true_labels(labelled, catalog), given.shots, seed))
     settings = AdaptSettings.gather(
@@ -64,11 +66,12 @@ def lesson_for(given: Namespace, train: pa.Table, catalog: Catalog, seed: int) -
     return prepare_lesson(settings, find_corpus(settings), FROZEN)
 
 
-def figure_of(lesson: Lesson, learnt: State, true_of: dict[str, list[int]]) -> float:
+def figure_of(lesson: Lesson, learnt: State, scratch: Path, true_of: dict[str, list[int]]) -> float:
     """Return the student's accuracy, or micro F1 for several labels, on the unlabelled texts that are in scope."""
     rows = [row for row in range(learnt.unlabelled) if true_of.get(learnt.texts[row])]
     texts = [learnt.texts[row] for row in rows]
-    tagger = lesson.scorer(learnt.model).load()
+    assert learnt.student
+    tagger = lesson.scorer(learnt.student.save(learnt.model, lesson.space, scratch)).load()
     vectors = TextVectors(learnt.embedding.vectors_ND[rows], np.zeros(len(rows), bool))
     results = pa.concat_tables(chunk.results for chunk in tagger.tag(texts, vectors=vectors))
     chosen = Tags.of_documents(results, tagger.decider).label_lists()
@@ -83,7 +86,7 @@ def run_once(work: Path, lesson: Lesson, recipe: Recipe, true_of: dict[str, list
             lesson=lesson, cache=Cache(storage), location=storage, run=TrainingLog(), scratch=Path(scratch)
         )
         learnt = learn(lesson.first_state, services, recipe)
-        return figure_of(lesson, learnt, true_of), learnt
+        return figure_of(lesson, learnt, Path(scratch), true_of), learnt
 
 
 def measure(given: Namespace, dataset: str) -> list[str]:

@@ -66,6 +66,17 @@ def tars(*arguments: object, checkout: Path = CHECKOUT) -> dict[str, Any]:
     return json.loads(finished.stdout)
 
 
+def learn(train: pa.Table, catalog: Catalog, output: Path, storage: Path, recipe: Any = None, **options: Any) -> Any:
+    """Run `adapt` on a table's texts, in this process and without MLflow, and return its result."""
+    from pipeline.commands.adapt.run import USUAL_RECIPE, adapt_to, prepare_lesson
+    from pipeline.commands.adapt.sample import find_corpus
+    from pipeline.settings.training import AdaptSettings
+
+    places = {"output": output, "storage": storage, "runner": "local"}
+    settings = AdaptSettings.gather(inputs=train.select(["text"]), labels=catalog, **places, **options)
+    return adapt_to(prepare_lesson(settings, find_corpus(settings), recipe or USUAL_RECIPE), "off")
+
+
 def zero_shot_pipeline(model: str | Path, **options: Any) -> Any:
     import torch
     import transformers

@@ -6,7 +6,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 # OpenVINO reports its use unless this package is missing.
@@ -66,12 +65,14 @@ def fastembed(job: dict[str, Any]) -> Settings:
 
 def model2vec(job: dict[str, Any]) -> Settings:
     from model2vec import StaticModel
-    from safetensors.numpy import load_file
+    from numpy.random import default_rng
     from tokenizers import Tokenizer
 
-    table = load_file(Path(job["model"], "model.safetensors"))["embedding.weight"]
-    model = StaticModel(table[:, :64].copy(), Tokenizer.from_file(f"{job['model']}/tokenizer.json"), normalize=True)
-    for size in (1024, 16_384):
+    # Only its speed is measured. The vectors are as narrow as those of its smallest model.
+    tokenizer = Tokenizer.from_file(f"{job['model']}/tokenizer.json")
+    table = default_rng(0).standard_normal((tokenizer.get_vocab_size(), 64), "float32")
+    model = StaticModel(table, tokenizer, normalize=True)
+    for size in (1024, 4096, 16_384, 65_536):
         yield f"batches of {size:,}", lambda texts, size=size: model.encode(texts, batch_size=size)  # type: ignore[misc]
 
 

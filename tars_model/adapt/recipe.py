@@ -117,8 +117,10 @@ class Recipe:
     fair_agreement_otherwise: float = 0.17
     # Beside a fair sample, all else counts this much.
     prior_weight: float = 0.5
+    # The noise in kernel regression. For corrections, it grows with the odds that the prior is right.
     example_noise: float = 0.3
-    correction_noise: float = 0.7
+    least_correction_noise: float = 0.5
+    correction_noise_by_odds: float = 0.25
     # Kernel regression takes the cube of its rows' number.
     most_kernel_rows: int = 3000
     # The encoder is trained on a fair sample once half of the labels have this many. Where the corpus sorts few labels
@@ -137,7 +139,7 @@ class Recipe:
     # The pairs travel to the workers in one message, and an encoder reads only the start of a text.
     pair_characters: int = 2000
 
-    # The student's head. An example counts as `example_weight` texts, and a word model's share as `word_weight` logits.
+    # The student's head. A fair example counts as `example_weight` texts, and a word model's share as `word_weight` logits.
     head_penalty: float = 0.2
     word_penalty: float = 1.5
     word_weight: float = 8

@@ -34,7 +34,10 @@ class FitStudent(Step):
         words = vocabulary.tf_idf(tokens)
         standardiser = Standardiser.of(state.embedding.vectors_ND)
         held = min(int(recipe.calibration_share * state.unlabelled), recipe.most_to_calibrate)
-        weights_N = np.repeat([0, 1, recipe.example_weight], [held, state.unlabelled - held, len(state.examples)])
+        are_fair = all(inferred.has_fair_examples for inferred in state.inferred.values())
+        weights_N = np.repeat(
+            [0, 1, recipe.example_weight if are_fair else 1], [held, state.unlabelled - held, len(state.examples)]
+        )
         features = Features(
             vectors_ND=standardiser(state.embedding.vectors_ND),
             words_NU=words[: len(state.texts)],

@@ -13,7 +13,7 @@ from tars_model.adapt.step import Cost, Services, Step
 from tars_model.training.examples import Example
 
 # The teacher's encoder costs about twice as much, so it must leave this much less of the answers unexplained.
-ENCODER_MARGIN = 0.85
+ENCODER_MARGIN = 0.88
 
 
 class AskAboutClusters(Step):

@@ -61,10 +61,17 @@ class ExclusiveTask(Task):
         is_fair = bool(agreement >= (recipe.fair_agreement if is_checked else recipe.fair_agreement_otherwise))
 
         expected = _expected_accuracy(unaided_NC, known)
-        if is_fair and len(rows_K) >= FEWEST_TO_CALIBRATE:
-            left_out_KC = _corrected(unaided_NC, known.untrained, rows_K, true_KC, is_fair, recipe, True)[rows_K]
-            expected = float(np.mean(left_out_KC.argmax(1) == true_KC.argmax(1)))
-        corrected_NC = _corrected(self._prior(embedding, known, recipe), embedding, rows_K, true_KC, is_fair, recipe)
+        prior_NC = self._prior(embedding, known, recipe)
+        if is_fair:
+            corrected_NC = _with_fair_sample(prior_NC, embedding, rows_K, true_KC, recipe)
+            if len(rows_K) >= FEWEST_TO_CALIBRATE:
+                left_out_NC = _with_fair_sample(unaided_NC, known.untrained, rows_K, true_KC, recipe, leaves_out=True)
+                expected = float(np.mean(left_out_NC[rows_K].argmax(1) == true_KC.argmax(1)))
+        else:
+            # The better the prior is, the more of its errors are accidents that the texts around them do not share.
+            odds = expected / (1.01 - expected) if expected else 1
+            noise = max(recipe.least_correction_noise, recipe.correction_noise_by_odds * odds)
+            corrected_NC = _normalised(prior_NC + _spread_errors(prior_NC, embedding, rows_K, true_KC, noise, recipe))
         corrected_NC[rows_K] = true_KC
         return Inferred(corrected_NC[:, :-1], expected, is_fair)
 
@@ -163,30 +170,38 @@ def _overruled(shares_NC: np.ndarray, known: Known, recipe: Recipe) -> np.ndarra
     return shares_NC
 
 
-def _corrected(
+def _spread_errors(
     prior_NC: np.ndarray,
     embedding: Embedding,
     rows_K: np.ndarray,
     true_KC: np.ndarray,
-    is_fair: bool,
+    noise: float,
+    recipe: Recipe,
+    shared: float = 0,
+    leaves_out: bool = False,
+) -> np.ndarray:
+    """Spread the prior's errors on the examples to the texts like them. All texts are alike by `shared`."""
+    used = np.random.default_rng(recipe.seed).permutation(len(rows_K))[: recipe.most_kernel_rows]
+    rows_K = rows_K[used]
+    return kernel_ridge(embedding.kernel(rows_K) + shared, rows_K, true_KC[used] - prior_NC[rows_K], noise, leaves_out)
+
+
+def _with_fair_sample(
+    prior_NC: np.ndarray,
+    embedding: Embedding,
+    rows_K: np.ndarray,
+    true_KC: np.ndarray,
     recipe: Recipe,
     leaves_out: bool = False,
 ) -> np.ndarray:
-    """Spread the prior's errors on the examples to the texts like them.
+    """Return the probabilities after a fair sample, which weakens the prior and has a say in each label's share."""
+    prior_NC = recipe.prior_weight * prior_NC + (1 - recipe.prior_weight) * prior_NC.mean(0)
+    errors_NC = _spread_errors(prior_NC, embedding, rows_K, true_KC, recipe.example_noise, recipe, 0.02, leaves_out)
+    return _normalised((prior_NC + errors_NC).clip(0) ** 2)
 
-    Corrections move only their own surroundings. A fair sample also has a say in how common each label is.
-    """
-    used = np.random.default_rng(recipe.seed).permutation(len(rows_K))[: recipe.most_kernel_rows]
-    kernel_NK = embedding.kernel(rows_K[used])
-    noise = recipe.correction_noise
-    if is_fair:
-        prior_NC = recipe.prior_weight * prior_NC + (1 - recipe.prior_weight) * prior_NC.mean(0)
-        kernel_NK += 0.02
-        noise = recipe.example_noise
-    errors_KC = true_KC[used] - prior_NC[rows_K[used]]
-    sums_NC = (prior_NC + kernel_ridge(kernel_NK, rows_K[used], errors_KC, noise, leaves_out)).clip(1e-4)
-    if is_fair:
-        sums_NC **= 2
+
+def _normalised(sums_NC: np.ndarray) -> np.ndarray:
+    sums_NC = sums_NC.clip(1e-8)
     return (sums_NC / sums_NC.sum(1, keepdims=True)).astype(np.float32)
 
 

@@ -9,11 +9,11 @@ from tars_model.adapt.regression import kernel_ridge, softmax_regression
 from tars_model.adapt.tasks.base import Features, Fitted, Inferred, Known, Task, fit_logits
 
 SCORE_RANGE = (1e-3, 0.999)
-PROBABILITY_RANGE = (1e-4, 1 - 1e-4)
+PROBABILITY_RANGE = (2e-3, 0.99)
 # With fewer true labels among the examples, the weights of the signs cannot be learnt from them.
 FEWEST_TRUE_LABELS = 20
-LOGIT_PENALTY = 0.05
-THRESHOLD_RANGE = (0.1, 0.5)
+LOGIT_PENALTY = 0.2
+THRESHOLD_RANGE = (0.05, 0.5)
 
 
 class MultiTask(Task):
@@ -42,7 +42,9 @@ class MultiTask(Task):
             probabilities_NC = _weighed([*signs, *self._name_signs(embedding)], rows_K, true_KC)
         else:
             probabilities_NC = (prior_NC + errors_NC / 2).clip(0, 1)
-        probabilities_NC[known.example_rows_K] = known.true_KC
+        # Not 0 and 1, whose logits would outweigh all others in the student's fit.
+        own_KC = probabilities_NC[known.example_rows_K]
+        probabilities_NC[known.example_rows_K] = np.where(known.true_KC, own_KC.clip(0.9), own_KC.clip(0, 0.05))
         return Inferred(probabilities_NC, None, is_fair)
 
     def _prior(self, embedding: Embedding, known: Known, recipe: Recipe) -> np.ndarray:
@@ -73,14 +75,15 @@ class MultiTask(Task):
     def fit(self, features: Features, inferred: Inferred, recipe: Recipe) -> Fitted:
         """Fit each label's logit, and give it the threshold with the best expected F1."""
         probabilities_NC = inferred.probabilities_NC
-        thresholds_C = np.array([_threshold_for_f1(own_N) for own_N in probabilities_NC.T])
-        # Halfway to the threshold of all labels together, since a rare label's own rests on a few texts.
-        thresholds_C = ((thresholds_C + _threshold_for_f1(probabilities_NC.ravel())) / 2).clip(*THRESHOLD_RANGE)
         if self.catch_all is not None:
             place = int(np.searchsorted(self.labels, self.catch_all))
             probabilities_NC = np.insert(probabilities_NC, place, (1 - probabilities_NC).prod(1), axis=1)
-            thresholds_C = np.insert(thresholds_C, place, 0.5)
-        return Fitted(fit_logits(features, _logit(probabilities_NC), LOGIT_PENALTY), thresholds_C.round(2))
+        weights = fit_logits(features, _logit(probabilities_NC), LOGIT_PENALTY)
+        scores_NC = expit(weights.logits(features))
+        own_C = np.array([_threshold_for_f1(*pair) for pair in zip(scores_NC.T, probabilities_NC.T, strict=True)])
+        # Halfway to the threshold of all labels together, since a rare label's own rests on a few texts.
+        thresholds_C = (own_C + _threshold_for_f1(scores_NC.ravel(), probabilities_NC.ravel())) / 2
+        return Fitted(weights, thresholds_C.clip(*THRESHOLD_RANGE).round(2))
 
 
 def _logit(probabilities: np.ndarray) -> np.ndarray:
@@ -104,7 +107,8 @@ def _weighed(signs: list[np.ndarray], rows_K: np.ndarray, targets_KC: np.ndarray
     return expit(logits_NC).astype(np.float32)
 
 
-def _threshold_for_f1(probabilities_N: np.ndarray) -> float:
-    """Return half of the best expected F1, which is the threshold that reaches it (Lipton and others, 2014)."""
-    found_N = np.sort(probabilities_N)[::-1].cumsum(dtype=float)
-    return float((found_N / (np.arange(1, len(found_N) + 1) + found_N[-1])).max())
+def _threshold_for_f1(scores_N: np.ndarray, probabilities_N: np.ndarray) -> float:
+    """Return the threshold on the scores with the best expected F1, if labels hold with these probabilities."""
+    highest_first = np.argsort(-scores_N)
+    found_N = probabilities_N[highest_first].cumsum(dtype=float)
+    return float(scores_N[highest_first[np.argmax(found_N / (np.arange(1, len(found_N) + 1) + found_N[-1]))]])

@@ -16,6 +16,8 @@ from pipeline.settings.training import AdaptSettings
 from pipeline.storage.path import StoragePath
 from tars_model import Catalog, Classifier, InputError
 from tars_model.adapt.recipe import Recipe
+from tars_model.checkpoints.checkpoint import Checkpoint
+from tars_model.checkpoints.trunk import trunk_of
 from tests.adapting import NAMED, ROWS, UNSEEN, accuracy, files_that_quote, topic_of
 from tests.openai_server import openai_server
 from tests.tiny import LABELS, toy_rows, write_parquet
@@ -44,7 +46,14 @@ def test_it_learns_says_what_it_found_and_is_an_ordinary_model(given, toy_teache
     assert result.shares == pytest.approx(dict.fromkeys(LABELS, 1 / 3), abs=0.05)
     for id_, texts in result.typical_texts.items():
         assert list(map(topic_of, texts)) == [id_] * 3
-    assert list(result.step_seconds) == ["Embed", "AskAboutClusters", "CheckCorpus", "Propagate", "FitHead"]
+    assert list(result.step_seconds) == [
+        "Embed",
+        "AskAboutClusters",
+        "CheckCorpus",
+        "Infer",
+        "FitStudent",
+        "TryCoarseDtypes",
+    ]
     assert files_that_quote(ROWS["text"], given["output"], given["storage"]) == []
     assert pipeline.promote("adapted", 1, data=UNSEEN, labels=LABELS, floor=0.9, margin=-0.1).promoted
     again = pipeline.adapt(**options)
@@ -57,7 +66,7 @@ def test_where_the_labels_are_not_topics_it_learns_from_the_teacher_and_says_so(
         return "new" if {"the", "this", "example", "is", "about"} & set(text.split()) else "today"
 
     with openai_server(lambda text: json.dumps({"labels": [by_filler(text)]})) as requests:
-        options = {"labels": "new,today", "teacher": "openai:tiny", "teacher_sample": 200, "epochs": 20}
+        options = {"labels": "new,today", "teacher": "openai:tiny", "teacher_sample": 200}
         result = pipeline.adapt(**given | {"encoder": dual_model}, **options)
     assert result.relied_on == ["teacher"]
     assert len(requests) == 200
@@ -66,16 +75,17 @@ def test_where_the_labels_are_not_topics_it_learns_from_the_teacher_and_says_so(
     assert files_that_quote(ROWS["text"], given["storage"]) == []
 
 
-def test_examples_descriptions_and_self_training_lead_to_a_static_student_of_a_large_corpus(given):
+def test_examples_and_descriptions_lead_to_a_static_student_where_one_is_asked_for(given):
     labels = [{"id": "sport"}, {"id": "food"}, {"id": "space", "description": NAMED["space"]}]
     examples = [{"text": text, "label": topic_of(text)} for text in ROWS["text"][:12] if topic_of(text) != "space"]
-    settings = AdaptSettings.gather(**given, labels=labels, teacher="none", examples=examples, sample=200)
-    recipe = Recipe(fewest_texts_to_self_train=100, most_confident_texts=100, large_corpus=600)
-    result = run_adaptation(settings, recipe)
+    settings = AdaptSettings.gather(
+        **given, labels=labels, teacher="none", examples=examples, sample=200, student="static"
+    )
+    result = run_adaptation(settings)
     assert result.relied_on == ["names", "descriptions", "examples", "corpus"]
-    assert {"TrainOnExamples", "SelfTrain", "FitStatic"} <= result.step_seconds.keys()
+    assert {"TrainOnExamples", "FitStatic"} <= result.step_seconds.keys()
     assert result.kind == "static"
-    assert min(result.static_agreement, accuracy(result.output)) > 0.9
+    assert accuracy(result.output) > 0.9
     corpus = [{"text": text, "label": topic_of(text)} for text in dict.fromkeys(ROWS["text"])]
     assert pipeline.evaluate(corpus, LABELS, model=result.output).trained_on == len(examples)
 
@@ -93,6 +103,14 @@ def test_among_many_labels_the_encoder_is_trained_on_neighbours(request, given, 
     assert accuracy(result.output, labels) > 0.9
 
 
+def test_a_teachers_layers_make_an_encoder_that_runs_them(toy_teacher):
+    trunk = trunk_of(Checkpoint.open(toy_teacher))
+    vectors = Classifier.load(trunk).embed(UNSEEN["text"])
+    nearest = np.argsort(-vectors @ vectors.T, axis=1)[:, 1]
+    assert np.mean(nearest % 3 == np.arange(90) % 3) > 0.6
+    assert trunk_of(trunk) is None
+
+
 def test_tasks_are_learnt_apart_twins_are_named_and_shares_count_documents(given, tmp_path):
     topics = [{"id": topic, "name": name, "task": "topic"} for topic, name in NAMED.items()]
     twins = [{"id": id_, "name": "about", "task": "other"} for id_ in ("one", "two")]
@@ -102,6 +120,7 @@ def test_tasks_are_learnt_apart_twins_are_named_and_shares_count_documents(given
     flags = ["--labels", tmp_path / "labels.json", "--teacher", "none", "--dtype", "float32"]
     code, printed = printed_by_tars("adapt", given["inputs"], *paths, *flags)
     assert code == 0
+    assert "Learning should take about" in printed
     assert "Hard to tell apart: 'one' and 'two'." in printed
     assert float(printed.partition("\nfood: ")[2].partition("%")[0]) == pytest.approx(80, abs=4)
     assert accuracy(given["output"], tmp_path / "labels.json", column="label_topic") > 0.9

@@ -14,7 +14,7 @@ from pipeline.settings.training import AdaptSettings
 from tars_model import InputError
 from tests.adapting import NAMED, ROWS, UNSEEN, files_that_quote
 from tests.tars_model.adapt.arrays import clusters
-from tests.tiny import TOPICS, toy_rows, write_parquet
+from tests.tiny import LABELS, TOPICS, toy_rows, write_parquet
 
 
 @pytest.fixture
@@ -100,6 +100,24 @@ def test_a_corpus_that_outgrows_a_short_sample_is_learnt_again_even_through_a_st
     assert "grown from 323 to 653 documents" in score().warnings[0]
     write_parquet(tmp_path / "corpus/e.parquet", UNSEEN)
     assert score(relearn=True).scored == 743
+
+
+def test_the_teacher_scores_a_tiny_corpus_and_a_later_run_learns_once_it_has_grown(
+    score, tmp_path, toy_teacher, monkeypatch, clustering_encoder
+):
+    monkeypatch.setattr("pipeline.commands.adapt.defaults.DEFAULT_DUAL_MODEL", str(clustering_encoder))
+    options = {"labels": LABELS, "model": toy_teacher, "encoder": None}
+    write_parquet(tmp_path / "corpus/a.parquet", toy_rows(12, seed=1))
+    first = score(**options)
+    assert (first.adapted, first.model["kind"], first.scored) == (None, "pair", 12)
+    write_parquet(tmp_path / "corpus/b.parquet", toy_rows(12, seed=2))
+    assert score(**options).scored == 12
+    with pytest.raises(InputError, match="--on-change rescore"):
+        score(**options | {"labels": LABELS[:2]})
+    write_parquet(tmp_path / "corpus/c.parquet", ROWS)
+    grown = score(**options)
+    assert (grown.model["kind"], grown.scored) == ("dual", 624)
+    assert not (tmp_path / "out/_models/waiting.json").exists()
 
 
 @pytest.mark.parametrize(("new_topic", "learns_again"), [("sport", False), ("food", True)])

@@ -5,15 +5,15 @@ import pytest
 
 from tars_model.adapt.clusters import choose_covering
 from tars_model.adapt.graph import centred, nearest_texts, neighbour_graph
-from tars_model.adapt.propagation import Embedding, example_evidence, propagate
+from tars_model.adapt.propagation import example_evidence, propagate
 from tars_model.adapt.recipe import Recipe
 from tests.tars_model.adapt.arrays import clusters
 
 
 def inferred(texts, names, known=None):
     nothing = example_evidence(np.zeros(0, int), np.zeros((0, len(names)), np.float32), Recipe())
-    embedding = Embedding(texts, names, neighbour_graph(centred(texts), len(names), Recipe.neighbours))
-    probabilities = propagate(embedding, known or nothing, Recipe())
+    graph = neighbour_graph(centred(texts), len(names), Recipe.neighbours)
+    probabilities = propagate(texts, names, graph, known or nothing, Recipe())
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-4)
     return probabilities.argmax(1)
 
