@@ -115,6 +115,8 @@ class Recipe:
     # the teacher and where it does not. Otherwise they are corrections.
     fair_agreement: float = 0.35
     fair_agreement_otherwise: float = 0.17
+    # Their labels must also be those of this share of the texts.
+    fair_coverage: float = 0.6
     # Beside a fair sample, all else counts this much.
     prior_weight: float = 0.5
     # The noise in kernel regression. For corrections, it grows with the odds that the prior is right.

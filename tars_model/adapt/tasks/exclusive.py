@@ -56,9 +56,7 @@ class ExclusiveTask(Task):
         true_KC = np.column_stack([known.true_KC, 1 - known.true_KC.sum(1).clip(0, 1)])
         true_KC /= true_KC.sum(1, keepdims=True)
         unaided_NC = self._prior(known.untrained, known.without_examples(), recipe)
-        agreement = np.mean(unaided_NC[rows_K].argmax(1) == true_KC.argmax(1))
-        is_checked = known.trusts_corpus and len(known.answer_rows_A)
-        is_fair = bool(agreement >= (recipe.fair_agreement if is_checked else recipe.fair_agreement_otherwise))
+        is_fair = _is_fair_sample(unaided_NC, true_KC, known, recipe)
 
         expected = _expected_accuracy(unaided_NC, known)
         prior_NC = self._prior(embedding, known, recipe)
@@ -168,6 +166,17 @@ def _overruled(shares_NC: np.ndarray, known: Known, recipe: Recipe) -> np.ndarra
             shares_NC[:, label] = 0
             shares_NC += np.outer(moved_N, accepted_C / accepted_C.sum())
     return shares_NC
+
+
+def _is_fair_sample(unaided_NC: np.ndarray, true_KC: np.ndarray, known: Known, recipe: Recipe) -> bool:
+    """Tell whether the examples can speak for the corpus, and are not only its hard cases or a few of its labels."""
+    agreement = np.mean(unaided_NC[known.example_rows_K].argmax(1) == true_KC.argmax(1))
+    is_checked = known.trusts_corpus and len(known.answer_rows_A)
+    shares_C = unaided_NC[:, :-1].sum(0)
+    has_most_labels = shares_C[known.true_KC.any(0)].sum() >= recipe.fair_coverage * shares_C.sum()
+    return bool(
+        has_most_labels and agreement >= (recipe.fair_agreement if is_checked else recipe.fair_agreement_otherwise)
+    )
 
 
 def _spread_errors(

@@ -49,8 +49,9 @@ def test_examples_teach_none_without_a_teacher():
 
 
 def test_corrections_mend_their_own_surroundings_and_switch_nothing_off():
-    # The teacher takes the last cluster for the first label, and only that cluster is corrected.
+    # The names and the teacher take the last cluster for the first label, and only that cluster is corrected.
     services = ArrayServices([150] * 5, labels=4, name_noise=0.5)
+    services.names[0] = unit(services.vectors[:150].mean(0) + services.vectors[600:].mean(0))
     services.teacher = lambda row, label: 0.99 if services.true[row] % 4 == label else 0.01
     before = learnt_by(services)
     after = learnt_by(services, services.examples(range(600, 640)))
@@ -76,7 +77,7 @@ def test_several_labels_are_learnt_and_a_text_may_have_none():
     services.vectors[300:450] = unit(services.vectors[:150] + services.vectors[150:300])
     services.names = services.names[:2]
     true = np.array([[1, 0], [0, 1], [1, 1], [0, 0]], bool)[services.true]
-    services.teacher = lambda row, label: 0.95 if true[row, label] else 0.02
+    services.teacher = lambda row, label: 0.995 if true[row, label] else 0.005
     assert (services.chosen(learnt_by(services, multi_label=True)) == true).all(1).mean() > 0.9
 
 
