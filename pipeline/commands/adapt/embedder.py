@@ -16,7 +16,7 @@ from pipeline.runners.placement import Placement
 from pipeline.runners.scoring.in_memory import embed_piece
 from tars_model import Catalog, Label
 from tars_model.checkpoints.checkpoint import Checkpoint
-from tars_model.engines.runtime import Dtype
+from tars_model.engines.runtime import Dtype, Runtime
 
 TEXTS_IN_A_PIECE = 250
 log = logging.getLogger("tars")
@@ -49,9 +49,10 @@ class Embedder:
         return np.nan_to_num(stored.vectors)
 
     def _embed_afresh(self, scorer: Scorer, texts: Sequence[str], placement: Placement) -> np.ndarray:
-        runtime = scorer.on_driver.classifier(scorer.on_driver.device).runtime
-        is_here = placement.is_local(is_small=True)
-        request = [scorer.model.checkpoint.network_fingerprint, runtime.dtype if is_here else scorer.dtype]
+        dtype: str = scorer.dtype
+        if dtype == "fastest" and placement.is_local(is_small=True):  # so that a later check of int8 finds them
+            dtype = Runtime.choose(scorer.on_driver.device, "fastest").dtype
+        request = [scorer.model.checkpoint.network_fingerprint, dtype]
         wanted = dict.fromkeys(texts)
         pieces = [
             piece

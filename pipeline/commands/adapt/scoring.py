@@ -38,7 +38,7 @@ LEARNING_FOLDER = "_learning"
 # Among the kept models, it says that the teacher scored the rows, until there are enough of them to learn from.
 WAITING_FILE = "waiting.json"
 # These follow from the model.
-_MODELS_SETTINGS = ("template", "shortlist", "model_rule")
+_MODELS_SETTINGS = ("template", "shortlist", "model_rule", "marks_unreadable")
 log = logging.getLogger("tars")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 import numpy as np
@@ -35,9 +36,11 @@ def lesson_for(inputs, **options):
     return prepare_lesson(settings, find_corpus(settings))
 
 
-def test_it_learns_says_what_it_found_and_is_an_ordinary_model(given, toy_teacher):
+def test_it_learns_says_what_it_found_and_is_an_ordinary_model(given, toy_teacher, caplog):
+    caplog.set_level("INFO", "tars")
     options = given | {"labels": LABELS, "teacher": toy_teacher, "teacher_sample": 100, "rely_on": "corpus"}
     result = pipeline.adapt(**options, register="adapted")
+    assert re.search(r"Learning should take about \d.*Fitting the student \(.* of about \d", caplog.text, re.DOTALL)
     assert result.kind == "dual"
     assert result.relied_on == ["names", "corpus", "teacher"]
     assert result.held_out == 15
@@ -120,7 +123,6 @@ def test_tasks_are_learnt_apart_twins_are_named_and_shares_count_documents(given
     flags = ["--labels", tmp_path / "labels.json", "--teacher", "none", "--dtype", "float32"]
     code, printed = printed_by_tars("adapt", given["inputs"], *paths, *flags)
     assert code == 0
-    assert "Learning should take about" in printed
     assert "Hard to tell apart: 'one' and 'two'." in printed
     assert float(printed.partition("\nfood: ")[2].partition("%")[0]) == pytest.approx(80, abs=4)
     assert accuracy(given["output"], tmp_path / "labels.json", column="label_topic") > 0.9

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-import mlflow
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +16,7 @@ from tars_model import Classifier
 from tars_model.adapt.recipe import Recipe
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.classifiers.linear_head import doubt
+from tars_model.pyfunc import TarsPyfunc
 from tests.adapting import NAMED, ROWS, UNSEEN, accuracy
 from tests.tiny import write_parquet
 
@@ -72,7 +72,7 @@ def test_a_run_says_what_share_went_on_and_records_the_arithmetic_that_the_model
 
 
 def test_it_is_served_and_can_be_trained_further(cascade, tmp_path):
-    served = mlflow.pyfunc.load_model(str(fetch_version("models:/cascade/1")[2]))
+    served = TarsPyfunc(fetch_version("models:/cascade/1")[2])
     assert served.predict(UNSEEN["text"][:3])["label"].tolist() == UNSEEN["label"][:3]
     trained = pipeline.finetune(UNSEEN, NAMED, tmp_path / "trained", model=cascade, epochs=1, runner="local")
     card = json.loads((tmp_path / "trained/tars.json").read_text())
