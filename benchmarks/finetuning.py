@@ -55,7 +55,7 @@ def main() -> None:
     """Print the comparison."""
     arguments = parser(__doc__, work=True)
     arguments.add_argument("--release", type=Path, required=True, help="The checkout to compare with.")
-    arguments.add_argument("--datasets", nargs="+", default=["agnews", "trec6"])
+    arguments.add_argument("--datasets", nargs="+", default=["trec6"])
     arguments.add_argument("--rows", type=int, default=80)
     arguments.add_argument("--test-rows", type=int, default=500)
     arguments.add_argument("--seed", type=int, default=0)

@@ -87,7 +87,8 @@ def run_calibration(settings: CalibrateSettings) -> CalibrateResult:
     chosen = candidates.chosen(passed, len(true))
     # Precision and coverage are what the thresholds trade, so the grades, which have none, stay out of those two.
     traded = measure_in(given, true, chosen)
-    metrics = measure_in(given, true, [own + more for own, more in zip(chosen, grades, strict=True)], multi_label)
+    with_grades = [own + more for own, more in zip(chosen, grades, strict=True)]
+    metrics = measure_in(given, true, with_grades, multi_label=multi_label)
     metrics = replace(metrics, precision=traded.precision, coverage=traded.coverage)
 
     fitted = zip(given, fit.thresholds.tolist(), strict=True)

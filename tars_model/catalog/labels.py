@@ -103,6 +103,7 @@ class Catalog:
         marked = [position for position in members if self.labels[position].catch_all]
         can_have_one = len(members) > 1 and not self.tree and self._stated_types[task] != "scale"
         if len(marked) > 1 or (marked and not can_have_one):
+            self.check_tasks(source)  # a misspelt task would have left it alone in one of its own
             raise InputError(
                 f"{source} marks {listing(self.ids[at] for at in marked)} as catch_all. A task can have one, beside "
                 "other labels, and a scale or a tree has none. Clear the others' catch_all."

@@ -207,7 +207,7 @@ def usual_metric(catalog: Catalog, multi_label: bool) -> str:
     return MEAN_TASK_SCORE if others else METRIC_OF_TYPE[first]
 
 
-def measure_in(catalog: Catalog, true: LabelLists, predicted: LabelLists, multi_label: bool = False) -> Metrics:
+def measure_in(catalog: Catalog, true: LabelLists, predicted: LabelLists, *, multi_label: bool = False) -> Metrics:
     """Return the metrics of predictions that are all in memory. `multi_label` is for the tasks that state no type."""
     counts = MetricCounts(catalog, multi_label)
     counts.add(true, predicted)

@@ -53,7 +53,8 @@ class PairNetwork(nn.Module):
         if self.linear is not None:
             return self.linear(states_BLD[:, 0])
         pooler = getattr(self.model, "pooler", None) or getattr(self.model.base_model, "pooler", None)
-        return self.model.classifier(pooler(states_BLD) if pooler else states_BLD)
+        pooled = pooler(states_BLD) if pooler else states_BLD
+        return self.model.classifier(self.model.dropout(pooled) if hasattr(self.model, "dropout") else pooled)
 
     def save_weights(self, folder: Path) -> None:
         """Write the encoder and its head to a model's folder."""

@@ -96,7 +96,7 @@ def summarise(answers: pa.Table, space: LabelSpace) -> dict[str, float]:
     for dataset, (catalog, multi_label) in enumerate(zip(space.catalogs, space.multi_label, strict=True)):
         if len(own := answers.filter(pc.field("dataset") == dataset)):
             predicted = [[catalog.positions[id_] for id_ in ids] for ids in own["labels"].to_pylist()]
-            metrics = vars(measure_in(catalog, own["true"].to_pylist(), predicted, multi_label))
+            metrics = vars(measure_in(catalog, own["true"].to_pylist(), predicted, multi_label=multi_label))
             figures["score"].append(metrics[MEAN_TASK_SCORE if catalog.scales else usual_metric(catalog, multi_label)])
             figures["loss"].append(pc.mean(own["loss"]).as_py())
             for name in ("accuracy", "micro_f1", "macro_f1", ERROR):

@@ -93,6 +93,7 @@ def test_a_task_keeps_its_type_without_the_label_that_stated_it():
         ([{"id": "a", "task_type": "multi"}, {"id": "b", "task_type": "scale"}], "'multi', 'scale'"),
         ([{"id": "a", "catch_all": "perhaps"}], "not true or false"),
         ([{"id": "a", "catch_all": 1}, {"id": "b", "catch_all": True}], "A task can have one"),
+        ([{"id": "a", "task": "x"}, {"id": "b", "task": "X", "catch_all": True}], "Spell them alike"),
     ],
 )
 def test_an_unclear_catalog_is_refused(labels, message):
