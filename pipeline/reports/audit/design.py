@@ -17,8 +17,8 @@ from tars_model.decisions.tags import Tags
 # A document's margin is sorted into bands of equal width in log-odds.
 BANDS = 32
 LARGEST_LOGIT = 8
-# This share of the rows is spread evenly over the labels: enough for one each, within these bounds.
-EVEN_SHARE = (0.2, 0.4)
+# A rare label's share of the rows is raised to this, or to less if all labels' floors would take over half of them.
+FLOOR = 0.02
 # The most doubtful document is this much likelier to be drawn than the median one, and the surest this much less so.
 DOUBT_WEIGHT = 0.3
 
@@ -80,10 +80,9 @@ def _allocate(sizes: np.ndarray, rows: int) -> np.ndarray:
     by_band = sizes_LB.sum(0)
     sureness = (by_band.cumsum() - by_band / 2) / by_band.sum()
     by_doubt = sizes_LB * (1 + DOUBT_WEIGHT * (1 - 2 * sureness))
-    by_label = sizes_LB.sum(1, keepdims=True)
-    evenly = sizes_LB / by_label.clip(1)
-    even_share = np.clip(np.count_nonzero(by_label) / rows, *EVEN_SHARE)
-    shares = ((1 - even_share) * by_doubt / by_doubt.sum() + even_share * evenly / evenly.sum()).ravel()
+    by_label = by_doubt.sum(1, keepdims=True)
+    floor = min(FLOOR, 0.5 / np.count_nonzero(by_label)) * by_label.sum()
+    shares = (by_doubt * np.maximum(1, floor / np.where(by_label > 0, by_label, 1))).ravel()
     # A stratum that is too small for its share is taken whole, and the others make up for it.
     is_whole = sizes == 0
     while not is_whole.all():
