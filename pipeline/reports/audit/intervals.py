@@ -9,6 +9,8 @@ TAIL = 0.025
 # What each bound adds to the count on its side. Jeffreys's interval has 0.5, and often misses a rare label.
 # Clopper and Pearson's has 1, and is wider than it needs to be.
 PSEUDO_COUNT = 0.85
+# The design effect is shrunk toward 1 by the variance of so many rows. Strata that look pure may not be.
+UNSEEN_ROWS = 3
 
 
 class Intervals(NamedTuple):
@@ -36,8 +38,7 @@ def proportions(values: np.ndarray, among: np.ndarray, weights: np.ndarray, unkn
     # Successive differences leave out the variance between strata, even where a stratum has only one row.
     residuals = np.sqrt(squares)[:, None] * among * (values - means) / divisors
     variances = ((residuals - np.roll(residuals, 1, axis=0)) ** 2).sum(0) / 2
-    # The design effect is shrunk toward 1, since a few hits say little about it.
-    sizes /= (variances * sizes**2 + 1) / (means * (1 - means) * sizes + 1)
+    sizes /= (variances * sizes**2 + UNSEEN_ROWS) / (means * (1 - means) * sizes + UNSEEN_ROWS)
     low, high = np.where(is_sampled, binomial_bounds(means, sizes), means)
     known = totals / (divisors + unknown)
     return Intervals(np.where(is_seen, means, np.nan), low * known, 1 - (1 - high) * known)

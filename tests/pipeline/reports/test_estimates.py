@@ -6,6 +6,7 @@ from scipy.special import softmax
 
 from pipeline.reports.audit.design import count_strata, draw, stratify
 from pipeline.reports.audit.estimates import CheckedRows, estimate
+from pipeline.reports.audit.intervals import proportions
 from pipeline.reports.shares import Indicators
 from tars_model import Catalog, DecisionRule, Scores
 from tars_model.decisions.decider import Decider
@@ -62,3 +63,11 @@ def test_the_intervals_cover_the_truth_and_beat_a_simple_sample(skill, knows_tag
     lows, highs = np.transpose(bounds, (2, 0, 1))
     assert ((lows <= truth) & (truth <= highs)).mean(0).min() >= 0.92
     assert (highs - lows)[:, 0].mean() < 2 * 1.96 * np.sqrt(0.55 * 0.45 / 200 * 0.9)
+
+
+def test_a_stratum_with_no_mistake_in_the_sample_may_still_hold_some():
+    """The 100 doubtful documents are all checked and wrong. Of the 1,000 others, 100 are checked and right."""
+    is_right = np.repeat([False, True], 100)[:, None]
+    found = proportions(is_right, np.ones_like(is_right), np.repeat([1.0, 10.0], 100))
+    # With 28 mistakes among those, one sample in twenty has none.
+    assert found.low <= (1000 - 28) / 1100 < found.value
