@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pipeline.runners.session import ray_session
+from pipeline.settings.discovery import DiscoverSettings
 from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, PromoteSettings, RollbackSettings
 from pipeline.settings.reports import ExportSettings, ReportSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings, TagSettings
@@ -18,6 +19,7 @@ from tars_model import Catalog, Classifier, InputError, Label, Scores, TarsError
 if TYPE_CHECKING:
     from pipeline.commands.adapt.run import AdaptResult, DistillResult
     from pipeline.commands.calibrate import CalibrateResult
+    from pipeline.commands.discover.run import DiscoverResult
     from pipeline.commands.evaluation_set import EvaluateResult
     from pipeline.commands.export import ExportResult
     from pipeline.commands.finetune import FinetuneResult
@@ -37,6 +39,7 @@ __all__ = [
     "TarsError",
     "adapt",
     "calibrate",
+    "discover",
     "distill",
     "evaluate",
     "export",
@@ -65,6 +68,14 @@ def score(settings: ScoreSettings) -> ScoreResult | Estimate:
     from pipeline.commands.score.run import run_scoring
 
     return run_scoring(settings)
+
+
+@takes(DiscoverSettings)
+def discover(settings: DiscoverSettings) -> DiscoverResult:
+    """Sort a corpus into groups, and write them as a sheet that is itself a catalog."""
+    from pipeline.commands.discover.run import run_discovery
+
+    return run_discovery(settings)
 
 
 @takes(PredictSettings)

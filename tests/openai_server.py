@@ -12,7 +12,7 @@ KEY = "a-secret-key"
 
 @contextmanager
 def openai_server(answer, port=0, refuses=None, usage=None):
-    """Serve `answer`, which takes a document and returns a reply's content, a whole choice or an HTTP status.
+    """Serve `answer`, which takes a document or a group and gives a reply's content, a choice or an HTTP status.
 
     A request with the parameter that it `refuses` gets the status 400. The requests are yielded as they come.
     """
@@ -22,7 +22,8 @@ def openai_server(answer, port=0, refuses=None, usage=None):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(request)
-            reply = answer(json.loads(request["messages"][-1]["content"])["document"])
+            question = json.loads(request["messages"][-1]["content"])
+            reply = answer(question.get("document", question))
             if refuses in request:
                 status, content = 400, {"error": {"message": f"Unsupported parameter: {refuses}"}}
             elif isinstance(reply, int):

@@ -19,6 +19,7 @@ from pipeline.cli.options import GroupedCommand, parameters_of
 from pipeline.cli.terminal import show_log
 from pipeline.results import collected_warnings
 from pipeline.settings.base import Settings
+from pipeline.settings.discovery import DiscoverSettings
 from pipeline.settings.evaluation import CalibrateSettings, EvaluateSettings, PromoteSettings, RollbackSettings
 from pipeline.settings.reports import ExportSettings, ReportSettings
 from pipeline.settings.scoring import PredictSettings, ScoreSettings
@@ -79,6 +80,7 @@ def _fail(message: str, code: int, as_json: bool, warnings: list[str]) -> None:
 
 
 _add(pipeline.score, ScoreSettings, summaries.show_scoring)
+_add(pipeline.discover, DiscoverSettings, summaries.show_discovery)
 _add(pipeline.predict, PredictSettings, summaries.show_predictions)
 _add(pipeline.report, ReportSettings, summaries.show_report)
 _add(pipeline.export, ExportSettings, summaries.show_export)

@@ -16,8 +16,8 @@ from pipeline.settings.conversions import Converted
 # The settings under each heading, in the order of the help. Any that is not named here comes last.
 HELP_GROUPS = {
     "Everyday options": (
-        "labels output data model teacher adapt text_column keep multi_label target_precision alias register review "
-        "tokenizer dry_run"
+        "labels output groups data model teacher adapt text_column keep multi_label target_precision alias register "
+        "review tokenizer dry_run"
     ),
     "Reading the input": "id_column label_column none_label keep_all limit encoding raw_text long_text max_length",
     "Choosing labels": (

@@ -13,6 +13,7 @@ from tars_model.errors import listing
 if TYPE_CHECKING:
     from pipeline.commands.adapt.run import AdaptResult, DistillResult
     from pipeline.commands.calibrate import CalibrateResult
+    from pipeline.commands.discover.run import DiscoverResult
     from pipeline.commands.evaluation_set import EvaluateResult
     from pipeline.commands.export import ExportResult
     from pipeline.commands.finetune import FinetuneResult
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from tars_model.decisions.metrics import LabelMetrics, Metrics
 
 MOST_ROWS = 20
+MOST_GROUPS = 10
 # Agreement on fewer is mostly chance.
 FEWEST_HELD_OUT = 10
 
@@ -85,6 +87,25 @@ def _show_estimate(result: Estimate) -> None:
         say("Faster, but approximate:")
         for command in result.suggestions:
             say(f"  {command}")
+
+
+def show_discovery(result: DiscoverResult) -> None:
+    """Print the groups' shares by status, the largest new groups, and what to do next."""
+    texts = f"{counted(result.sample, 'text')} from {counted(result.documents, 'document')}"
+    say(f"Sorted {texts} into {counted(len(result.groups), 'group')} in {duration(result.seconds)}.")
+    shares: dict[str, list[float]] = {}
+    for group in result.groups:
+        shares.setdefault(group.status, []).append(group.share)
+    table(["status", "groups", "share"], [(name, f"{len(own):,}", f"{sum(own):.1%}") for name, own in shares.items()])
+    if new := [group for group in result.groups if group.status == "new"]:
+        say("The largest new groups:")
+        for group in new[:MOST_GROUPS]:
+            say(f"  {group.share:5.1%}  {', '.join(group.phrases)}")
+    if result.without_group:
+        say(f"No group got {listing(result.without_group, MOST_ROWS)}.")
+    if result.report:
+        say(f"Map: {result.report}")
+    say(f"Sheet: {result.output}. Correct its column label, then give it to `tars score --adapt` as --labels.")
 
 
 def show_predictions(result: PredictResult) -> None:

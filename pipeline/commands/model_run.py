@@ -42,9 +42,14 @@ class ModelResult(Result):
     version: int | None
 
 
+def default_storage() -> StoragePath:
+    """Return the folder for checkpoints and caches where --storage names none."""
+    return StoragePath.of(tars_home() / "checkpoints")
+
+
 def open_storage(given: StoragePath | None) -> StoragePath:
     """Return the folder for checkpoints and caches, after checking that it can be reached."""
-    storage = given or StoragePath.of(tars_home() / "checkpoints")
+    storage = given or default_storage()
     with reading_from(storage):
         storage.make()
         storage.entry()

@@ -4,15 +4,25 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from pipeline.environment import require_extra
 from pipeline.messages import counted, without_password
-from pipeline.models.prompts import TaskTypes, label_request, labels_by_code, parse_answer, types_of
+from pipeline.models.prompts import (
+    TaskTypes,
+    label_request,
+    labels_by_code,
+    name_request,
+    parse_answer,
+    parse_name,
+    types_of,
+)
 from pipeline.progress import Progress
 from pipeline.storage.errors import reading_from, writing_to
 from pipeline.storage.path import StoragePath
@@ -70,14 +80,32 @@ class LanguageModel:
 
     def ask(self, texts: Sequence[str], offered: Sequence[Sequence[Label]], store: StoragePath) -> list[Reply]:
         """Return a reply for each text, chosen from its `offered` labels. Answers in `store` are not asked again."""
-        import openai
-
         with writing_to(store):
             store.make()
+        with self._session() as session:
+            replies = session.ask_all(texts, offered, store)
+        session.report(len(replies), store)
+        return replies
+
+    def name_groups(self, phrases: Sequence[Sequence[str]], texts: Sequence[Sequence[str]]) -> list[str | None]:
+        """Return a name for each group, or None where the reply is unusable. It may quote a text, so is not stored."""
+        with self._session() as session, ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
+            log.info("Asking %s at %s to name %s.", self.name, session.server, counted(len(texts), "group"))
+            names = list(threads.map(session.name_group, phrases, texts))
+        if session.problems:
+            unnamed = counted(len(session.problems), "group")
+            log.warning("%s gave no usable name for %s, so a phrase stands in. %s", self, unnamed, session.problems[0])
+        return names
+
+    @contextmanager
+    def _session(self) -> Iterator["_Session"]:
+        """Connect to the server, and explain its errors."""
+        import openai
+
         with openai.OpenAI(max_retries=RETRIES, timeout=TIMEOUT_SECONDS) as client:
-            session = _Session(self, client, store, types_of(chain.from_iterable(offered), self.multi_label))
+            session = _Session(self, client)
             try:
-                replies = session.ask_all(texts, offered)
+                yield session
             except openai.OpenAIError as error:
                 if isinstance(error, openai.APIStatusError) and error.status_code not in _RETRIED_STATUSES:
                     raise InputError(
@@ -88,18 +116,14 @@ class LanguageModel:
                     f"{session.server} failed after {RETRIES} retries: {_cause(error)} "
                     "The answers so far are kept: run the same command to carry on."
                 ) from error
-        session.report(len(replies))
-        return replies
 
 
 class _Session:
     """One round of questions to a server, with a tally of its tokens and problems."""
 
-    def __init__(self, model: LanguageModel, client: Any, store: StoragePath, types: TaskTypes) -> None:
+    def __init__(self, model: LanguageModel, client: Any) -> None:
         self.model = model
-        self.types = types
         self.client = client
-        self.store = store
         self.server = without_password(str(client.base_url))
         self.takes_temperature = True
         # Threads append to these lists.
@@ -107,21 +131,31 @@ class _Session:
         self.problems: list[str] = []
         self.cut_prompts: list[int] = []
 
-    def ask_all(self, texts: Sequence[str], offered: Sequence[Sequence[Label]]) -> list[Reply]:
+    def ask_all(self, texts: Sequence[str], offered: Sequence[Sequence[Label]], store: StoragePath) -> list[Reply]:
         """Ask about a few texts, and then about the rest unless no reply was usable."""
         log.info("Asking %s at %s about %s.", self.model.name, self.server, counted(len(texts), "text"))
+        ask = partial(self._reply, store, types_of(chain.from_iterable(offered), self.model.multi_label))
         replies = []
         # When a call fails, `map` cancels those that have not started.
         with ThreadPoolExecutor(CALLS_AT_ONCE) as threads, Progress("answers", len(texts)) as progress:
             for rows in (slice(CALLS_AT_ONCE), slice(CALLS_AT_ONCE, None)):
-                for reply in threads.map(self._reply, texts[rows], offered[rows]):
+                for reply in threads.map(ask, texts[rows], offered[rows]):
                     replies.append(reply)
                     progress.advance(1)
                 if len(self.problems) == len(replies):
                     break
         return replies
 
-    def report(self, asked: int) -> None:
+    def name_group(self, phrases: Sequence[str], texts: Sequence[str]) -> str | None:
+        """Ask for the name of the group that has these phrases and typical texts."""
+        request = {"temperature": 0, **name_request(phrases, texts), **self.model.parameters}
+        try:
+            return parse_name(self._complete(request))
+        except ValueError as problem:
+            self.problems.append(_cause(problem))
+            return None
+
+    def report(self, asked: int, store: StoragePath) -> None:
         """Log the tokens used and any problems, and fail if most of the replies were unusable."""
         if self.tokens:
             log.info("%s used %s.", self.model, counted(sum(self.tokens), "token"))
@@ -129,7 +163,7 @@ class _Session:
             log.warning(
                 f"{self.server} seems to have cut {counted(len(self.cut_prompts), 'prompt')} short, at "
                 f"{max(self.cut_prompts):,} tokens, so their answers are in doubt. Offer fewer labels with "
-                f"--shortlist, or raise the server's context length and delete {self.store}."
+                f"--shortlist, or raise the server's context length and delete {store}."
             )
         if not self.problems:
             return
@@ -138,11 +172,11 @@ class _Session:
             raise TarsError(f"{summary} {self.problems[0]} Check the server, the model and {PARAMETERS_VARIABLE}.")
         log.warning("%s They are left out. %s", summary, self.problems[0])
 
-    def _reply(self, text: str, labels: Sequence[Label]) -> Reply:
+    def _reply(self, store: StoragePath, types: TaskTypes, text: str, labels: Sequence[Label]) -> Reply:
         """Return the stored answer, or ask for one. Only the ids are stored, since a reply may quote its text."""
         choices = labels_by_code(labels)
-        request = {"temperature": 0, **label_request(text, choices, self.types), **self.model.parameters}
-        file = self.store / f"{fingerprint_json([self.server, self.model.name, request])}.json"
+        request = {"temperature": 0, **label_request(text, choices, types), **self.model.parameters}
+        file = store / f"{fingerprint_json([self.server, self.model.name, request])}.json"
         with reading_from(file):
             stored = file.read_json()
         if stored is None:
@@ -150,7 +184,7 @@ class _Session:
             try:
                 completion = self._complete(request)
                 self.tokens.append(getattr(completion.usage, "total_tokens", None) or 0)
-                ids = parse_answer(completion, choices, self.types)
+                ids = parse_answer(completion, choices, types)
             except ValueError as problem:
                 self.problems.append(_cause(problem))
                 return Reply(None, time.monotonic() - began)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -134,11 +134,11 @@ def render_page(
 ) -> str:
     """Return the page's HTML. `texts` has the documents that it may quote."""
     labels = statistics.decider.catalog.labels
-    script = _asset("filter.js")
     # Labels that came closest first: another wording may be all that they need.
     silent = sorted(statistics.never_chosen, key=lambda at: -np.nan_to_num(statistics.best_scores[at], nan=-1))
     before = comparison.statistics if comparison else None
-    page = _template().render(
+    return render_template(
+        "page.html.jinja",
         title=title,
         facts=facts,
         notices=notices,
@@ -158,11 +158,15 @@ def render_page(
         overview=overview,
         tasks=overview.tasks() if overview else [],
         texts=texts,
-        style=_asset("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return _UNPRINTABLE.sub("\ufffd", page)
+
+
+def render_template(name: str, **values: Any) -> str:
+    """Fill a page's template with the values, and with the style and the script that all pages share."""
+    script = _asset("filter.js")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    shared = {"style": _asset("page.css"), "script": script, "script_hash": script_hash}
+    return _UNPRINTABLE.sub("\ufffd", _templates().get_template(name).render(shared | values))
 
 
 def _label_rows(statistics: ScoreStatistics, texts: Mapping[DocumentKey, str]) -> list[LabelRow]:
@@ -218,7 +222,7 @@ def _share(value: float) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -234,4 +238,4 @@ def _template() -> jinja2.Template:
         "excerpt": lambda text: text[:EXAMPLE_CHARACTERS] + "…" * (len(text) > EXAMPLE_CHARACTERS),
     }
     templates.globals["share_in"] = share_in
-    return templates.get_template("page.html.jinja")
+    return templates

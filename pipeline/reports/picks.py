@@ -73,12 +73,11 @@ class ExamplePicker:
 
 
 class RandomPicker:
-    """A keeper of a uniform sample of the documents, and of the surest document of each label."""
+    """A keeper of a uniform sample of the documents."""
 
     def __init__(self, total: int) -> None:
         self.total = total
         self.kept = np.zeros(0, PICK)
-        self.one_of_each_label = np.zeros(0, PICK)
         self.generator = np.random.default_rng(0)
 
     def add(self, picks: np.ndarray) -> None:
@@ -86,5 +85,3 @@ class RandomPicker:
         documents = picks[np.unique(picks["row"], return_index=True)[1]]
         documents["key"] = self.generator.random(len(documents))
         self.kept = np.sort(np.concatenate([self.kept, documents]), order=["key", "file", "row"])[: self.total]
-        by_score = np.sort(np.concatenate([self.one_of_each_label, documents]), order="score")[::-1]
-        self.one_of_each_label = by_score[np.unique(by_score["label"], return_index=True)[1]]

@@ -10,7 +10,7 @@ from pipeline.reports.statistics import SPARE
 from pipeline.reports.stored import DocumentKey
 from pipeline.reports.texts import keys_of
 from tars_model import Classifier
-from tars_model.adapt.clusters import choose_covering
+from tars_model.adapt.groups import most_typical
 
 FEWEST_CANDIDATES = 4000
 
@@ -68,24 +68,17 @@ class RandomChoice(ReviewChoice):
 
 
 class UsefulChoice(ReviewChoice):
-    """The choice of documents that cover the corpus's clusters and every label."""
-
-    picker: RandomPicker
+    """The choice of the typical texts of the groups that `tars discover` finds."""
 
     def __init__(self, rows: int, encoder: Model) -> None:
         super().__init__(rows)
         self.picker = RandomPicker(max(FEWEST_CANDIDATES, SPARE * rows))
         self.encoder = encoder.require_embeddings("--encoder")
 
-    @property
-    def candidates(self) -> np.ndarray:
-        """Return a large sample, and the surest document of each label."""
-        return np.concatenate([self.picker.kept, self.picker.one_of_each_label])
-
     def choose(self, texts: dict[DocumentKey, str]) -> np.ndarray:
-        """Embed the candidates, and return a typical one from each cluster."""
+        """Sort the candidates into a group for each row, and return the most typical of each."""
         picks = self._distinct(texts)
         if len(picks) <= self.rows:
             return picks
-        vectors = Classifier.load(self.encoder.checkpoint).embed([texts[key] for key in keys_of(picks)])
-        return picks[choose_covering(vectors, picks["label"], self.rows)]
+        own = [texts[key] for key in keys_of(picks)]
+        return picks[most_typical(own, Classifier.load(self.encoder.checkpoint).embed(own), self.rows)]

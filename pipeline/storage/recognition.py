@@ -1,4 +1,4 @@
-"""Recognise the single files that tars writes: exports, review files, calibrated catalogs and reports.
+"""Recognise the single files that tars writes: exports, review files, groups sheets, calibrated catalogs and reports.
 
 They are known by their content, so the files of every release count, also after a move or a person's corrections.
 """
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from pipeline.storage.path import StoragePath
 
+GROUPS_SHEET = "groups sheet"
 HEAD_BYTES = 2 << 20
 # Every report has this content security policy in its head.
 _REPORT_MARK = b"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"
@@ -46,6 +47,8 @@ def kind_of_table(columns: Iterable[str]) -> str | None:
         return "review file"
     if {"label", "score", "labels", "status"} <= names and any(name.startswith("score_") for name in names):
         return "export"
+    if {"label", "phrases", "text_1"} <= names:
+        return GROUPS_SHEET
     if {"threshold", "calibrated_for"} <= names:
         return "calibrated catalog"
     return None

@@ -13,8 +13,10 @@ from tars_model.tables.base import column_key
 from tars_model.tables.frames import is_missing
 
 FIELDS = ("id", "name", "threshold", "task", "calibrated_for", "task_type", "catch_all")
+# Texts that have no label at all. Any label may hold them for the whole catalog.
+NONE_EXAMPLES = "none_examples"
 # Only adapting reads these, so they are no part of a catalog's records or its fingerprint.
-HINT_FIELDS = ("description", "examples")
+HINT_FIELDS = ("description", "examples", NONE_EXAMPLES)
 # Only labelled rows are read through it, so it too is no part of the records or the fingerprint.
 FORMER_IDS = "former_ids"
 _UNSCORED_FIELDS = (*HINT_FIELDS, FORMER_IDS)

@@ -14,6 +14,7 @@ import yaml
 
 from tars_model.catalog.fields import FIELDS, ID_COLUMNS, check_label_count, check_not_a_tree, field_names, known_fields
 from tars_model.catalog.nesting import unnest
+from tars_model.catalog.sheet import is_groups_sheet, merge_rows
 from tars_model.errors import InputError, listing
 from tars_model.tables.base import Table, TableRequest, column_key
 from tars_model.tables.documents import YAML_SUFFIXES, read_json_document, read_yaml, rows_of_columns, yaml_text
@@ -37,6 +38,13 @@ Entries = list[tuple[str, Any]]
 
 def read_entries(source: Any, encoding: str | None = None, tree: bool = False) -> tuple[Entries, str]:
     """Return the entries of a table in memory, a file or a comma-separated list, and its name for messages."""
+    entries, name = _written_entries(source, encoding, tree)
+    if entries and all(isinstance(entry, Mapping) for _, entry in entries) and is_groups_sheet(entries[0][1]):
+        return merge_rows(entries, name), name
+    return entries, name
+
+
+def _written_entries(source: Any, encoding: str | None, tree: bool) -> tuple[Entries, str]:
     if is_frame(source):
         return _table_entries(open_frame(source, _request(None, tree)), "The table"), "The table"
     text = os.fspath(source)
@@ -117,8 +125,8 @@ def _table_entries(table: Table, name: object) -> Entries:
     keys = list(map(column_key, names))
     if repeated := [key for key in FIELDS if keys.count(key) > 1]:
         raise InputError(f"{name} gives {repeated[0]!r} twice for one label. Remove one.")
-    # Only a file that tars wrote has this column, and has had its cells guarded against becoming formulas.
-    is_guarded = table.is_spreadsheet and "calibrated_for" in keys
+    # Only a file that tars wrote has these columns, and has had its cells guarded against becoming formulas.
+    is_guarded = table.is_spreadsheet and ("calibrated_for" in keys or is_groups_sheet(keys))
     entries = []
     for where, cells in table.records():
         fields: dict[str, Any] = {}

@@ -16,6 +16,7 @@ from tars_model.catalog.fields import (
     FIELDS,
     FORMER_IDS,
     HINT_FIELDS,
+    NONE_EXAMPLES,
     check_label_count,
     is_sequence,
     known_fields,
@@ -57,6 +58,8 @@ class Label:
     task_type: TaskType | None = None
     # Whether it takes the texts that no other label of its task fits. None leaves that to its name.
     catch_all: bool | None = None
+    # Texts that have no label of the catalog, whichever label holds them.
+    none_examples: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task_type", parse_task_type(self.task_type or ""))
@@ -64,13 +67,18 @@ class Label:
             raise InputError("a label has no id. Give it one, or remove it.")
         if max(len(self.id), len(self.name)) > MOST_LABEL_CHARACTERS:
             raise InputError(f"{self.id[:40]!r} is over the limit of {MOST_LABEL_CHARACTERS:,} characters. Shorten it.")
-        for text in (self.id, self.name, self.task or "", self.description, *self.examples):
+        for text in (self.id, self.name, self.task or "", self.description, *self.examples, *self.none_examples):
             if not is_utf8(text):
                 raise InputError(f"{text!r} has a broken character. Type it again, in UTF-8.")
         name = self.name.strip() or self.id.replace("_", " ").strip() or self.id
         object.__setattr__(self, "name", unicodedata.normalize("NFC", " ".join(name.split())))
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise InputError(f"the threshold of {self.id!r} is {self.threshold:g}. Give a number from 0 to 1.")
+
+    @property
+    def has_own_name(self) -> bool:
+        """Tell whether its name is more than its id with blanks."""
+        return self.name != Label(self.id).name
 
     @property
     def caption(self) -> str:
@@ -245,7 +253,9 @@ class Catalog:
         if not unwanted:
             return self
         dropped = set(self.tree.descendants[unwanted].indices.tolist() if self.tree else unwanted)
-        kept = (label for position, label in enumerate(self.labels) if position not in dropped)
+        kept = [replace(x, none_examples=()) for position, x in enumerate(self.labels) if position not in dropped]
+        if kept:
+            kept[0] = replace(kept[0], none_examples=tuple(self.none_examples))
         # A label that goes may be the one that stated its task's type.
         return Catalog(replace(label, task_type=self._stated_types[label.task]) for label in kept)
 
@@ -261,6 +271,11 @@ class Catalog:
         """Return a dict for each label, with the fields that it has and that scoring reads."""
         keys = (*FIELDS, "parent")
         return [{key: value for key in keys if (value := getattr(label, key)) is not None} for label in self.labels]
+
+    @property
+    def none_examples(self) -> list[str]:
+        """List the texts that are given as examples of no label."""
+        return [text for label in self.labels for text in label.none_examples]
 
     @property
     def hints(self) -> list[str]:
@@ -349,6 +364,7 @@ def _label(entry: Any, parent: str | None = None) -> Label:
         former_ids=_former_ids(fields.get(FORMER_IDS)),
         task_type=parse_task_type(task_type),
         catch_all=parse_catch_all(catch_all),
+        none_examples=_texts(fields.get(NONE_EXAMPLES)),
     )
 
 

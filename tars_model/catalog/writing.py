@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from tars_model.catalog.fields import FORMER_IDS, field_names, fields_named, known_fields
+from tars_model.catalog.fields import FORMER_IDS, NONE_EXAMPLES, field_names, fields_named, known_fields
 from tars_model.catalog.files import read_entries
 from tars_model.catalog.labels import Catalog
 from tars_model.catalog.parents import with_parents
@@ -88,9 +88,9 @@ def _columns(records: Records) -> list[str]:
     return list(dict.fromkeys(key for record in records for key in record))
 
 
-def _flat(column: str, value: Any) -> Any:
+def flat_cell(column: str, value: Any) -> Any:
     """Return a value as one cell. The lists that a catalog reads get an item a line, and other nested values JSON."""
-    if isinstance(value, list) and column_key(column) in ("examples", FORMER_IDS):
+    if isinstance(value, list) and column_key(column) in ("examples", NONE_EXAMPLES, FORMER_IDS):
         return "\n".join(" ".join(str(item).splitlines()) for item in value)
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
@@ -102,7 +102,7 @@ def _as_csv(records: Records) -> bytes:
     columns = _columns(records)
     if "calibrated_for" not in field_names(columns):
         columns.append("calibrated_for")
-    return encode_csv(columns, ([_flat(column, record.get(column)) for column in columns] for record in records))
+    return encode_csv(columns, ([flat_cell(column, record.get(column)) for column in columns] for record in records))
 
 
 def _as_parquet(records: Records) -> bytes:
@@ -113,7 +113,7 @@ def _as_parquet(records: Records) -> bytes:
         try:
             return pa.array(values)
         except pa.ArrowException:  # of mixed types
-            return pa.array([value if value is None else str(_flat(name, value)) for value in values])
+            return pa.array([value if value is None else str(flat_cell(name, value)) for value in values])
 
     table = pa.table({name: column(name) for name in _columns(records)})
     pq.write_table(table, sink := pa.BufferOutputStream())

@@ -34,9 +34,11 @@ class Header:
         ]
         return max(candidates, key=Header.rank, default=None)
 
-    def rank(self) -> tuple[bool, bool, int]:
+    def rank(self) -> tuple[bool, bool, bool, int]:
         """Rank a candidate: the first with the usual key column wins, unless it is a one-word title."""
-        return self._has_usual_column, _filled(self.names) > 1, -len(self.rows_above)
+        # Under the header `label,name`, a cell may well say "id".
+        names_two_fields = self.request.is_for_catalog and len(self.request.find_in(self.names)) > 1
+        return names_two_fields, self._has_usual_column, _filled(self.names) > 1, -len(self.rows_above)
 
     @property
     def leading_rows(self) -> list[list[str]]:

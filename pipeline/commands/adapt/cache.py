@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.commands.model_run import default_storage
 from pipeline.models.scorer import Scorer
 from pipeline.progress import Progress
 from pipeline.runners.placement import Placement
@@ -54,14 +55,15 @@ class Cache:
     ) -> pa.Table:
         """Return the job's results for all pieces. Each is kept as it arrives, so a stopped run carries on."""
         files = [self.place(section, [request, piece.to_pydict()], ".parquet") for piece in pieces]
-        with reading_from(self.storage):
-            missing = [number for number, file in enumerate(files) if not file.exists()]
+        # `score --adapt` has a storage of its own, and still finds what `discover` left in the default one.
+        tables = [_read_table(file, default_storage() / section / file.name) for file in files]
+        missing = [number for number, table in enumerate(tables) if table is None]
         with Progress("texts", sum(len(pieces[number]) for number in missing)) as progress:
             for number, results in run_job(scorer, job, [pieces[number] for number in missing], placement):
                 _write_table(files[missing[number]], results)
+                tables[missing[number]] = _read_table(files[missing[number]])
                 progress.advance(len(results))
-        with reading_from(self.storage):
-            return pa.concat_tables(pq.read_table(pa.BufferReader(file.read())) for file in files)
+        return pa.concat_tables(tables)
 
     def trim(self) -> None:
         """Bring each section within its bound, and delete any texts that were left in the storage."""
@@ -119,6 +121,15 @@ def _drop_abandoned_texts(runs: StoragePath) -> None:
         for file in files:
             if _TRAINING_TEXTS.fullmatch(file.location.path.removeprefix(runs.path)):
                 file.location.delete()
+
+
+def _read_table(*places: StoragePath) -> pa.Table | None:
+    """Return the table in the first of these files that exists."""
+    for file in places:
+        with reading_from(file):
+            if file.exists():
+                return pq.read_table(pa.BufferReader(file.read()))
+    return None
 
 
 def _write_table(file: StoragePath, table: pa.Table) -> None:

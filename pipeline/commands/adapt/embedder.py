@@ -18,7 +18,8 @@ from tars_model import Catalog, Label
 from tars_model.checkpoints.checkpoint import Checkpoint
 from tars_model.engines.runtime import Dtype, Runtime
 
-TEXTS_IN_A_PIECE = 250
+# A sample grows by this many texts for each label, so a smaller one is whole pieces of a larger one.
+TEXTS_IN_A_PIECE = 100
 log = logging.getLogger("tars")
 
 

@@ -9,11 +9,20 @@ from functools import cached_property
 from typing import Any
 
 from pipeline.commands.adapt.defaults import CorpusLanguages
-from pipeline.commands.adapt.sample import FEWEST_TEXTS, Sample, as_read, draw_further, draw_sample, read_examples
+from pipeline.commands.adapt.sample import (
+    FEWEST_TEXTS,
+    Sample,
+    as_read,
+    draw_further,
+    draw_nested_sample,
+    draw_sample,
+    read_examples,
+)
 from pipeline.commands.adapt.teachers import Teacher, open_teacher
 from pipeline.inputs.base import DescribedInput
 from pipeline.inputs.sources import name_inputs
 from pipeline.messages import counted
+from pipeline.models.folder import ModelFolder
 from pipeline.models.model import Model
 from pipeline.models.scorer import Scorer
 from pipeline.settings.training import AUTO_STUDENT, STATIC_STUDENT, AdaptSettings
@@ -54,6 +63,17 @@ def recipe_for(settings: AdaptSettings, recipe: Recipe) -> Recipe:
     return recipe
 
 
+def _sample_for(settings: AdaptSettings, files: Sequence[DescribedInput], size: int, recipe: Recipe) -> Sample:
+    """Return the nested sample, unless the output's model was made from one that was drawn all at once."""
+    sample = draw_nested_sample(settings, files, size, recipe)
+    recorded = ModelFolder(settings.output).record().get("settings", {}).get("sample_fingerprint")
+    if size > recipe.smallest_sample and recorded not in (None, fingerprint_json(sample.texts)):
+        at_once = draw_sample(settings, files, size)
+        if fingerprint_json(at_once.texts) == recorded:
+            return at_once
+    return sample
+
+
 @dataclass(frozen=True, kw_only=True)
 class Lesson:
     """A lesson has the texts, the labels, the teacher and the encoder of one run. Making it runs no model."""
@@ -82,7 +102,7 @@ class Lesson:
         size = settings.sample or recipe.sample_size(len(catalog))
         if settings.rely_on != "teacher":
             size = min(size, recipe.most_cells // len(catalog))
-        sample = draw_sample(settings, files, size)
+        sample = _sample_for(settings, files, size, recipe)
         if len(sample.texts) < FEWEST_TEXTS:
             raise InputError(
                 f"The sample of {name_inputs(settings.inputs)} has only {counted(len(sample.texts), 'distinct text')}, "
@@ -174,12 +194,17 @@ class Lesson:
         is_used = self.fits_static or self.recipe.rely_on != "teacher"
         return draw_further(self.settings, self.files, self.sample.texts) if is_used and self.sample.is_full else []
 
+    @property
+    def embedded_texts(self) -> list[str]:
+        """Return the start of the sample that the encoder reads."""
+        if self.settings.sample or self.recipe.rely_on == "teacher":
+            return self.sample.texts
+        return self.sample.texts[: self.recipe.embedded(len(self.catalog))]
+
     @cached_property
     def first_state(self) -> State:
         """Return the state that the plan starts from."""
-        embedded = len(self.sample.texts)
-        if not self.settings.sample and self.recipe.rely_on != "teacher":
-            embedded = self.recipe.embedded(len(self.catalog))
+        embedded = len(self.embedded_texts)
         texts, examples = with_examples(self.sample.texts[:embedded], as_read(self.examples, self.settings.raw_text))
         return State(
             catalog=self.catalog,

@@ -14,6 +14,7 @@ from pipeline.inputs.reader import sample_texts
 from pipeline.inputs.sources import find_inputs
 from pipeline.settings.training import AdaptSettings
 from tars_model import Catalog, Status
+from tars_model.adapt.recipe import Recipe
 from tars_model.tables.base import TableRequest
 from tars_model.texts import clean_texts
 from tars_model.training.examples import Example
@@ -57,6 +58,16 @@ def draw_sample(settings: AdaptSettings, files: Sequence[DescribedInput], size: 
         rows = min(GROWTH * rows, most_rows)
 
 
+def draw_nested_sample(settings: AdaptSettings, files: Sequence[DescribedInput], size: int, recipe: Recipe) -> Sample:
+    """Draw a sample that begins with every smaller one, so that its vectors still serve after labels are added."""
+    first = draw_sample(settings, files, min(size, recipe.smallest_sample))
+    if size <= recipe.smallest_sample or not first.is_full:
+        return first
+    more = draw_sample(settings, files, max(size, recipe.largest_sample)).texts
+    texts = list(dict.fromkeys([*first.texts, *more]))[:size]
+    return Sample(texts, first.documents, is_full=len(texts) == size)
+
+
 def draw_further(settings: AdaptSettings, files: Sequence[DescribedInput], drawn: Sequence[str]) -> list[str]:
     """Draw distinct texts that the sample lacks, for a static student."""
     count = settings.static_sample
@@ -73,7 +84,7 @@ def draw_documents(settings: AdaptSettings, files: Sequence[DescribedInput], row
 
 def read_examples(settings: AdaptSettings, catalog: Catalog) -> list[Example]:
     """Return the catalog's examples and those of `--examples`, which win where both have a text."""
-    labels_of: dict[str, list[int]] = {}
+    labels_of: dict[str, list[int]] = {text: [] for text in catalog.none_examples}
     for position, label in enumerate(catalog):
         for text in label.examples:
             labels_of.setdefault(text, []).append(position)

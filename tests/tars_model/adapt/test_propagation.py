@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tars_model.adapt.clusters import choose_covering
 from tars_model.adapt.graph import centred, nearest_texts, neighbour_graph
 from tars_model.adapt.propagation import example_evidence, propagate
 from tars_model.adapt.recipe import Recipe
@@ -48,20 +47,3 @@ def test_neighbours_count_both_ways_and_nearer_ones_count_more():
     # The second text has the first as its nearest too. The third does not have it at all.
     weights = np.array([2, 2 / np.sqrt(2), 1 / np.sqrt(3), 0])
     np.testing.assert_allclose(neighbour_graph(texts, 1, 15).toarray()[0, :4], weights / weights.sum(), rtol=1e-5)
-
-
-def test_a_covering_choice_has_every_cluster_and_every_guessed_label():
-    texts, _, true = clusters([400, 200, 100, 60])
-    guesses = true // 2
-    guesses[5] = 7
-    chosen = choose_covering(texts, guesses, 12)
-    assert len(set(chosen)) == 12
-    assert set(true[chosen]) == {0, 1, 2, 3}
-    assert set(guesses[chosen]) == {0, 1, 7}
-
-
-@pytest.mark.parametrize(("count", "least", "most"), [(29, 0.85, 1), (30, 0.25, 0.75)])
-def test_a_choice_favours_where_guesses_differ_until_it_is_large_enough_to_train_on(count, least, most):
-    texts, _, true = clusters([400, 400])
-    guesses = true * (1 + np.arange(800) % 9)
-    assert least <= true[choose_covering(texts, guesses, count)].mean() <= most
