@@ -202,6 +202,10 @@ def _show_learning(result: AdaptResult, with_shares: bool) -> None:
     _more(len(result.shares))
     if with_shares:
         _name_never_chosen([id_ for id_, share in result.shares.items() if not share])
+    if result.no_label and (with_shares or result.no_label_groups):
+        say(f"No label fits about {result.no_label:.1%}." + " Its largest groups:" * bool(result.no_label_groups))
+        for group in result.no_label_groups:
+            say(f"  {group.share:5.1%}  {', '.join(group.phrases)}")
     if result.confused:
         pairs = "; ".join(f"{first!r} and {second!r}" for first, second in result.confused[:MOST_ROWS])
         say(f"Hard to tell apart: {pairs}. Put what differs in their names, add examples, or merge them.")

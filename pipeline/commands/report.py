@@ -17,6 +17,7 @@ from pipeline.reports.audit.checking import Audit, check_audit
 from pipeline.reports.audit.drawing import DrawnAudit
 from pipeline.reports.audit.estimates import Estimates
 from pipeline.reports.drift import Comparison, Drift
+from pipeline.reports.no_label import NoLabelSample
 from pipeline.reports.overview import Overview
 from pipeline.reports.page import EXAMPLE_CHARACTERS, describe_scoring, render_page
 from pipeline.reports.review import encode_review
@@ -30,6 +31,7 @@ from pipeline.results import Result
 from pipeline.settings.reports import ReportSettings
 from pipeline.storage.path import StoragePath
 from pipeline.storage.result_files import check_result_file, write_result_file
+from tars_model.adapt.leftovers import Leftover
 from tars_model.decisions.scores import STATUS_NAMES
 from tars_model.errors import InputError, listing
 
@@ -49,6 +51,8 @@ class ReportResult(Result):
     statuses: dict[str, int]
     # Documents that were scored and got no label.
     unlabelled: int
+    # The largest groups of those, and of any with only a catch-all. They are found only for a page.
+    no_label_groups: list[Leftover]
     never_chosen: list[str]
     together: list[tuple[str, str]]
     # Inputs whose example texts could not be read.
@@ -87,13 +91,15 @@ def run_report(settings: ReportSettings) -> ReportResult:
     choice = _review_choice(settings, len(output.decider.catalog))
     statistics = ScoreStatistics(output.decider, choice.picker if choice else None)
     comparison = Comparison(output, other) if other else None
-    tagged = _read_parts(output, indicators, statistics, by, comparison)
+    no_label = NoLabelSample()
+    tagged = _read_parts(output, indicators, statistics, by, comparison, no_label if settings.output else None)
     trend = by.trend() if by else None
     drift = comparison.drift(statistics) if comparison else None
     drawn = DrawnAudit(output, statistics.counts, settings.review_rows) if settings.pick == "audit" else None
 
     shown = [statistics.surest, statistics.doubtful] if settings.output else []
     lengths = {key: EXAMPLE_CHARACTERS + 1 for picks in shown for key in keys_of(picks.kept)}
+    lengths |= no_label.lengths
     if to_review := choice or drawn:
         lengths |= dict.fromkeys(keys_of(to_review.candidates), MOST_CELL_CHARACTERS)
     found = read_texts(output, lengths, settings.inputs)
@@ -103,6 +109,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
     overview = Overview(
         catalog=output.decider.catalog,
         tagged=tagged,
+        no_label_groups=no_label.groups(found.texts, tagged.none),
         estimates=checked.estimates if checked else None,
         audit=checked.audit if checked else None,
         trend=trend,
@@ -132,6 +139,7 @@ def run_report(settings: ReportSettings) -> ReportResult:
         labels=dict(zip(ids, statistics.counts.tolist(), strict=True)),
         statuses={name: count for name, count in zip(STATUS_NAMES, statistics.statuses.tolist(), strict=True) if count},
         unlabelled=statistics.unlabelled,
+        no_label_groups=overview.no_label_groups,
         never_chosen=[ids[position] for position in statistics.never_chosen],
         together=[(ids[pair.first], ids[pair.second]) for pair in statistics.cooccurrences()],
         missing_files=found.missing,
@@ -152,6 +160,7 @@ def _read_parts(
     statistics: ScoreStatistics,
     by: TrendCounts | None,
     comparison: Comparison | None,
+    no_label: NoLabelSample | None,
 ) -> TagShares:
     """Hand each part to all that count it, and return the shares of the tags."""
     counts = np.zeros(indicators.width, np.int64)
@@ -161,6 +170,8 @@ def _read_parts(
             statistics.add(tags, unit.file, unit.start)
             marks = indicators.of_tags(tags)
             counts += marks.sum(0)
+            if no_label:
+                no_label.add(unit.file, unit.start + marks[:, [-1]].nonzero()[0])
             if by:
                 by.add(carried, marks)
             if comparison:

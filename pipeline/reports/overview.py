@@ -13,6 +13,7 @@ from pipeline.reports.groups import NO_VALUE
 from pipeline.reports.shares import TagShares
 from pipeline.reports.trend import Trend
 from tars_model import Catalog, Label
+from tars_model.adapt.leftovers import Leftover
 
 MOST_SHARES = 10
 # Each chart takes a tenth of a second to draw.
@@ -55,6 +56,7 @@ class Overview:
 
     catalog: Catalog
     tagged: TagShares
+    no_label_groups: list[Leftover]
     estimates: Estimates | None
     audit: Audit | None
     trend: Trend | None

@@ -84,4 +84,6 @@ class RandomPicker:
         """Consider more documents, each by its first pick."""
         documents = picks[np.unique(picks["row"], return_index=True)[1]]
         documents["key"] = self.generator.random(len(documents))
+        if len(self.kept) == self.total:
+            documents = documents[documents["key"] <= self.kept["key"][-1]]
         self.kept = np.sort(np.concatenate([self.kept, documents]), order=["key", "file", "row"])[: self.total]

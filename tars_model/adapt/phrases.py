@@ -15,7 +15,8 @@ MOST_PHRASES = 20_000
 PAIR_WEIGHT = 1.5
 # scikit-learn's list has these too, and they are often what a text is about.
 _TELLING_WORDS = "amount back bill call detail empty fire full interest move name serious system top"
-_STOP_WORDS = ENGLISH_STOP_WORDS - set(_TELLING_WORDS.split()) | {"did", "does", "just", "got", "let", "im", "hi"}
+_FILLER_WORDS = "did does got hi im just know let like need tell use using want"
+_STOP_WORDS = ENGLISH_STOP_WORDS - set(_TELLING_WORDS.split()) | set(_FILLER_WORDS.split())
 # Links, entities, the tails of contractions, and the crosses that stand for redacted words.
 _NOISE = re.compile(r"https?://\S+|&?#?\b\w+;(?=\S)|&\w+;|\b\w+n['\u2019]t\b|['\u2019]\w{1,2}\b|\bx{2,}\b")
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline.commands.adapt.answers import keeping_scores
 from pipeline.commands.adapt.embedder import Embedder
 from pipeline.models.scorer import Scorer
 from tars_model import Catalog
+from tars_model.adapt.leftovers import Leftover, largest_leftovers
 from tars_model.vectors import TextVectors
 
 FEWEST_DOCUMENTS = 1000
@@ -33,6 +35,9 @@ class Findings:
     typical_texts: dict[str, list[str]]
     # Pairs of labels that it cannot tell apart, the worst first.
     confused: list[tuple[str, str]]
+    # The share of the documents that get no label, or only a catch-all, and the largest groups among them.
+    no_label: float
+    no_label_groups: list[Leftover]
 
 
 def examine(student: Scorer, documents: Sequence[str], embedder: Embedder) -> Findings:
@@ -52,7 +57,13 @@ def examine(student: Scorer, documents: Sequence[str], embedder: Embedder) -> Fi
         scored = _by_root(student.catalog, scored)
     shares = {id_: sum(counts[text] for _, text in own) / counts.total() for id_, own in scored.items()}
     commonest = sorted(shares, key=lambda id_: -shares[id_])
+    catch_alls = {student.catalog.ids[position] for position in student.catalog.catch_alls.values()}
+    has_none = np.array([bool(row["scores"]) and catch_alls.issuperset(row["labels"]) for row in rows])
+    left = {text: counts[text] for text in compress(counts, has_none)}
+    no_label = sum(left.values()) / counts.total()
     return Findings(
+        no_label=no_label,
+        no_label_groups=largest_leftovers(left, vectors.vectors[has_none] if vectors else None, no_label),
         shares={id_: shares[id_] for id_ in commonest},
         typical_texts={id_: _typical(scored[id_]) for id_ in commonest},
         confused=[] if student.catalog.tree else _confused(student, rows),

@@ -1,5 +1,6 @@
 """Pages in a real browser, with markup wherever a user's text can be."""
 
+import json
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import pipeline
 from tests.audits import answered, corpus_rows, read_sheet, write_sheet
+from tests.openai_server import openai_server
 from tests.tiny import LABELS, write_parquet
 
 MARKUP = "\"'></q></td></title></script><img class=injected src=//x.invalid onerror=alert(1)>{{7*7}}"
@@ -81,3 +83,18 @@ def test_the_report(visit, tmp_path, word_model):
     page.emulate_media(media="print")
     assert page.locator(".trust").is_visible()
     assert not page.locator("nav").is_visible()
+
+
+def test_the_map_of_groups(visit, tmp_path, dual_model):
+    corpus = write_parquet(tmp_path / "a.parquet", {"text": [f"{text} {MARKUP}" for text in corpus_rows(90)["text"]]})
+    name = MARKUP[:59]
+    with openai_server(lambda question: json.dumps({"name": name, "labels": [MARKUP]})):
+        options = {"encoder": dual_model, "teacher": "openai:a", "teacher_sample": 10, "report": tmp_path / "map.html"}
+        result = pipeline.discover(corpus, [MARKUP, f"{MARKUP}!"], tmp_path / "groups.csv", **options)
+    page = visit(tmp_path / "map.html")
+    assert page.locator("#map circle").count() == len(result.groups) > 5
+    page.locator("#map a").last.click()
+    card = page.locator(".card:target")
+    assert card.locator("q").all_inner_texts() == result.groups[-1].texts
+    assert name in card.locator(".hint").inner_text()
+    assert MARKUP in card.locator("h3").inner_text()
