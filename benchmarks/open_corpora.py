@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 import pipeline
 from benchmarks.common import learn, parser, print_table, remembered, tars
+from benchmarks.discovering import read_sheet_as_simulated
 from benchmarks.open_data import CLOSED, NONE, OPEN, Corpus, judge, load_corpus
 from tars_model import Catalog, Label
 from tars_model.catalog.writing import write_catalog
@@ -64,8 +65,6 @@ def skewed(table: pa.Table, catalog: Catalog) -> pa.Table:
 
 def corrected_sheet(given: Namespace, corpus: Corpus, folder: Path, seed: int) -> Path:
     """Return the groups sheet, as a simulated reader corrects it."""
-    from benchmarks.discovering import read_sheet_as_simulated
-
     options = {"seed": seed, "runner": "local", "storage": given.work / "storage"}
     pipeline.discover(corpus.train.select(["text"]), labels=corpus.catalog, output=folder / "groups.csv", **options)
     return read_sheet_as_simulated(folder / "groups.csv", corpus)
@@ -128,8 +127,9 @@ def row_of(name: str, datasets: list[str], runs: list[list[Figures]]) -> list[st
 def measure(given: Namespace) -> Iterator[list[str]]:
     """Yield a row for each mode, and then the other checkout's."""
     for mode in given.modes:
-        runs = [[figures_of(given, dataset, mode, seed) for seed in given.seeds] for dataset in MODES[mode]]
-        yield row_of(mode, MODES[mode], runs)
+        if datasets := [dataset for dataset in MODES[mode] if dataset in given.datasets]:
+            runs = [[figures_of(given, dataset, mode, seed) for seed in given.seeds] for dataset in datasets]
+            yield row_of(mode, datasets, runs)
     for name, datasets in {"open": OPEN, "closed": CLOSED}.items() if given.release else ():
         runs = []
         for dataset in datasets:
@@ -144,6 +144,7 @@ def main() -> None:
     arguments = parser(__doc__, work=True)
     arguments.add_argument("--release", type=Path, help="The checkout to compare with.")
     arguments.add_argument("--modes", nargs="+", default=list(MODES), choices=list(MODES))
+    arguments.add_argument("--datasets", nargs="+", default=OPEN, choices=OPEN)
     arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     print_table(["Given", *OPEN, "Mean", "Calibration error", "Brier score"], measure(arguments.parse_args()))
 

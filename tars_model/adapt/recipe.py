@@ -141,7 +141,7 @@ class Recipe:
     # The pairs travel to the workers in one message, and an encoder reads only the start of a text.
     pair_characters: int = 2000
 
-    # The student's head. A fair example counts as `example_weight` texts, and a word model's share as `word_weight` logits.
+    # The head. A fair example counts as `example_weight` texts, and a word model's share as `word_weight` logits.
     head_penalty: float = 0.2
     word_penalty: float = 1.5
     word_weight: float = 8
