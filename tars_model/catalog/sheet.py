@@ -120,14 +120,17 @@ def _drop_stale_values(by_label: Mapping[str, Sequence[_Row]], source: object) -
         is_same = [other.signature == row.signature for other in by_label[label_key(row.label)] if other.was_known]
         return all(is_same), label_key(row.label) in label_key(str(row.values.get("name", ""))), sum(is_same)
 
+    moved = []
     for rows in holders.values():
         owner = max(rows, key=claim).label
         for row in rows:
             if label_key(row.label) != label_key(owner):
-                message = "%s, %s: the label is %r, but the other cells are those of %r, so they are not used for it."
-                log.warning(message, source, row.where, row.label, owner)
+                moved.append(f"{owner} → {row.label}")
                 row.values = {key: value for key, value in row.values.items() if key in _PLACING_FIELDS}
                 row.was_known = False
+    if moved:
+        message = "%s: where a group moved to another label, the old label's name and description are not used: %s."
+        log.warning(message, source, listing(dict.fromkeys(moved)))
 
 
 def _entry(rows: Sequence[_Row], source: object) -> tuple[str, dict[str, Any]]:

@@ -70,7 +70,7 @@ def test_a_labels_name_and_description_stay_with_it_when_one_of_its_groups_moves
     found = content(load({"2": {"label": "billing"}}, ROWS[::-1]))
     assert found["billing"][:2] == ("billing", "")
     assert found["L2"] == ("Late parcels", "Not here yet.", {"No courier"})
-    assert "the label is 'billing', but the other cells are those of 'L2'" in caplog.text
+    assert "name and description are not used: 'L2 → billing'." in caplog.text
 
 
 def test_where_rows_disagree_the_first_wins_with_a_warning(load, caplog):
