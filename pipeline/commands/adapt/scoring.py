@@ -115,6 +115,8 @@ def _teacher_is_sooner(settings: ScoreSettings, catalog: Catalog, inventory: Inv
     asks_to_learn = settings.examples or catalog.hints or settings.encoder or settings.relearn or settings.none_label
     if asks_to_learn or settings.vectors or settings.model == NO_TEACHER or settings.model.startswith(PREFIX):
         return False
+    if (settings.output / LEARNING_FOLDER).entries():  # a run that was stopped while learning carries on
+        return False
     return USUAL_RECIPE.teacher_is_sooner(sum(file.rows for file in inventory.sound_files), len(catalog))
 
 

@@ -10,7 +10,7 @@ TAIL = 0.025
 # Clopper and Pearson's has 1, and is wider than it needs to be.
 PSEUDO_COUNT = 0.85
 # The design effect is shrunk toward 1 by the variance of so many rows. Strata that look pure may not be.
-UNSEEN_ROWS = 3
+UNSEEN_ROWS = 3.25
 
 
 class Intervals(NamedTuple):

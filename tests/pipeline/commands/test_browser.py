@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 import pipeline
 from tests.audits import answered, corpus_rows, read_sheet, write_sheet
 from tests.openai_server import openai_server
-from tests.tiny import LABELS, write_parquet
+from tests.tiny import LABELS, tiny_dual, write_parquet
 
 MARKUP = "\"'></q></td></title></script><img class=injected src=//x.invalid onerror=alert(1)>{{7*7}}"
 WIDTHS = {"laptop": 1280, "phone": 375}
@@ -85,11 +85,12 @@ def test_the_report(visit, tmp_path, word_model):
     assert not page.locator("nav").is_visible()
 
 
-def test_the_map_of_groups(visit, tmp_path, dual_model):
+def test_the_map_of_groups(visit, tmp_path):
+    encoder = tiny_dual(tmp_path / "encoder", max_length=128)  # with room for the markup as a label
     corpus = write_parquet(tmp_path / "a.parquet", {"text": [f"{text} {MARKUP}" for text in corpus_rows(90)["text"]]})
     name = MARKUP[:59]
-    with openai_server(lambda question: json.dumps({"name": name, "labels": [MARKUP]})):
-        options = {"encoder": dual_model, "teacher": "openai:a", "teacher_sample": 10, "report": tmp_path / "map.html"}
+    with openai_server(lambda question: json.dumps({"name": name, "labels": ["1"]})):  # such ids go by number
+        options = {"encoder": encoder, "teacher": "openai:a", "teacher_sample": 10, "report": tmp_path / "map.html"}
         result = pipeline.discover(corpus, [MARKUP, f"{MARKUP}!"], tmp_path / "groups.csv", **options)
     page = visit(tmp_path / "map.html")
     assert page.locator("#map circle").count() == len(result.groups) > 5

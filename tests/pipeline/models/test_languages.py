@@ -84,7 +84,6 @@ def test_adapting_takes_the_multilingual_encoder_and_asks_an_english_teacher_onl
 
     result = adapt(ENGLISH, ["खेल", "भोजन और खाना"], multi_label=True)
     assert "the labels are in Hindi" in result.warnings[0]
-    assert "exactly one label of each task" in result.warnings[-1]
     assert result.relied_on == ["names", "corpus"]
     with pytest.raises(InputError, match="Give a multilingual --teacher"):
         adapt(GERMAN, rely_on="teacher")

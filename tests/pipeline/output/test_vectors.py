@@ -76,10 +76,10 @@ def test_a_vector_serves_only_a_text_that_is_read_the_same(score, tmp_path):
 def test_adapting_reads_them_and_so_does_its_model(score, tmp_path, dual_model, caplog):
     score()
     caplog.set_level(logging.INFO, "tars")
-    options = {"teacher": "none", "student": dual_model, "vectors": tmp_path / "vectors", "attach_report": False}
+    options = {"teacher": "none", "student": dual_model, "vectors": tmp_path / "vectors", "storage": tmp_path / "kept"}
     pipeline.adapt(tmp_path / "a.parquet", LABELS, tmp_path / "model", dtype="float32", **options)
     assert "Found the vectors of 59 texts" in caplog.text
-    assert "Embedding" not in caplog.text
+    assert not list(tmp_path.glob("kept/**/*.parquet"))  # vectors that it had to make would be there
     table, embedded = score(model=tmp_path / "model")
     assert embedded == 0
     assert_same_rows(table, predicted(tmp_path / "model", ROWS, LABELS))
