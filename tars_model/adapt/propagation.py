@@ -68,6 +68,11 @@ def whitening(texts_ND: np.ndarray, probabilities_NC: np.ndarray, shrinkage: flo
     return axes_DD / np.sqrt(variances_D / max(variances_D.mean(), 1e-9) + shrinkage) @ axes_DD.T
 
 
+def unevenness(shares_C: np.ndarray) -> float:
+    """Return the Kullback-Leibler divergence of the labels' shares from even ones."""
+    return float(xlogy(shares_C, shares_C * len(shares_C)).sum())
+
+
 def _mean_over_labels(vectors_ND: np.ndarray, probabilities_NC: np.ndarray, recipe: Recipe) -> np.ndarray:
     """Return a mean in which labels count alike. The plain mean lies inside a common label, and would scatter it."""
     weights_C = 1 / (probabilities_NC.sum(0) + recipe.known_halfway)
@@ -85,10 +90,10 @@ def _shares_to_hold(estimated_C: np.ndarray, recipe: Recipe) -> np.ndarray | Non
     Large differences between the estimated shares are real. Among many labels, small ones come from the names, and
     are evened out. Among few labels they may be either.
     """
-    unevenness = xlogy(estimated_C, estimated_C * len(estimated_C)).sum()
-    if len(estimated_C) <= recipe.many_labels and unevenness < recipe.clearly_uneven:
+    divergence = unevenness(estimated_C)
+    if len(estimated_C) <= recipe.many_labels and divergence < recipe.clearly_uneven:
         return None
-    trust = (unevenness - recipe.nearly_even) / (recipe.clearly_uneven - recipe.nearly_even)
+    trust = (divergence - recipe.nearly_even) / (recipe.clearly_uneven - recipe.nearly_even)
     shares_C = estimated_C ** np.clip(trust, 0, 1)
     return shares_C / shares_C.sum()
 

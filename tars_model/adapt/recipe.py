@@ -62,7 +62,7 @@ class Recipe:
     sharpening_power: int = 4
     # Smaller targets are dropped, which bounds the labels that a training step must embed.
     smallest_target: float = 0.02
-    # Among few labels, propagation runs again on vectors that are whitened within the labels, with this shrinkage.
+    # Among few and even labels, propagation runs again on vectors that are whitened within them, with this shrinkage.
     whitening_shrinkage: float | None = 1
     whitened_sharpness: float = 30
     # A label gives up its texts where the teacher, on this many of them, accepts another so many times as often.

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from tars_model.adapt.embedding import Embedding
 from tars_model.adapt.graph import centred, neighbour_graph, unit
 from tars_model.adapt.openness import none_probabilities
-from tars_model.adapt.propagation import Evidence, example_evidence, propagate, teacher_evidence, whitening
+from tars_model.adapt.propagation import Evidence, example_evidence, propagate, teacher_evidence, unevenness, whitening
 from tars_model.adapt.recipe import Recipe
 from tars_model.adapt.regression import kernel_ridge, ridge, softmax_regression, standardised
 from tars_model.adapt.tasks.base import (
@@ -99,7 +99,13 @@ class ExclusiveTask(Task):
         evidence = Evidence(*map(np.concatenate, zip(answers, examples, strict=True)))
         names_CD = embedding.names_CD[self.choices]
         shares_NC = propagate(embedding.vectors_ND, names_CD, embedding.graph_NN, evidence, recipe)
-        if recipe.whitening_shrinkage and len(self.choices) <= recipe.many_labels:
+        has_few_labels = len(self.choices) <= recipe.many_labels
+        is_uneven = unevenness(shares_NC.mean(0)) >= recipe.clearly_uneven
+        if has_few_labels and is_uneven and has_label_A.any():
+            # Rare labels take the outskirts of a common one's cluster. The teacher's answers win those back.
+            taught_NC = _spread_answers(embedding, answers.rows_K, shares_AC[has_label_A], recipe)
+            shares_NC = embedding.graph_NN @ (shares_NC + taught_NC) / 2
+        elif has_few_labels and not is_uneven and recipe.whitening_shrinkage:
             matrix_DD = whitening(embedding.centred_ND, shares_NC, recipe.whitening_shrinkage)
             texts_ND = unit(embedding.centred_ND @ matrix_DD)
             graph_NN = (embedding.graph_NN + neighbour_graph(texts_ND, len(self.choices), recipe.neighbours)) / 2
@@ -138,16 +144,20 @@ class ExclusiveTask(Task):
 
 
 def _taught(embedding: Embedding, known: Known, recipe: Recipe) -> np.ndarray:
-    """Spread the teacher's answers over the corpus, for labels that do not follow its clusters."""
+    """Learn from the teacher's answers alone, for labels that do not follow the corpus's clusters."""
     shares_AC = odds_shares(known.scores_AC)
     rows_A = known.answer_rows_A[shares_AC.any(1)]
     shares_AC = shares_AC[shares_AC.any(1)]
     # A teacher prefers some wordings whatever the text. Its scores show that less than its choices do.
     scores_AC = np.nan_to_num(known.scores_AC)
     wanted_C = (scores_AC / scores_AC.sum(1, keepdims=True).clip(1e-9)).mean(0)
-    for _ in range(recipe.rounds):
-        shares_AC = shares_AC * wanted_C / shares_AC.mean(0).clip(1e-9)
-        shares_AC /= shares_AC.sum(1, keepdims=True)
+    shares_AC = shares_AC * wanted_C / shares_AC.mean(0).clip(1e-9)
+    shares_AC /= shares_AC.sum(1, keepdims=True)
+    return _spread_answers(embedding, rows_A, shares_AC, recipe)
+
+
+def _spread_answers(embedding: Embedding, rows_A: np.ndarray, shares_AC: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """Return each text's probabilities, from a regression of the teacher's answers on vectors and words."""
     vectors_ND = standardised(embedding.vectors_ND)
     vectors_DC, bias_C = softmax_regression(vectors_ND[rows_A], shares_AC, recipe.head_penalty)
     words_UC = ridge(embedding.words_NU[rows_A], shares_AC - shares_AC.mean(0), recipe.word_penalty)

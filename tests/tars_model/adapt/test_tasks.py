@@ -42,6 +42,11 @@ def test_a_label_that_does_not_occur_stays_nearly_empty_beside_one_that_has_most
     assert np.mean(services.guesses(learnt_by(services)) == 3) < 0.02
 
 
+def test_rare_labels_with_rough_names_do_not_take_the_texts_of_a_common_one():
+    services = ArrayServices([700, *[25] * 12], name_noise=2.5)
+    assert services.accuracy(learnt_by(services)) > 0.95
+
+
 def test_examples_teach_none_without_a_teacher():
     services = ArrayServices([150] * 5, labels=3, name_noise=0.5)
     assert services.accuracy(learnt_by(services, teacher_passes=0)) < 0.61
