@@ -18,7 +18,7 @@ COVERED = 0.5
 SMALLEST_RADIUS = 16
 GAP = 4
 SEPARATING_ROUNDS = 300
-CHARACTERS_IN_A_LINE = 13
+CHARACTERS_IN_A_LINE = 15
 # A letter is about this wide, as a share of the font's size.
 LETTER_WIDTH = 0.58
 
