@@ -38,6 +38,11 @@ def load_test(data: Path, dataset: str, rows: int | None = None) -> tuple[pa.Tab
     return pq.read_table(data / dataset / "test.parquet").slice(0, rows), Catalog.load(data / dataset / "labels.csv")
 
 
+def numbered(table: pa.Table) -> pa.Table:
+    """Return the texts, with their row numbers as ids."""
+    return pa.table({"id": pa.array(range(len(table)), pa.int64()), "text": table["text"]})
+
+
 def timed(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
     began = time.perf_counter()
     result = work(*arguments, **keywords)

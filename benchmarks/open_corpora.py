@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import pipeline
-from benchmarks.common import learn, parser, print_table, remembered, tars
+from benchmarks.common import learn, numbered, parser, print_table, remembered, tars
 from benchmarks.discovering import read_sheet_as_simulated
 from benchmarks.open_data import CLOSED, NONE, OPEN, Corpus, judge, load_corpus
 from tars_model import Catalog, Label
@@ -35,11 +35,6 @@ MODES = {
     "skewed": CLOSED[:3],
 }
 Figures = dict[str, Any]
-
-
-def numbered(table: pa.Table) -> pa.Table:
-    """Return the texts, with their row numbers as ids."""
-    return pa.table({"id": np.arange(len(table)), "text": table["text"]})
 
 
 def measure_release(given: Namespace, corpus: Corpus, folder: Path) -> Figures:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import pipeline
-from benchmarks.common import learn, load_test, parser, print_table, remembered
+from benchmarks.common import learn, load_test, numbered, parser, print_table, remembered
 from tars_model import Catalog, Label
 
 MULTI = ["nlupp_banking", "reuters20", "goemotions"]
@@ -37,9 +37,8 @@ def tagged(given: Namespace, train: pa.Table, test: pa.Table, catalog: Catalog, 
     folder = given.work / "run"
     shutil.rmtree(folder, ignore_errors=True)
     learnt = learn(train, catalog, folder / "model", options.pop("storage", given.work / "storage"), **options)
-    documents = pa.table({"id": np.arange(len(test)), "text": test["text"]})
     scoring = {"model": learnt.output, "vectors": given.work / "vectors", "runner": "local", "track": False}
-    pipeline.score(documents, catalog, folder / "scores", **scoring)
+    pipeline.score(numbered(test), catalog, folder / "scores", **scoring)
     return pq.read_table(folder / "scores").sort_by("id"), learnt
 
 

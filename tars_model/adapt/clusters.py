@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 from tars_model.adapt.graph import centred, unit
 
@@ -47,8 +48,8 @@ def cluster(texts_ND: np.ndarray, words_NU: csr_array, graph_NN: csr_array, coun
     pieces_N = _k_means(smoothed_ND, min(len(texts_ND), PIECES_PER_CLUSTER * count, MOST_PIECES), PIECE_STEPS)
     clusters_N = _merged(smoothed_ND, pieces_N, count)
     for _ in range(REFINING_ROUNDS):
-        odds_NK = np.exp(SHARPNESS * centroid_similarities(texts_ND, words_NU, clusters_N), dtype=np.float64)
-        clusters_N = _renumbered((graph_NN @ (odds_NK / odds_NK.sum(1, keepdims=True))).argmax(1))
+        logits_NK = SHARPNESS * centroid_similarities(texts_ND, words_NU, clusters_N)
+        clusters_N = _renumbered((graph_NN @ softmax(logits_NK.astype(np.float64), axis=1)).argmax(1))
     return clusters_N
 
 

@@ -113,6 +113,11 @@ class State:
         choices = np.setdiff1d(np.concatenate(self.catalog.choices), [*self.catalog.catch_alls.values()])
         return {label: int(counts_C[label]) for label in choices.tolist()}
 
+    @property
+    def has_fair_examples(self) -> bool:
+        """Return whether no task has found the examples to be only the hard cases."""
+        return all(inferred.has_fair_examples for inferred in self.inferred.values())
+
     def needs_teacher(self, task: Task, recipe: Recipe) -> bool:
         """Return whether the task must be learnt from the teacher's answers."""
         is_overruled = task in self.disagreeing and recipe.rely_on == "auto"
@@ -141,14 +146,13 @@ class State:
     def facts(self, recipe: Recipe) -> Facts:
         """Return what the plan needs to know of this state."""
         has_enough = [count >= recipe.fewest_examples for count in self.example_counts.values()]
-        are_fair = all(inferred.has_fair_examples for inferred in self.inferred.values())
         has_several_paths = bool(self.catalog.tree) and "multi" in self.catalog.task_types(self.multi_label).values()
         return Facts(
             documents=self.documents,
             texts=self.unlabelled,
             further_texts=len(self.further_texts),
             examples=len(self.examples),
-            has_enough_examples=are_fair and 2 * sum(has_enough) >= len(has_enough),
+            has_enough_examples=self.has_fair_examples and 2 * sum(has_enough) >= len(has_enough),
             top_level_labels=len(self.catalog.roots),
             most_choices=max(map(len, self.catalog.choices)),
             has_close_neighbours=all(task.has_close_neighbours for task in self.tasks),

@@ -34,10 +34,8 @@ class FitStudent(Step):
         words = vocabulary.tf_idf(tokens)
         standardiser = Standardiser.of(state.embedding.vectors_ND)
         held = min(int(recipe.calibration_share * state.unlabelled), recipe.most_to_calibrate)
-        are_fair = all(inferred.has_fair_examples for inferred in state.inferred.values())
-        weights_N = np.repeat(
-            [0, 1, recipe.example_weight if are_fair else 1], [held, state.unlabelled - held, len(state.examples)]
-        )
+        example_weight = recipe.example_weight if state.has_fair_examples else 1
+        weights_N = np.repeat([0, 1, example_weight], [held, state.unlabelled - held, len(state.examples)])
         features = Features(
             vectors_ND=standardiser(state.embedding.vectors_ND),
             words_NU=words[: len(state.texts)],

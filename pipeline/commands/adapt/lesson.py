@@ -205,7 +205,7 @@ class Lesson:
     def first_state(self) -> State:
         """Return the state that the plan starts from."""
         embedded = len(self.embedded_texts)
-        texts, examples = with_examples(self.sample.texts[:embedded], as_read(self.examples, self.settings.raw_text))
+        texts, examples = with_examples(self.embedded_texts, as_read(self.examples, self.settings.raw_text))
         return State(
             catalog=self.catalog,
             tasks=tasks_of(self.catalog, self.settings.multi_label),
